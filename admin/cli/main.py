@@ -1,0 +1,39 @@
+"""Gathers the commands, and turns every failure into one line and an exit code."""
+
+import sys
+
+import typer
+
+from admin.cli import roles
+from runtime.errors import Failure
+
+app = typer.Typer(
+    help="Keeps PIN's replica of Talent Identity, and republishes each change.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(roles.app)
+
+
+@app.callback()
+def _start() -> None:
+    from runtime.logs import configure_logs
+
+    configure_logs()
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from db.common.engine import as_failure
+
+        failure: Failure = as_failure(error)
+        print(f"talent-sync: {failure}", file=sys.stderr)
+        sys.exit(failure.exit_code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Gets Talent's events into the inbox."""

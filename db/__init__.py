@@ -1,0 +1,1 @@
+"""Tables, migrations and SQL. The caller owns the transaction."""

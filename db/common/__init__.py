@@ -1,0 +1,1 @@
+"""What the sync and news share. Nothing here knows of identity."""

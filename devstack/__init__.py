@@ -1,0 +1,1 @@
+"""Local PostgreSQL, Redis and Kafka for `up`, `demo`, the tests and the benchmark."""

@@ -1,0 +1,1 @@
+"""The signatures of the news feed, learnt from pin.identity.* alone."""

@@ -1,0 +1,1 @@
+"""What every process needs: settings, logs, Kafka clients, outages and stopping."""

@@ -1,0 +1,133 @@
+"""Settings, in groups, so that a command asks only for those that it uses."""
+
+import json
+from functools import cache
+from typing import Annotated, Any, Literal, Self
+
+from phonenumbers import SUPPORTED_REGIONS
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic.networks import AnyUrl, UrlConstraints
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from runtime.errors import WrongCall
+
+PREFIX = "TALENT_SYNC_"
+
+Json = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+
+
+def _url(kind: Any) -> AfterValidator:
+    """Check the text as a URL of that kind, and keep it as it was written."""
+
+    def check(text: str) -> str:
+        TypeAdapter(kind).validate_python(text)
+        return text
+
+    return AfterValidator(check)
+
+
+def _region(code: str) -> str:
+    if code.upper() not in SUPPORTED_REGIONS:
+        raise ValueError("expected a two-letter region such as RU")
+    return code.upper()
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX,
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        enable_decoding=False,
+        extra="ignore",
+        frozen=True,
+    )
+
+    @classmethod
+    @cache
+    def load(cls) -> Self:
+        """Read the group once, or name the first setting that is missing or wrong."""
+        try:
+            return cls()
+        except UnicodeDecodeError:
+            raise WrongCall(".env is not UTF-8 text: save it as UTF-8") from None
+        except ValidationError as error:
+            problem = error.errors()[0]
+        name = PREFIX + str(problem["loc"][0]).upper().removeprefix(PREFIX)
+        if problem["type"] == "missing":
+            raise WrongCall(f"{name} is not set: put it in the environment or in .env")
+        raise WrongCall(f"{name} is wrong: {problem['msg'].removeprefix('Value error, ')}")
+
+
+class Database(Settings):
+    database_url: Annotated[
+        str, _url(Annotated[AnyUrl, UrlConstraints(allowed_schemes=["postgresql", "postgres", "postgresql+psycopg2"])])
+    ] = Field(repr=False)
+
+
+class Redis(Settings):
+    redis_url: Annotated[
+        str, _url(Annotated[AnyUrl, UrlConstraints(allowed_schemes=["redis", "rediss"])])
+    ] = Field(repr=False)
+
+
+class Kafka(Settings):
+    kafka_bootstrap_servers: str
+    kafka_options: Annotated[dict[str, str | bool | int | float], Json] = Field({}, repr=False)
+
+
+class Topics(Settings):
+    tenants_topic: KafkaName = "talent.identity.tenants.v1"
+    users_topic: KafkaName = "talent.identity.users.v1"
+    pin_companies_topic: KafkaName = "pin.identity.companies.v1"
+    pin_users_topic: KafkaName = "pin.identity.users.v1"
+    pin_access_topic: KafkaName = "pin.identity.access.v1"
+    bridge_group: KafkaName = "pin-identity-talent-sync"
+    news_group: KafkaName = "pin-news-identity-replicas"
+
+    @property
+    def incoming(self) -> list[str]:
+        return [self.tenants_topic, self.users_topic]
+
+    @property
+    def outgoing(self) -> list[str]:
+        return [self.pin_companies_topic, self.pin_users_topic, self.pin_access_topic]
+
+
+class Reading(Settings):
+    """How Talent's producer spells things."""
+
+    phone_region: Annotated[str, AfterValidator(_region)] = "RU"
+    ignored_event_types: Annotated[list[str], Json] = []
+    enum_numbers: Annotated[dict[Literal["Status", "Type"], dict[int, str]], Json] = {}
+    envelope: Annotated[
+        dict[
+            Literal["EventId", "EventType", "OccurredAt", "CorrelationId", "Payload"],
+            Annotated[str, Field(pattern=r"^(header:.+|body:.+|body|timestamp)$")],
+        ],
+        Json,
+    ] = {}
+
+
+class Work(Settings):
+    task_size: int = Field(500, ge=1, le=5_000)
+    worker_concurrency: int = Field(3, ge=1)
+    retry_base_seconds: Seconds = 1
+    retry_max_seconds: Seconds = 300
+    retry_attempts: int = Field(13, ge=0, le=1_000)
+    retention_days: float = Field(14, ge=0, le=36_500)
+    dlq_webhook_url: Annotated[str, _url(HttpUrl)] | None = Field(None, repr=False)
+
+
+class Flower(Settings):
+    flower_password: SecretStr | None = None
