@@ -17,7 +17,8 @@ _encoder = msgspec.json.Encoder(enc_hook=str)
 def describe(error: BaseException) -> str:
     """An error's type and place. Its own text is left out: it may quote a row's values."""
     place = "".join(
-        f" at {frame.name}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)[-1:]
+        f" at {frame.name}:{frame.lineno}"
+        for frame in traceback.extract_tb(error.__traceback__)[-1:]
     )
     return type(error).__name__ + place
 

@@ -71,7 +71,13 @@ class Settings(BaseSettings):
 
 class Database(Settings):
     database_url: Annotated[
-        str, _url(Annotated[AnyUrl, UrlConstraints(allowed_schemes=["postgresql", "postgres", "postgresql+psycopg2"])])
+        str,
+        _url(
+            Annotated[
+                AnyUrl,
+                UrlConstraints(allowed_schemes=["postgresql", "postgres", "postgresql+psycopg2"]),
+            ]
+        ),
     ] = Field(repr=False)
 
 

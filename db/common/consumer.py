@@ -1,0 +1,189 @@
+"""The loop of the bridge and of news: a batch from Kafka, one transaction, and then the offsets."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from threading import Event
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+from sqlalchemy import Connection
+
+from db.common import positions
+from db.common.engine import as_failure, engine
+from db.common.heartbeats import Pulse
+from db.common.positions import Partition
+from db.common.schema import refuse_unmigrated
+from runtime import kafka
+from runtime.errors import Outage, WrongCall
+from runtime.logs import log
+from runtime.outages import Watch
+from runtime.stopping import stop_signal
+
+BATCH_SIZE = 2_000
+BURST_RECORDS = 100  # More than this within a second is a burst.
+BURST_LINGER_SECONDS = 0.1  # How long a burst may take to fill a batch.
+COMMIT_PERIOD_SECONDS = 1
+
+AfterCommit = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Batch:
+    messages: list[Message]
+    burst: bool
+
+
+@dataclass(frozen=True)
+class Subscription:
+    role: str
+    group: str
+    topics: list[str]
+    store: Callable[[Connection, Batch], AfterCommit]
+
+
+def consume(subscription: Subscription) -> None:
+    """Run until SIGTERM. After any failure, start again from where the database stands."""
+    stop, watch, pulse = stop_signal(), Watch(), Pulse(subscription.role)
+    refuse_unmigrated()
+    while not stop.is_set():
+        try:
+            _Session(subscription, watch, pulse).run(stop)
+        except WrongCall:
+            raise
+        except Exception as error:
+            lost = isinstance(error, KafkaException)
+            pause = watch.failed(kafka.outage(error.args[0]) if lost else as_failure(error))
+            pulse.beat(watch.trouble)
+            stop.wait(pause)
+
+
+class _Session:
+    """One membership of the consumer group, until a failure or a stop."""
+
+    def __init__(self, subscription: Subscription, watch: Watch, pulse: Pulse) -> None:
+        self.subscription, self.watch, self.pulse = subscription, watch, pulse
+        self.errors = kafka.Errors()
+        self.consumer = kafka.consumer(subscription.group, self.errors)
+        self.stored: dict[Partition, int] = {}  # What the database must at least have.
+        self.uncommitted: dict[Partition, int] = {}  # What Kafka has not been told yet.
+        self.committed_at = self.second_began = time.monotonic()
+        self.this_second = self.last_second = 0
+        self.joined = False
+
+    def run(self, stop: Event) -> None:
+        try:
+            self._stored_positions()  # No use joining the group while the database is away.
+            self.consumer.subscribe(
+                self.subscription.topics, on_assign=self._assigned, on_revoke=self._revoked
+            )
+            while not stop.is_set():
+                if batch := self._next_batch():
+                    self._store(batch)
+                if time.monotonic() - self.committed_at >= COMMIT_PERIOD_SECONDS:
+                    self._commit_offsets()
+                if self.pulse.due or self.errors.last:
+                    self._check_health()
+        finally:
+            self.consumer.close()
+
+    def _stored_positions(self) -> dict[Partition, int]:
+        with engine().connect() as connection:
+            return positions.read(connection, self.subscription.role)
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        """Start from the lower of the two positions: a restore and an offset reset both re-read."""
+        stored = self._stored_positions()
+        starts = consumer.committed(partitions, timeout=5) if partitions else []
+        for start in starts:
+            ours = stored.get((start.topic, start.partition), 0)
+            self.stored[start.topic, start.partition] = ours
+            lowest = min(ours, start.offset) if start.offset >= 0 else ours
+            start.offset = lowest or OFFSET_BEGINNING
+        consumer.assign(starts)
+        if not self.joined:
+            log.info("ready", role=self.subscription.role, partitions=len(starts))
+        self.joined = True
+
+    def _revoked(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
+        self._commit_offsets()
+        self.stored.clear()
+
+    def _next_batch(self) -> Batch | None:
+        first = self.consumer.poll(0.5)
+        if first is None:
+            return None
+        if (elapsed := time.monotonic() - self.second_began) >= 1:
+            self.last_second, self.this_second = self.this_second if elapsed < 2 else 0, 0
+            self.second_began += elapsed
+        linger = BURST_LINGER_SECONDS if self._in_burst() else 0
+        messages = []
+        for message in [first, *self.consumer.consume(BATCH_SIZE - 1, linger)]:
+            if (error := message.error()) is None:
+                messages.append(message)
+            elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:  # The health check names it.
+                denied_group = error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
+                raise kafka.outage(
+                    error, self.subscription.group if denied_group else message.topic()
+                )
+        self.this_second += len(messages)
+        return Batch(messages, self._in_burst()) if messages else None
+
+    def _in_burst(self) -> bool:
+        return max(self.this_second, self.last_second) > BURST_RECORDS
+
+    def _store(self, batch: Batch) -> None:
+        role = self.subscription.role
+        ends = {
+            (message.topic() or "", message.partition() or 0): (message.offset() or 0) + 1
+            for message in batch.messages
+        }
+        with engine().begin() as connection:
+            before = positions.lock(connection, role, ends)
+            self._refuse_gap(before, ends)
+            after_commit = self.subscription.store(connection, batch)
+            positions.save(connection, role, ends)
+        ours = {partition: end for partition, end in ends.items() if partition in self.stored}
+        self.stored |= ours
+        self.uncommitted |= ours
+        after_commit()
+
+    def _refuse_gap(self, found: dict[Partition, int], partitions: dict[Partition, int]) -> None:
+        if any(found.get(each, 0) < self.stored.get(each, 0) for each in partitions):
+            raise Outage("the database has gone back in time: reading again from where it stands")
+
+    def _commit_offsets(self) -> None:
+        offsets = [TopicPartition(*where, offset) for where, offset in self.uncommitted.items()]
+        self.uncommitted, self.committed_at = {}, time.monotonic()
+        if offsets:
+            # A commit that fails costs only a re-read.
+            with suppress(KafkaException):
+                self.consumer.commit(offsets=offsets, asynchronous=True)
+
+    def _check_health(self) -> None:
+        self._refuse_gap(self._stored_positions(), self.stored)
+        try:
+            for topic in self.subscription.topics:
+                kafka.require_topic(self.consumer, self.errors, topic)
+        except Outage as outage:
+            self.watch.failed(outage)  # The client reconnects by itself.
+        else:
+            if self.joined:
+                self.watch.succeeded()
+        self.errors.last = None
+        self.pulse.beat(self.watch.trouble, self._behind())
+
+    def _behind(self) -> int:
+        behind = 0
+        for place in self.consumer.position(self.consumer.assignment()):
+            _, end = self.consumer.get_watermark_offsets(place, cached=True)
+            stored = self.stored.get((place.topic, place.partition), 0)
+            behind += max(0, end - (place.offset if place.offset >= 0 else stored))
+        return behind

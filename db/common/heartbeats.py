@@ -1,0 +1,55 @@
+"""Each running role says, every few seconds, that it is there and how it is doing."""
+
+import os
+import socket
+import time
+from contextlib import suppress
+
+from sqlalchemy import Connection, text
+from sqlalchemy.exc import DBAPIError
+
+from db.common.engine import engine
+from runtime import liveness
+
+PERIOD_SECONDS = 5
+FRESH = "seen_at > now() - interval '20 seconds'"
+
+
+class Pulse:
+    def __init__(self, role: str) -> None:
+        self.role = role
+        self._last = float("-inf")
+        self._trouble: str | None = None
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() - self._last >= PERIOD_SECONDS
+
+    def beat(self, trouble: str | None = None, behind: int | None = None) -> None:
+        """Cheap to call often: it writes once a period, or when the trouble changes."""
+        if not self.due and trouble == self._trouble:
+            return
+        self._last, self._trouble = time.monotonic(), trouble
+        liveness.touch(self.role)
+        # A heartbeat that cannot be written shows as a missing one, which is the truth.
+        with suppress(DBAPIError), engine().begin() as connection:
+            connection.execute(
+                text("""
+                    INSERT INTO ops.heartbeats (role, instance, behind, trouble)
+                    VALUES (:role, :instance, :behind, :trouble)
+                    ON CONFLICT (role, instance) DO UPDATE
+                    SET seen_at = now(), behind = excluded.behind, trouble = excluded.trouble
+                """),
+                {
+                    "role": self.role,
+                    "instance": f"{socket.gethostname()}/{os.getpid()}",
+                    "behind": behind,
+                    "trouble": trouble,
+                },
+            )
+
+
+def in_trouble(connection: Connection, role: str) -> bool:
+    """Whether a running instance of the role is waiting out an outage."""
+    query = f"SELECT 1 FROM ops.heartbeats WHERE role = :role AND trouble IS NOT NULL AND {FRESH}"
+    return connection.scalar(text(query), {"role": role}) is not None

@@ -1,0 +1,6 @@
+"""Alembic's entry point. `db.migrate` gives it the connection."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], version_table_schema="ops")
+context.run_migrations()

@@ -1,0 +1,111 @@
+"""Kafka clients: our defaults, then KAFKA_OPTIONS, then what the guarantees depend on."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from runtime.errors import Outage, WrongCall
+from runtime.settings import PREFIX, Kafka
+
+Client = TypeVar("Client")
+
+# librdkafka repeats each error in its own log, many times a second. The callback has them all.
+_library_log = logging.getLogger("librdkafka")
+_library_log.setLevel(logging.CRITICAL)
+
+
+class Errors:
+    """A client's error callback. It keeps the most telling error since the last success."""
+
+    def __init__(self) -> None:
+        self.last: KafkaError | None = None
+
+    def __call__(self, error: KafkaError) -> None:
+        if self.last is None or error.code() != KafkaError._ALL_BROKERS_DOWN:
+            self.last = error
+
+
+def outage(error: KafkaError | None, subject: str | None = None) -> Outage:
+    """Say what a Kafka error means for the operator. `subject` is the topic or group, if known."""
+    if error is None:
+        return Outage("Kafka is unavailable: it does not answer")
+    of = f" {subject}" if subject else ""
+    meaning = {
+        KafkaError._AUTHENTICATION: f"Kafka refused the user or password in {PREFIX}KAFKA_OPTIONS",
+        KafkaError._SSL: f"TLS to Kafka failed; check the ssl.* keys of {PREFIX}KAFKA_OPTIONS",
+        KafkaError.TOPIC_AUTHORIZATION_FAILED: f"an ACL is missing for the Kafka topic{of}",
+        KafkaError.GROUP_AUTHORIZATION_FAILED: f"an ACL is missing for the Kafka group{of}",
+        KafkaError.UNKNOWN_TOPIC_OR_PART: f"the Kafka topic{of} does not exist",
+    }.get(error.code(), "Kafka is unavailable")
+    return Outage(f"{meaning}: {error.str()}")
+
+
+def _client(
+    kind: Callable[[dict[str, Any]], Client],
+    errors: Errors | None,
+    defaults: dict[str, Any],
+    required: dict[str, Any],
+) -> Client:
+    settings = Kafka.load()
+    config = {
+        "bootstrap.servers": settings.kafka_bootstrap_servers,
+        "client.id": "talent-sync",
+        "reconnect.backoff.max.ms": 3_000,
+        "topic.metadata.refresh.interval.ms": 10_000,
+        "socket.nagle.disable": True,
+        "logger": _library_log,
+        "error_cb": errors or Errors(),
+        **defaults,
+        **settings.kafka_options,
+        **required,
+    }
+    try:
+        return kind(config)
+    except KafkaException as error:
+        raise WrongCall(f"{PREFIX}KAFKA_OPTIONS is wrong: {error.args[0].str()}") from None
+
+
+def consumer(group: str, errors: Errors | None = None) -> Consumer:
+    defaults = {
+        "session.timeout.ms": 10_000,  # How long a killed consumer keeps its partitions.
+        "heartbeat.interval.ms": 1_000,
+        "queued.max.messages.kbytes": 8_192,
+        "fetch.queue.backoff.ms": 10,
+    }
+    required = {
+        "group.id": group,
+        "enable.auto.commit": False,
+        "auto.offset.reset": "earliest",
+        "isolation.level": "read_committed",
+    }
+    return _client(Consumer, errors, defaults, required)
+
+
+def producer(errors: Errors | None = None) -> Producer:
+    # With these three, what reaches a partition is always a prefix of what was produced for it:
+    # no message expires or fails while a later one gets through.
+    required = {
+        "enable.idempotence": True,
+        "enable.gapless.guarantee": True,
+        "message.timeout.ms": 0,
+    }
+    return _client(Producer, errors, {}, required)
+
+
+def admin(errors: Errors | None = None) -> AdminClient:
+    return _client(AdminClient, errors, {}, {})
+
+
+def require_topic(client: Producer | Consumer | AdminClient, errors: Errors, topic: str) -> None:
+    """Raise an outage that names the cause, unless the topic can be reached now."""
+    try:
+        error = client.list_topics(topic, timeout=3).topics[topic].error
+    except KafkaException as failure:
+        if not isinstance(client, Consumer):
+            client.poll(0)  # Runs the error callback, which knows more than "timed out".
+        raise outage(errors.last or failure.args[0]) from None
+    if error:
+        raise outage(error, topic)

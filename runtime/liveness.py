@@ -1,0 +1,30 @@
+"""A file that a role's loop touches, so that a container can tell a stuck role from a waiting one."""
+
+import os
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from runtime.errors import Failure
+
+ROLES = ("bridge", "worker", "beat", "news")
+SILENCE_SECONDS = 60
+
+
+def _file(role: str) -> Path:
+    return Path(tempfile.gettempdir()) / f"talent-sync-{os.getuid()}-{role}.alive"
+
+
+def touch(role: str) -> None:
+    # Without a writable temporary folder the check fails, which must not stop the role as well.
+    with suppress(OSError):
+        _file(role).touch()
+
+
+def check(role: str) -> None:
+    path = _file(role)
+    if not path.exists():
+        raise Failure(f"{role} has not run here: there is no {path}")
+    if (silence := time.time() - path.stat().st_mtime) > SILENCE_SECONDS:
+        raise Failure(f"{role} has shown no sign of life for {silence:.0f} seconds")
