@@ -1,0 +1,228 @@
+"""A child process that can be stopped, killed, frozen and started again."""
+
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+from runtime.errors import Failure
+
+START_SECONDS = 120
+STOP_SECONDS = 15
+_POLL_SECONDS = 0.02
+_ALARMS = ("FATAL", "ERROR", "Exception", "Error", "Failed", "Could not", "error")
+
+# Linux sends the parent-death signal when the *thread* that made the child ends. Children are
+# therefore all made by this one, which lasts as long as the interpreter.
+_spawner = ThreadPoolExecutor(max_workers=1, thread_name_prefix="spawner")
+
+
+class Process:
+    """Runs in its own process group, writes to `log`, and does not outlive its parent."""
+
+    stop_signal = signal.SIGTERM
+    orphan_signal = signal.SIGKILL
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        log: Path,
+        *,
+        ready: Callable[[str], bool] | None = None,
+        env: Mapping[str, str] | None = None,
+        user: pwd.struct_passwd | None = None,
+        pass_fds: Sequence[int] = (),
+    ) -> None:
+        """`ready` is asked with what the process has logged since it was last started."""
+        self.name = name
+        self.command = list(command)
+        self.log = log
+        self._ready = ready
+        self._options: dict[str, Any] = {"env": env, "pass_fds": pass_fds, "cwd": log.parent}
+        if user:
+            self._options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
+            self._options["cwd"] = "/"
+        self._child: subprocess.Popen[bytes] | None = None
+        self._log_start = 0
+
+    @property
+    def pid(self) -> int:
+        assert self._child, f"{self.name} was never started"
+        return self._child.pid
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll() if self._child else None
+
+    def output(self) -> str:
+        """What the process has logged since it was last started."""
+        with self.log.open("rb") as log:
+            log.seek(self._log_start)
+            return log.read().decode(errors="replace")
+
+    def start(self) -> Self:
+        """Start it, and wait until it is ready."""
+        start_all([self])
+        return self
+
+    def launch(self) -> Self:
+        """Start it, and do not wait."""
+        if not self.running:
+            self.log.parent.mkdir(parents=True, exist_ok=True)
+            self._prepare()
+            _spawner.submit(self._spawn).result()
+        return self
+
+    def wait_until_ready(self, seconds: float = START_SECONDS) -> None:
+        _wait_until_ready([self], seconds)
+
+    def run(self) -> None:
+        """Run it to its end, which must be a success."""
+        try:
+            if self.launch().wait(START_SECONDS) != 0:
+                raise self.failure("failed")
+        finally:
+            self.kill()
+
+    def wait(self, seconds: float) -> int | None:
+        """The exit code, or None if the process is still running after that long."""
+        if self._child:
+            with suppress(subprocess.TimeoutExpired):
+                return self._child.wait(seconds)
+        return None
+
+    def stop(self, seconds: float = STOP_SECONDS) -> int | None:
+        """Ask it to stop, kill it after that long, and return its exit code."""
+        stop_all([self], seconds)
+        return self.exit_code
+
+    def kill(self) -> None:
+        """End it and all its descendants at once, with no chance to clean up."""
+        # Frozen first, so that a supervisor cannot replace the children as they die.
+        self._send(signal.SIGSTOP)
+        _kill(self.tree())
+        self.wait(STOP_SECONDS)
+
+    def freeze(self) -> None:
+        self._send(signal.SIGSTOP)
+        _signal(self.tree(), signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        _signal(self.tree(), signal.SIGCONT)
+
+    def tree(self) -> list[psutil.Process]:
+        """The process, then its descendants. PostgreSQL's leave the process group."""
+        if self.running:
+            with suppress(psutil.NoSuchProcess):
+                root = psutil.Process(self.pid)
+                return [root, *root.children(recursive=True)]
+        return []
+
+    def failure(self, what: str) -> Failure:
+        """An error that gives the likeliest cause in the log."""
+        lines = [line for line in self.output().splitlines() if line[:1].strip()]
+        alarms = [line for line in lines if any(word in line for word in _ALARMS)]
+        ours = [line for line in lines if line.startswith("talent-sync: ")]
+        cause = (ours or alarms or lines or ["it logged nothing"])[-1]
+        cause = cause.removeprefix("talent-sync: ")[:400]
+        return Failure(f"{self.name} {what}: {cause} (log: {self.log})")
+
+    def _prepare(self) -> None:
+        """Make whatever must be on disk before a start."""
+
+    def _spawn(self) -> None:
+        command = self.command
+        if setpriv := shutil.which("setpriv"):
+            command = [setpriv, "--pdeathsig", self.orphan_signal.name, "--", *command]
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            try:
+                self._child = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                    **self._options,
+                )
+            except OSError as error:
+                raise Failure(f"{self.name} did not start: {error}") from None
+
+    def _send(self, number: signal.Signals) -> None:
+        if self.running:
+            os.kill(self.pid, number)
+
+    def _is_ready(self) -> bool:
+        if not self.running:
+            raise self.failure("did not start")
+        return self._ready is None or self._ready(self.output())
+
+
+def start_all(processes: Sequence[Process]) -> None:
+    """Start them side by side. If one fails, none is left running."""
+    try:
+        for process in processes:
+            process.launch()
+        _wait_until_ready(processes, START_SECONDS)
+    except BaseException:
+        stop_all(processes, seconds=2)
+        raise
+
+
+def stop_all(processes: Sequence[Process], seconds: float = STOP_SECONDS) -> None:
+    """Stop them side by side, and kill whatever is left after that long."""
+    # An interrupt can leave a launch in flight: let it land, so that it is stopped too.
+    with suppress(RuntimeError):
+        _spawner.submit(int).result()
+    members = [member for process in processes for member in process.tree()]
+    deadline = time.monotonic() + seconds
+    try:
+        _signal(members, signal.SIGCONT)
+        for process in processes:
+            process._send(process.stop_signal)
+        for process in processes:
+            process.wait(max(0, deadline - time.monotonic()))
+    finally:
+        for process in processes:
+            process.kill()
+        _kill(members)
+
+
+def _wait_until_ready(processes: Sequence[Process], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while processes := [process for process in processes if not process._is_ready()]:
+        if time.monotonic() > deadline:
+            raise processes[0].failure(f"was not ready after {seconds:g} seconds")
+        time.sleep(_POLL_SECONDS)
+
+
+def _signal(members: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for member in members:
+        with suppress(psutil.NoSuchProcess):
+            member.send_signal(number)
+
+
+def _kill(members: Sequence[psutil.Process]) -> None:
+    """Return only once they have let go of their ports and shared memory."""
+    _signal(members, signal.SIGKILL)
+    deadline = time.monotonic() + STOP_SECONDS
+    for member in members:
+        with suppress(psutil.NoSuchProcess):
+            while member.is_running() and member.status() != psutil.STATUS_ZOMBIE:
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(_POLL_SECONDS)

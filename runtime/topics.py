@@ -1,0 +1,56 @@
+"""Creates topics with the settings that their readers rely on."""
+
+import time
+from collections.abc import Sequence
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from runtime.errors import Failure
+from runtime.settings import Topics
+
+_SECONDS = 30
+
+
+def create_topics(
+    admin: AdminClient,
+    topics: Topics,
+    names: Sequence[str],
+    *,
+    partitions: int = 3,
+    replicas: int = -1,
+) -> list[str]:
+    """Create those of `names` that are absent, and return them. -1 takes the broker's default."""
+    compacted = {*topics.incoming, topics.pin_companies_topic, topics.pin_users_topic}
+    wanted = [
+        NewTopic(
+            name,
+            num_partitions=partitions,
+            replication_factor=replicas,
+            config={"cleanup.policy": "compact" if name in compacted else "delete"},
+        )
+        for name in names
+    ]
+    created = []
+    for name, outcome in admin.create_topics(wanted, request_timeout=_SECONDS).items():
+        try:
+            outcome.result()
+            created.append(name)
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                raise Failure(f"Cannot create the topic {name}: {error.args[0].str()}") from None
+    _wait_until_listed(admin, created)
+    return created
+
+
+def _wait_until_listed(admin: AdminClient, names: Sequence[str]) -> None:
+    """The controller answers before the brokers know, and a client would find no such topic."""
+    deadline = time.monotonic() + _SECONDS
+    try:
+        while absent := set(names) - admin.list_topics(timeout=_SECONDS).topics.keys():
+            if time.monotonic() > deadline:
+                raise Failure(f"The topic {min(absent)} was created, but no broker lists it")
+            time.sleep(0.02)
+    except KafkaException as error:
+        raise Failure(f"Cannot list the topics: {error.args[0].str()}") from None
