@@ -1,0 +1,101 @@
+"""Real servers, each started when the first test asks for it."""
+
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+
+import pytest
+
+from devstack.kafka import Kafka
+from devstack.postgres import Postgres
+from devstack.redis import Redis
+from runtime.settings import PREFIX, Settings
+from tests.support.database import Database, create_database, drop_database
+from tests.support.deployment import Deployment
+
+_LOG_TAIL_LINES = 30
+
+
+@pytest.fixture(scope="session")
+def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
+    server = Postgres(tmp_path_factory.mktemp("postgres")).start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Redis]:
+    server = Redis(tmp_path_factory.mktemp("redis")).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
+    server = Kafka(tmp_path_factory.mktemp("kafka")).start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> Iterator[None]:
+    """A developer's own settings may point at servers that a test must never touch."""
+    monkeypatch.chdir(tmp_path)  # Away from the checkout's .env.
+    for name in list(os.environ):
+        if name.upper().startswith(PREFIX):
+            monkeypatch.delenv(name)
+    Settings.load.cache_clear()
+    yield
+    Settings.load.cache_clear()
+
+
+@pytest.fixture
+def database_url(postgres: Postgres) -> Iterator[str]:
+    url = create_database(postgres)
+    yield url
+    drop_database(postgres, url)
+
+
+@pytest.fixture
+def empty_database_url(postgres: Postgres) -> Iterator[str]:
+    url = create_database(postgres, migrated=False)
+    yield url
+    drop_database(postgres, url)
+
+
+@pytest.fixture
+def database(database_url: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[Database]:
+    """A migrated database, which the product's code in this process uses too."""
+    from db.common.engine import engine
+
+    monkeypatch.setenv(f"{PREFIX}DATABASE_URL", database_url)
+    Settings.load.cache_clear()
+    engine.cache_clear()
+    database = Database(database_url)
+    yield database
+    database.close()
+    if engine.cache_info().currsize:
+        engine().dispose()
+    engine.cache_clear()
+
+
+@pytest.fixture
+def deployment(
+    tmp_path_factory: pytest.TempPathFactory, postgres: Postgres, redis_server: Redis, kafka: Kafka
+) -> Iterator[Deployment]:
+    with Deployment(tmp_path_factory.mktemp("roles"), postgres, redis_server, kafka) as deployment:
+        yield deployment
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Show the end of each role's log under a failed test."""
+    report = yield
+    if report.failed:
+        for value in getattr(item, "funcargs", {}).values():
+            for process in value.processes if isinstance(value, Deployment) else ():
+                tail = process.output().splitlines()[-_LOG_TAIL_LINES:]
+                report.sections.append((str(process.log), "\n".join(tail)))
+    return report

@@ -1,0 +1,71 @@
+"""Plain SQL for tests, as other PIN code would write it, and databases to run it in."""
+
+import uuid
+from typing import Any
+
+from sqlalchemy import create_engine, make_url, text
+
+from devstack.postgres import Postgres
+
+_TEMPLATE = "migrated"
+
+
+class Database:
+    """Each call is its own transaction. Parameters are named: `WHERE id = :id`."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        named_driver = make_url(url).set(drivername="postgresql+psycopg2")
+        self.engine = create_engine(named_driver, pool_pre_ping=True)
+
+    def rows(self, sql: str, /, **params: object) -> list[dict[str, Any]]:
+        with self.engine.begin() as connection:
+            return [dict(row) for row in connection.execute(text(sql), params).mappings()]
+
+    def one(self, sql: str, /, **params: object) -> dict[str, Any] | None:
+        """The only row, or None, so that a test can wait for it."""
+        rows = self.rows(sql, **params)
+        assert len(rows) <= 1, f"{len(rows)} rows from {sql}"
+        return rows[0] if rows else None
+
+    def value(self, sql: str, /, **params: object) -> Any:
+        """The first column of the only row, or None."""
+        row = self.one(sql, **params)
+        return next(iter(row.values())) if row else None
+
+    def run(self, sql: str, /, **params: object) -> int:
+        """Commit the statement, and return how many rows it touched."""
+        with self.engine.begin() as connection:
+            return connection.execute(text(sql), params).rowcount
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def create_database(postgres: Postgres, *, migrated: bool = True) -> str:
+    """A new database's URL. A migrated one is a clone of a template that is migrated once."""
+    name = f"test_{uuid.uuid4().hex[:12]}"
+    if not migrated:
+        return postgres.create_database(name)
+    _ensure_template(postgres)
+    return postgres.create_database(name, _TEMPLATE)
+
+
+def drop_database(postgres: Postgres, url: str) -> None:
+    postgres.drop_database(url.rpartition("/")[2])
+
+
+def _ensure_template(postgres: Postgres) -> None:
+    from db.migrate import upgrade
+
+    server = Database(postgres.url())
+    try:
+        if not server.one("SELECT 1 FROM pg_database WHERE datname = :name", name=_TEMPLATE):
+            # Named last, so that a failed migration is never taken for a finished one.
+            upgrade(postgres.create_database("draft"))
+            server.run(
+                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'draft'"
+            )
+            server.run(f"ALTER DATABASE draft RENAME TO {_TEMPLATE}")
+    finally:
+        server.close()

@@ -1,0 +1,154 @@
+"""The product on real servers, apart from every other deployment that shares them."""
+
+import itertools
+import json
+import secrets
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import redis
+
+from devstack.kafka import Kafka
+from devstack.postgres import Postgres
+from devstack.process import start_all
+from devstack.records import Record, Sender, read_topic, talent_record
+from devstack.redis import Redis
+from devstack.roles import COMMAND, Role, environment
+from devstack.variables import variables
+from runtime.settings import Topics
+from runtime.topics import create_topics
+from tests.support.database import Database, create_database, drop_database
+
+_redis_numbers = itertools.cycle(range(1, Redis.DATABASES))
+
+
+class Deployment:
+    """Has its own database, Redis database, topics and groups. Use it in a `with` block.
+
+    Settings are keywords everywhere: `retry_base_seconds=0.1`. None takes one away.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        postgres: Postgres,
+        redis_server: Redis,
+        kafka: Kafka,
+        *,
+        migrated: bool = True,
+        **settings: object,
+    ) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+        self.postgres, self.redis_server, self.kafka = postgres, redis_server, kafka
+        self.processes: list[Role] = []
+        self.db = Database(create_database(postgres, migrated=migrated))
+        redis_url = redis_server.url(next(_redis_numbers))
+        self.redis = redis.Redis.from_url(redis_url)
+        self.redis.flushdb()
+        tag = secrets.token_hex(4)
+        names = {field: f"{tag}.{name}" for field, name in Topics.model_construct()}
+        self.topics = Topics.model_construct(None, **names)
+        create_topics(kafka.admin(), self.topics, self.topics.incoming + self.topics.outgoing)
+        self._sender = Sender(kafka.bootstrap_servers)
+        self.flower_password = secrets.token_hex(16)
+        self.jwt_secret = secrets.token_hex(24)
+        self.env = variables(
+            database_url=self.db.url,
+            redis_url=redis_url,
+            kafka_bootstrap_servers=kafka.bootstrap_servers,
+            flower_password=self.flower_password,
+            jwt_secret=self.jwt_secret,
+            **names,
+        ) | variables(**settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for process in self.processes:
+            process.kill()
+        self.db.close()
+        self.redis.close()
+        del self._sender
+        # A test that failed in the middle of a fault must not take the next ones with it.
+        for server in (self.postgres, self.redis_server, self.kafka):
+            server.thaw()
+            if not server.running:
+                server.start()
+        drop_database(self.postgres, self.db.url)
+
+    def start(self, *roles: str, **settings: object) -> list[Role]:
+        """Start the roles side by side, and wait until all are ready."""
+        processes = self._add(roles, settings)
+        start_all(processes)
+        return processes
+
+    def launch(self, *roles: str, **settings: object) -> list[Role]:
+        """Start the roles and do not wait, as when their services are down."""
+        return [process.launch() for process in self._add(roles, settings)]
+
+    def _add(self, roles: Sequence[str], settings: Mapping[str, object]) -> list[Role]:
+        first = len(self.processes)
+        for role in roles:
+            log = self.folder / f"{role.split()[0]}-{len(self.processes)}.log"
+            log.touch()
+            self.processes.append(Role(role, log, self.env | variables(**settings)))
+        return self.processes[first:]
+
+    def process(self, role: str) -> Role:
+        """The process of that role that was added last."""
+        return [process for process in self.processes if process.name == role][-1]
+
+    def cli(
+        self, *args: object, input: str | None = None, **settings: object
+    ) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [*COMMAND, *map(str, args)],
+            input=input or "",
+            env=environment(self.env | variables(**settings)),
+            cwd=self.folder,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=300,
+            check=False,
+        )
+
+    def send(self, *events: Mapping[str, Any]) -> None:
+        self._sender.send(talent_record(event, self.topics) for event in events)
+
+    def send_raw(
+        self,
+        topic: str,
+        key: str | bytes | None,
+        value: str | bytes | None,
+        headers: Mapping[str, str | bytes | None] | None = None,
+    ) -> None:
+        raw = value.encode() if isinstance(value, str) else value
+        self._sender.send([Record(topic, key, raw, dict(headers or {}))])
+
+    def published(self, topic: str) -> list[Record]:
+        """Everything now on the topic, each with `key`, `headers` and the parsed `body`."""
+        return read_topic(self.kafka.bootstrap_servers, topic)
+
+    def logs(self, role: str | None = None) -> str:
+        return "".join(
+            process.log.read_text(encoding="utf-8", errors="replace")
+            for process in self.processes
+            if role in (None, process.name)
+        )
+
+    def log_lines(self, role: str | None = None) -> list[dict[str, Any]]:
+        """The JSON lines of the logs. One that is still being written is left out."""
+        lines = []
+        for line in self.logs(role).split("\n"):
+            if line.startswith("{"):
+                with suppress(json.JSONDecodeError):
+                    lines.append(json.loads(line))
+        return lines
