@@ -37,13 +37,14 @@ class Record:
 
 def talent_record(event: Mapping[str, Any], topics: Topics) -> Record:
     """An envelope as Talent would send it: on its aggregate's topic, keyed by the id."""
-    kind, payload = event.get("EventType"), event.get("Payload")
-    if not isinstance(kind, str) or not isinstance(payload, dict) or "Id" not in payload:
-        raise ValueError("expected an envelope with EventType and Payload.Id")
-    topic = topics.tenants_topic if "Tenant" in kind else topics.users_topic
+    match event:
+        case {"EventType": str(kind), "Payload": {"Id": key}}:
+            topic = topics.tenants_topic if "Tenant" in kind else topics.users_topic
+        case _:
+            raise ValueError("expected an envelope with EventType and Payload.Id")
     text = json.dumps(event, ensure_ascii=False, default=str)
     # A lone surrogate has no UTF-8, but it has a JSON escape, which this spells.
-    return Record(topic, str(payload["Id"]), text.encode(errors="backslashreplace"), {})
+    return Record(topic, str(key), text.encode(errors="backslashreplace"), {})
 
 
 class Sender:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from admin.cli import roles
+from admin.cli import local, roles
 from runtime.errors import Failure
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(roles.app)
+app.add_typer(local.app)
 
 
 @app.callback()

@@ -1,0 +1,141 @@
+"""Commands for a stack on this machine."""
+
+import json
+import shlex
+import shutil
+import sys
+import uuid
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from devstack.folders import data_folder
+from runtime.errors import WrongCall
+
+if TYPE_CHECKING:
+    from devstack.pipeline import Pipeline
+
+app = typer.Typer()
+
+Data = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="The local stack's folder.  [default: ~/.local/share/talent-sync]",
+    ),
+]
+
+
+@app.command()
+def up(data: Data = None) -> None:
+    """Run local PostgreSQL, Redis and Kafka with every role, until Ctrl-C.
+
+    The data is kept for the next run. Settings for retries, task size and reading Talent's events
+    apply as usual. Those that name a server, a topic or a webhook are ignored.
+
+    Example: talent-sync up --data ./stack
+    """
+    from devstack.pipeline import pipeline
+    from runtime.settings import Reading, Work
+
+    folder = _folder(data)
+    tuning = Reading.load().model_dump(exclude_unset=True)
+    tuning |= Work.load().model_dump(exclude_unset=True, exclude={"dlq_webhook_url"})
+    print(f"Starting PostgreSQL, Redis, Kafka and the roles in {folder}", file=sys.stderr)
+    with suppress(KeyboardInterrupt), pipeline(folder, **tuning) as running:
+        try:
+            print(_welcome(running), flush=True)
+            running.watch()
+        finally:
+            print("\nStopping. The data is kept.", file=sys.stderr)
+
+
+@app.command()
+def send(
+    file: Annotated[
+        typer.FileBinaryRead,
+        typer.Argument(metavar="FILE", help="One envelope on each line, or - for stdin."),
+    ],
+    data: Data = None,
+) -> None:
+    """Send Talent events to the stack that `up` is running, and to no other broker.
+
+    Example: talent-sync send events.jsonl
+    """
+    from devstack.pipeline import running_broker
+    from devstack.records import Sender, talent_record
+    from runtime.settings import Topics
+
+    broker = running_broker(_folder(data))
+    topics = Topics.model_construct()
+    records = []
+    for number, line in enumerate(file, 1):
+        try:
+            if line.strip():
+                records.append(talent_record(json.loads(line), topics))
+        except (ValueError, RecursionError):
+            raise WrongCall(
+                f"Line {number} is not a JSON envelope with EventType and Payload.Id. "
+                "Nothing was sent"
+            ) from None
+    Sender(broker).send(records)
+    print(f"Sent {len(records)} event{'' if len(records) == 1 else 's'}.")
+
+
+def _folder(data: Path | None) -> Path:
+    return (data or data_folder()).expanduser().resolve()
+
+
+def _welcome(running: "Pipeline") -> str:
+    from devstack.pipeline import ENV_FILE, FLOWER_PASSWORD_FILE
+    from devstack.ports import HOST
+
+    stack, folder = running.stack, running.stack.folder
+    where = "" if folder == _folder(None) else f" --data {shlex.quote(str(folder))}"
+    return f"""\
+talent-sync is up. Ctrl-C stops it.
+
+  API         {running.roles["api"].url}  (/healthz, /metrics)
+  Flower      {running.roles["flower"].url}  (user admin, password in {FLOWER_PASSWORD_FILE})
+  Kafka       {stack.kafka.bootstrap_servers}
+  PostgreSQL  {HOST}:{stack.postgres.port}
+  Redis       {HOST}:{stack.redis.port}
+  Files       {folder}  (data, passwords, *.log)
+
+In another terminal, send an event:
+
+  echo '{_example_event()}' | {_program()} send -{where}
+
+Then point other commands at this stack, and see the company:
+
+  . {shlex.quote(str(folder / ENV_FILE))}
+  psql "$TALENT_SYNC_DATABASE_URL" -c 'SELECT name, slug, status FROM identity.companies'
+"""
+
+
+def _example_event() -> str:
+    tenant = {
+        "Id": str(uuid.uuid4()),
+        "Name": "Northern Quarter",
+        "Type": "Developer",
+        "Status": "Active",
+        "Requisites": {"LegalName": "Northern Quarter LLC", "Inn": "0274000001"},
+        "Version": 1,
+    }
+    return json.dumps(
+        {
+            "EventId": str(uuid.uuid4()),
+            "EventType": "TenantUpsertedEvent",
+            "OccurredAt": datetime.now(UTC).isoformat(timespec="seconds"),
+            "Payload": tenant,
+        }
+    )
+
+
+def _program() -> str:
+    """This program, spelled so that a terminal without the virtual environment finds it."""
+    script = shutil.which("talent-sync", path=Path(sys.executable).parent)
+    return shlex.quote(script) if script else "talent-sync"
