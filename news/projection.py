@@ -1,0 +1,159 @@
+"""How events change a replica. Pure: no I/O and no clock."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from uuid import UUID
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from news.events import CompanySnapshot, Event, Kind, UserSnapshot
+
+ACTIVE, BLOCKED, ARCHIVED, SUSPENDED = "Active", "Blocked", "Archived", "Suspended"
+
+AUTHOR_TYPES = frozenset({"Investor", "DeveloperManager", "Agent", "AgencyManager", "PinEmployee"})
+UNKNOWN_COMPANY_TYPE = "Unknown"
+
+STATUSES: dict[Kind, dict[str | None, str]] = {
+    Kind.AUTHOR: {"Invited": ACTIVE, "Active": ACTIVE, "Blocked": BLOCKED, "Archived": ARCHIVED},
+    Kind.COMPANY: {
+        "Pending": ACTIVE,
+        "Active": ACTIVE,
+        "Suspended": SUSPENDED,
+        "Archived": SUSPENDED,
+    },
+}
+
+DISPLAY_NAME_LENGTH, COMPANY_NAME_LENGTH, COMPANY_TYPE_LENGTH = 384, 256, 32
+
+
+class Author(Struct, frozen=True):
+    id: UUID
+    display_name: str
+    type: str
+    company_id: UUID | None
+    avatar_file_id: UUID | None
+    status: str
+    source_version: int
+    synced_at: datetime
+
+
+class Company(Struct, frozen=True):
+    id: UUID
+    name: str
+    type: str
+    logo_file_id: UUID | None
+    status: str
+    source_version: int
+    synced_at: datetime
+
+
+Replica = Author | Company
+
+
+class Action(StrEnum):
+    CREATED = "created"
+    UPDATED = "updated"
+    STALE = "stale"
+
+
+class Outcome(Struct):
+    """What one event did, and the fields that could not be taken as they came."""
+
+    event: Event
+    action: Action
+    unknown_enums: list[str] = []
+    cut_fields: list[str] = []
+
+
+def project(replica: Replica | None, events: Iterable[Event]) -> tuple[Replica, list[Outcome]]:
+    """Apply one author's or one company's events, at least one, in the order they came."""
+    outcomes = []
+    for event in events:
+        if replica is not None and event.version <= replica.source_version:  # INV-REP-001
+            outcome = Outcome(event, Action.STALE)
+        else:
+            outcome = Outcome(event, Action.CREATED if replica is None else Action.UPDATED)
+            replica = _apply(replica, event, outcome)
+        outcomes.append(outcome)
+    assert replica is not None
+    return replica, outcomes
+
+
+def restricts(kind: Kind, status: str | None) -> bool:
+    """Whether identity's status takes something away. An unknown one does."""
+    return STATUSES[kind].get(status) != ACTIVE
+
+
+def _apply(replica: Replica | None, event: Event, outcome: Outcome) -> Replica:
+    status = _status(event, outcome)
+    if isinstance(event, UserSnapshot):
+        return _author(event, status, outcome)
+    if isinstance(event, CompanySnapshot):
+        return _company(event, status, outcome)
+    if replica is None:
+        return _placeholder(event, status)
+    # `synced_at` is the time of the last snapshot, so a restriction leaves it alone.
+    return replace(replica, status=status, source_version=event.version)
+
+
+def _status(event: Event, outcome: Outcome) -> str:
+    if known := STATUSES[event.kind].get(event.status):
+        return known
+    if event.kind is Kind.AUTHOR:
+        outcome.unknown_enums.append("user_status")
+        return BLOCKED
+    outcome.unknown_enums.append("company_status")
+    return SUSPENDED
+
+
+def _author(user: UserSnapshot, status: str, outcome: Outcome) -> Author:
+    name = f"{user.first_name.strip()} {user.last_name.strip()}".strip()
+    return Author(
+        id=user.id,
+        display_name=_cut(name, DISPLAY_NAME_LENGTH, "display_name", outcome),
+        type=_author_type(user, outcome),
+        company_id=user.company_id,
+        avatar_file_id=user.avatar_file_id,
+        status=status,
+        source_version=user.version,
+        synced_at=user.occurred_at,
+    )
+
+
+def _author_type(user: UserSnapshot, outcome: Outcome) -> str:
+    if user.type in AUTHOR_TYPES:
+        return user.type
+    # The nearest type is the one with the least authority that fits.
+    outcome.unknown_enums.append("user_type")
+    return "Agent" if user.company_id else "Investor"
+
+
+def _company(company: CompanySnapshot, status: str, outcome: Outcome) -> Company:
+    return Company(
+        id=company.id,
+        name=_cut(company.name, COMPANY_NAME_LENGTH, "name", outcome),
+        type=_cut(company.type or UNKNOWN_COMPANY_TYPE, COMPANY_TYPE_LENGTH, "type", outcome),
+        logo_file_id=company.logo_file_id,
+        status=status,
+        source_version=company.version,
+        synced_at=company.occurred_at,
+    )
+
+
+def _placeholder(event: Event, status: str) -> Replica:
+    """Keeps a restriction and its version, so that no older snapshot can come and undo it."""
+    if event.kind is Kind.AUTHOR:
+        return Author(
+            event.id, "", "Investor", None, None, status, event.version, event.occurred_at
+        )
+    return Company(
+        event.id, "", UNKNOWN_COMPANY_TYPE, None, status, event.version, event.occurred_at
+    )
+
+
+def _cut(text: str, length: int, field: str, outcome: Outcome) -> str:
+    if len(text) > length:
+        outcome.cut_fields.append(field)
+    return text[:length]

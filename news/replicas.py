@@ -1,0 +1,63 @@
+"""The SQL of the two replicas: a fixed number of statements for a batch of any size.
+
+Publishers may put one id in different partitions, so two consumers can meet on a row. Each step
+takes its rows in the order of their ids, and all consumers take the steps in one order, so they
+wait for each other and never deadlock.
+"""
+
+from collections.abc import Collection
+from uuid import UUID
+
+from sqlalchemy import Connection, text
+
+from db.common.rows import as_array, as_json, load
+from news.events import Kind
+from news.projection import Author, Company, Replica
+
+_TABLES: dict[Kind, tuple[str, type[Replica]]] = {
+    Kind.AUTHOR: ("news.author_replicas", Author),
+    Kind.COMPANY: ("news.company_replicas", Company),
+}
+
+
+def create_missing(connection: Connection, kind: Kind, replicas: Collection[Replica]) -> list[UUID]:
+    """Insert those that have no row yet, and return the ids of the others."""
+    if not replicas:
+        return []
+    table, struct = _TABLES[kind]
+    columns = ", ".join(struct.__struct_fields__)
+    created = connection.scalars(
+        text(f"""
+            INSERT INTO {table} ({columns})
+            SELECT {columns} FROM json_populate_recordset(NULL::{table}, :rows) ORDER BY id
+            ON CONFLICT (id) DO NOTHING
+            RETURNING id
+        """),
+        {"rows": as_json(replicas)},
+    )
+    return list({replica.id for replica in replicas}.difference(created))
+
+
+def lock(connection: Connection, kind: Kind, ids: Collection[UUID]) -> list[Replica]:
+    if not ids:
+        return []
+    table, struct = _TABLES[kind]
+    columns = ", ".join(struct.__struct_fields__)
+    query = f"SELECT {columns} FROM {table} WHERE id = ANY(:ids) ORDER BY id FOR NO KEY UPDATE"
+    return load(connection, struct, query, ids=as_array(ids))
+
+
+def update(connection: Connection, kind: Kind, replicas: Collection[Replica]) -> None:
+    """Overwrite locked rows. INV-REP-001 is repeated here, so that no caller can turn one back."""
+    if not replicas:
+        return
+    table, struct = _TABLES[kind]
+    changes = ", ".join(f"{name} = new.{name}" for name in struct.__struct_fields__ if name != "id")
+    connection.execute(
+        text(f"""
+            UPDATE {table} old SET {changes}, updated_at = now()
+            FROM json_populate_recordset(NULL::{table}, :rows) new
+            WHERE old.id = new.id AND old.source_version < new.source_version
+        """),
+        {"rows": as_json(replicas)},
+    )
