@@ -180,7 +180,9 @@ aggregates = Table(
     _required("version", BigInteger, default="-1"),
     Column("event_id", Uuid),
     moment("occurred_at"),
-    _partial("ix_aggregates_awaiting", "id", where="snapshot < 0 AND word >= 0 AND deletion < 0"),
+    _partial(
+        "ix_aggregates_awaiting", "id", where="snapshot < 0 AND version >= 0 AND deletion < 0"
+    ),
     schema="sync",
 )
 

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 
 from runtime.errors import Outage, WrongCall
@@ -15,6 +15,10 @@ Client = TypeVar("Client")
 # librdkafka repeats each error in its own log, many times a second. The callback has them all.
 _library_log = logging.getLogger("librdkafka")
 _library_log.setLevel(logging.CRITICAL)
+
+# With these three, what reaches a partition is always a prefix of what was produced for it: no
+# message expires or fails while a later one gets through.
+_ORDERED = {"enable.idempotence": True, "enable.gapless.guarantee": True, "message.timeout.ms": 0}
 
 
 class Errors:
@@ -85,14 +89,7 @@ def consumer(group: str, errors: Errors | None = None) -> Consumer:
 
 
 def producer(errors: Errors | None = None) -> Producer:
-    # With these three, what reaches a partition is always a prefix of what was produced for it:
-    # no message expires or fails while a later one gets through.
-    required = {
-        "enable.idempotence": True,
-        "enable.gapless.guarantee": True,
-        "message.timeout.ms": 0,
-    }
-    return _client(Producer, errors, {}, required)
+    return _client(Producer, errors, {}, _ORDERED)
 
 
 def admin(errors: Errors | None = None) -> AdminClient:
@@ -109,3 +106,15 @@ def require_topic(client: Producer | Consumer | AdminClient, errors: Errors, top
         raise outage(errors.last or failure.args[0]) from None
     if error:
         raise outage(error, topic)
+
+
+def check_options() -> None:
+    """Have librdkafka judge KAFKA_OPTIONS, with a client that is given no server to call."""
+    _client(Producer, None, {}, {**_ORDERED, "bootstrap.servers": ""})
+
+
+def headers_of(message: Message) -> tuple[tuple[str, bytes | None], ...]:
+    try:
+        return tuple(cast(list[tuple[str, bytes | None]], message.headers() or ()))
+    except (UnicodeDecodeError, SystemError):
+        return ()  # The client cannot hand over a header whose name is not UTF-8.

@@ -5,6 +5,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 from runtime.errors import Failure
 
@@ -28,3 +29,10 @@ def check(role: str) -> None:
         raise Failure(f"{role} has not run here: there is no {path}")
     if (silence := time.time() - path.stat().st_mtime) > SILENCE_SECONDS:
         raise Failure(f"{role} has shown no sign of life for {silence:.0f} seconds")
+
+
+def check_url(url: str) -> None:
+    try:
+        build_opener(ProxyHandler({})).open(url, timeout=5).close()
+    except OSError as error:
+        raise Failure(f"{url} does not answer: {error}") from None

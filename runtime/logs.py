@@ -9,8 +9,6 @@ import msgspec
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-log: FilteringBoundLogger = structlog.get_logger()
-
 _encoder = msgspec.json.Encoder(enc_hook=str)
 
 
@@ -40,12 +38,21 @@ class _LibraryHandler(logging.Handler):
         log.log(level, record.getMessage(), logger=record.name, exc_info=error)
 
 
-def configure_logs() -> None:
-    structlog.configure(
-        processors=[_render],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
-        logger_factory=structlog.BytesLoggerFactory(sys.stderr.buffer),
-        cache_logger_on_first_use=True,
-    )
+class _Stderr:
+    """Looks the stream up for each line, and writes the line whole: worker processes share it."""
+
+    def write(self, line: bytes) -> None:
+        sys.stderr.buffer.write(line + b"\n")
+        sys.stderr.buffer.flush()
+
+    info = warning = error = critical = write
+
+
+log: FilteringBoundLogger = structlog.wrap_logger(
+    _Stderr(), [_render], structlog.make_filtering_bound_logger(logging.INFO)
+).bind()
+
+
+def capture_library_logs() -> None:
     logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)

@@ -1,31 +1,43 @@
 """Waiting for a service, with one log line when it goes and one when it is back."""
 
+import time
+
 from runtime.logs import log
 
 LONGEST_PAUSE_SECONDS = 4
 
+_reported: set[str] = set()  # For the whole process: its jobs often meet the same outage.
+
 
 class Watch:
-    """Remembers the trouble that a process is in, so that it is logged once."""
+    """The trouble that one job is in, and how long it should pause."""
 
     def __init__(self) -> None:
         self.trouble: str | None = None
+        self._subjects: set[str] = set()
         self._failures = 0
+        self._paused_until = 0.0
+
+    @property
+    def pausing(self) -> bool:
+        return time.monotonic() < self._paused_until
 
     def failed(self, trouble: object) -> float:
         """Note a failure, and return how many seconds to pause before the next try."""
-        if self.trouble is None or _subject(self.trouble) != _subject(str(trouble)):
-            log.warning("outage", cause=str(trouble))
         self.trouble = str(trouble)
+        subject = self.trouble.partition(":")[0]  # The detail changes from try to try.
+        if subject not in _reported:
+            log.warning("outage", cause=self.trouble)
+        _reported.add(subject)
+        self._subjects.add(subject)
         self._failures = min(self._failures + 1, 10)
-        return float(min(0.125 * 2**self._failures, LONGEST_PAUSE_SECONDS))
+        pause = min(0.125 * 2.0**self._failures, LONGEST_PAUSE_SECONDS)
+        self._paused_until = time.monotonic() + pause
+        return pause
 
     def succeeded(self) -> None:
-        if self.trouble is not None:
-            log.info("resumed", after=_subject(self.trouble))
-        self.trouble, self._failures = None, 0
-
-
-def _subject(trouble: str) -> str:
-    """What is wrong, without the detail after the colon, which changes from try to try."""
-    return trouble.partition(":")[0]
+        for subject in self._subjects & _reported:
+            log.info("resumed", after=subject)
+            _reported.discard(subject)
+        self._subjects.clear()
+        self.trouble, self._failures, self._paused_until = None, 0, 0.0

@@ -10,7 +10,6 @@ from pydantic import (
     BeforeValidator,
     Field,
     HttpUrl,
-    SecretStr,
     TypeAdapter,
     ValidationError,
 )
@@ -136,4 +135,5 @@ class Work(Settings):
 
 
 class Flower(Settings):
-    flower_password: SecretStr | None = None
+    # Flower would take a comma as the start of another user.
+    flower_password: Annotated[str, Field(pattern=r"^[^,]+$")] | None = Field(None, repr=False)

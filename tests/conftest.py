@@ -12,6 +12,8 @@ from devstack.redis import Redis
 from runtime.settings import PREFIX, Settings
 from tests.support.database import Database, create_database, drop_database
 from tests.support.deployment import Deployment
+from tests.support.inline import InlineSync
+from tests.support.pin import Pin
 
 _LOG_TAIL_LINES = 30
 
@@ -99,3 +101,16 @@ def pytest_runtest_makereport(
                 tail = process.output().splitlines()[-_LOG_TAIL_LINES:]
                 report.sections.append((str(process.log), "\n".join(tail)))
     return report
+
+
+@pytest.fixture
+def sync(database: Database) -> InlineSync:
+    return InlineSync(database)
+
+
+@pytest.fixture
+def pin(request: pytest.FixtureRequest) -> Pin:
+    """The shared tables of the test's deployment, or else of its database."""
+    if "deployment" in request.fixturenames:
+        return Pin(request.getfixturevalue("deployment").db)
+    return Pin(request.getfixturevalue("database"))

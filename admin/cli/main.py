@@ -18,13 +18,6 @@ app.add_typer(roles.app)
 app.add_typer(local.app)
 
 
-@app.callback()
-def _start() -> None:
-    from runtime.logs import configure_logs
-
-    configure_logs()
-
-
 def main() -> None:
     try:
         app()

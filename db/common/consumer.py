@@ -20,7 +20,6 @@ from db.common import positions
 from db.common.engine import as_failure, engine
 from db.common.heartbeats import Pulse
 from db.common.positions import Partition
-from db.common.schema import refuse_unmigrated
 from runtime import kafka
 from runtime.errors import Outage, WrongCall
 from runtime.logs import log
@@ -52,7 +51,6 @@ class Subscription:
 def consume(subscription: Subscription) -> None:
     """Run until SIGTERM. After any failure, start again from where the database stands."""
     stop, watch, pulse = stop_signal(), Watch(), Pulse(subscription.role)
-    refuse_unmigrated()
     while not stop.is_set():
         try:
             _Session(subscription, watch, pulse).run(stop)

@@ -4,6 +4,7 @@ import os
 import socket
 import time
 from contextlib import suppress
+from datetime import datetime
 
 from sqlalchemy import Connection, text
 from sqlalchemy.exc import DBAPIError
@@ -53,3 +54,18 @@ def in_trouble(connection: Connection, role: str) -> bool:
     """Whether a running instance of the role is waiting out an outage."""
     query = f"SELECT 1 FROM ops.heartbeats WHERE role = :role AND trouble IS NOT NULL AND {FRESH}"
     return connection.scalar(text(query), {"role": role}) is not None
+
+
+def prune(connection: Connection, before: datetime, limit: int) -> int:
+    """Forget instances that are long gone, but never the last sign of a role."""
+    return connection.execute(
+        text("""
+            DELETE FROM ops.heartbeats WHERE (role, instance) IN (
+                SELECT role, instance FROM ops.heartbeats old
+                WHERE seen_at < least(:before, now() - interval '1 hour')
+                    AND seen_at < (SELECT max(seen_at) FROM ops.heartbeats WHERE role = old.role)
+                LIMIT :limit FOR UPDATE SKIP LOCKED
+            )
+        """),
+        {"before": before, "limit": limit},
+    ).rowcount

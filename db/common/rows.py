@@ -16,12 +16,15 @@ def as_json(rows: object) -> str:
     return msgspec.json.encode(rows).decode()
 
 
-def as_array(ids: Collection[UUID] | Collection[int]) -> str:
-    """The parameter for `= ANY(:ids)`: one literal, where the driver would write one for each id."""
+def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> str:
+    """The parameter for `= ANY(:ids)`: one literal, where the driver would write one for each id.
+
+    JSON and PostgreSQL quote alike, except for control characters, which no id holds.
+    """
     return "{" + as_json(list(ids))[1:-1] + "}"
 
 
-def load(connection: Connection, kind: type[Row], query: str, **parameters: object) -> list[Row]:
+def load(connection: Connection, kind: type[Row], query: str, /, **parameters: object) -> list[Row]:
     """Run a query, and give its rows as structs whose fields are named like its columns."""
     rows = connection.scalar(
         text(f"WITH found AS ({query}) SELECT coalesce(json_agg(found), '[]')::text FROM found"),
@@ -43,3 +46,9 @@ def moment(name: str, *, now: bool = False, **options: Any) -> Column[datetime]:
     if now:
         options |= {"nullable": False, "server_default": func.now()}
     return Column(name, DateTime(timezone=True), **options)
+
+
+def try_lock(connection: Connection, name: str) -> bool:
+    """Become the only transaction that does the named job, or return False at once."""
+    query = text("SELECT pg_try_advisory_xact_lock(hashtext('talent-sync ' || :name))")
+    return bool(connection.scalar(query, {"name": name}))

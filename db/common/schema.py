@@ -4,19 +4,25 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from db.common.engine import NOT_MIGRATED, as_failure, engine
-from runtime.errors import Failure
+from runtime.errors import Outage
 
 REVISION = "0001"
 
 
-def refuse_unmigrated() -> None:
-    """Fail if the database answers and is not migrated. One that does not answer is waited for."""
+def require_migrated() -> None:
     try:
         with engine().connect() as connection:
             revision = connection.scalar(text("SELECT version_num FROM ops.alembic_version"))
     except DBAPIError as error:
-        if str(as_failure(error)) != NOT_MIGRATED:
-            return
-        revision = None
+        raise as_failure(error) from None
     if revision is None or revision < REVISION:
-        raise Failure(NOT_MIGRATED)
+        raise Outage(NOT_MIGRATED)
+
+
+def refuse_unmigrated() -> None:
+    """For a role as it starts: a database that does not answer is waited for, a wrong one is not."""
+    try:
+        require_migrated()
+    except Outage as outage:
+        if str(outage) == NOT_MIGRATED:
+            raise

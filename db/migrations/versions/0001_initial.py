@@ -211,7 +211,7 @@ def upgrade() -> None:
         "aggregates",
         ["id"],
         schema="sync",
-        postgresql_where=sa.text("snapshot < 0 AND word >= 0 AND deletion < 0"),
+        postgresql_where=sa.text("snapshot < 0 AND version >= 0 AND deletion < 0"),
     )
     op.create_table(
         "audit",

@@ -1,0 +1,150 @@
+"""The commands that run a role, and those that go with running one."""
+
+import os
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65_535, help="The port to listen on.")]
+Role = StrEnum("Role", ["bridge", "worker", "beat", "news", "api", "flower"])
+
+API_PORT, FLOWER_PORT = 8000, 5555
+
+
+def _check_start(*groups: str) -> None:
+    """Refuse a wrong setting or an unmigrated database now, and not at the first event."""
+    from db.common.schema import refuse_unmigrated
+    from runtime import kafka, logs, settings
+
+    logs.capture_library_logs()
+    for group in ("Database", *groups):
+        getattr(settings, group).load()
+    if "Kafka" in groups:
+        kafka.check_options()
+    refuse_unmigrated()
+
+
+def _celery(*arguments: str) -> None:
+    from worker.app import app as celery
+
+    os.environ["C_FORCE_ROOT"] = "1"  # Its warning is about pickle, which is not accepted.
+    celery.start(["--quiet", *arguments])
+
+
+@app.command()
+def migrate() -> None:
+    """Create or upgrade the schemas. Safe to repeat.
+
+    Example: talent-sync migrate
+    """
+    from db.migrate import upgrade
+    from runtime.settings import Database
+
+    upgrade(Database.load().database_url)
+    print("The database is up to date.")
+
+
+@app.command()
+def bridge() -> None:
+    """Read Talent's topics into the inbox, and send the tasks. Any number may run.
+
+    Example: talent-sync bridge
+    """
+    from bridge.consumer import run
+
+    _check_start("Redis", "Kafka", "Topics", "Reading", "Work")
+    run()
+
+
+@app.command()
+def worker(
+    queues: Annotated[str, typer.Option(help="The queues to serve.")] = "sync,outbox,dlq",
+) -> None:
+    """Run a Celery worker. Any number may run.
+
+    Example: talent-sync worker --queues outbox,dlq
+    """
+    _check_start("Redis", "Kafka", "Topics", "Work")
+    name = f"worker-{os.getpid()}@%h"
+    _celery(
+        "worker", "--hostname", name, "--queues", queues, "--without-gossip", "--without-mingle"
+    )
+
+
+@app.command()
+def beat() -> None:
+    """Run Celery beat, which ticks the relay, the sweeper and pruning. A second does no harm.
+
+    Example: talent-sync beat
+    """
+    _check_start("Redis", "Work")
+    _celery("beat")
+
+
+@app.command()
+def news() -> None:
+    """Keep the news replicas from pin.identity.*. Any number may run.
+
+    Example: talent-sync news
+    """
+    from news.consumer import run
+
+    _check_start("Kafka", "Topics")
+    run()
+
+
+@app.command()
+def api(port: Port = API_PORT, host: Host = "127.0.0.1") -> None:
+    """Serve the metrics, the admin API and the console.
+
+    Example: talent-sync api --port 8000
+    """
+    from admin.api.app import serve
+
+    _check_start()
+    serve(host, port)
+
+
+@app.command()
+def flower(port: Port = FLOWER_PORT, host: Host = "127.0.0.1") -> None:
+    """Run Flower. Sign in as admin, with TALENT_SYNC_FLOWER_PASSWORD or the one that it prints.
+
+    Example: talent-sync flower --port 5555
+    """
+    import secrets
+
+    from runtime.settings import Flower, Redis
+
+    Redis.load()
+    if not (password := Flower.load().flower_password):
+        password = secrets.token_urlsafe(18)
+        print(f"Flower: http://{host}:{port}  user: admin  password: {password}", flush=True)
+    os.environ["FLOWER_BASIC_AUTH"] = f"admin:{password}"  # An argument would show in `ps`.
+    modest = ["--read_only", "--max_tasks=10000", "--purge_offline_workers=600", "--logging=none"]
+    _celery("flower", f"--address={host}", f"--port={port}", *modest)
+
+
+@app.command()
+def alive(
+    role: Role,
+    port: Annotated[
+        int | None, typer.Option(help="For api and flower, if not the default.")
+    ] = None,
+) -> None:
+    """Exit 0 if the role on this machine is alive, even if it is waiting out an outage.
+
+    Example: talent-sync alive worker
+    """
+    from runtime import liveness
+
+    if role == "api":
+        liveness.check_url(f"http://127.0.0.1:{port or API_PORT}/livez")
+    elif role == "flower":
+        liveness.check_url(f"http://127.0.0.1:{port or FLOWER_PORT}/healthcheck")
+    else:
+        liveness.check(role)
+    print(f"{role} is alive.")

@@ -1,0 +1,60 @@
+"""Finding work that needs a task. It skips locked rows, so it never waits and cannot deadlock."""
+
+from collections.abc import Collection
+from uuid import UUID
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from db.common.rows import as_array, load
+from domain.entities import SYNC_SOURCE
+from domain.events import AggregateType, Code
+
+
+class Due(Struct, frozen=True):
+    aggregate_type: AggregateType
+    aggregate_id: UUID
+    imported: bool
+
+
+_IMPORTED = "source IN ('import', 'repair')"
+
+
+def _make_due(
+    connection: Connection, condition: str, limit: int, **parameters: object
+) -> list[Due]:
+    statement = f"""
+        UPDATE sync.inbox SET due_at = now() WHERE id = ANY(ARRAY(
+            SELECT id FROM sync.inbox WHERE {condition} LIMIT :limit FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING aggregate_type, aggregate_id, {_IMPORTED} AS imported
+    """
+    return load(connection, Due, statement, limit=limit, **parameters)
+
+
+def wake(connection: Connection, causes: Collection[str] | None, limit: int) -> list[Due]:
+    """Set-aside snapshots whose company has come or whose number is free, dead letters too.
+
+    `causes` narrows the search to those company ids and numbers.
+    """
+    condition = f"""
+        {"waits_for IS NOT NULL" if causes is None else "waits_for = ANY(:causes)"}
+        AND (due_at IS NULL OR due_at > now())
+        AND CASE code
+            WHEN '{Code.COMPANY_NOT_FOUND}' THEN EXISTS (
+                SELECT FROM identity.companies
+                WHERE id = waits_for::uuid AND sync_source = '{SYNC_SOURCE}'
+            )
+            ELSE NOT EXISTS (
+                SELECT FROM identity.users
+                WHERE id = holder_id AND phone_number = waits_for AND status <> 'Archived'
+            )
+        END
+    """
+    return _make_due(connection, condition, limit, causes=as_array(causes or ()))
+
+
+def reclaim(connection: Connection, imported: bool, older_than: float, limit: int) -> list[Due]:
+    """Work that fell due more than so many seconds ago. It is due anew, as its new task is sent."""
+    condition = f"due_at < now() - :age * interval '1 second' AND ({_IMPORTED}) = :imported"
+    return _make_due(connection, condition, limit, imported=imported, age=older_than)

@@ -1,0 +1,82 @@
+"""How the whole deployment stands. Each query reads a partial index, never a whole big table."""
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from db.common.heartbeats import FRESH
+from db.common.rows import load, prefer_indexes
+from domain.events import Code
+
+# Unless a snapshot has come and is set aside: that is a different trouble.
+AWAITING_SNAPSHOT = """
+    FROM sync.aggregates WHERE snapshot < 0 AND version >= 0 AND deletion < 0 AND NOT EXISTS (
+        SELECT FROM sync.inbox
+        WHERE aggregate_id = aggregates.id AND finished_at IS NULL AND event->>'kind' = 'Upserted'
+    )
+"""
+
+
+class Backlog(Struct, frozen=True):
+    pending: int
+    waiting: int
+    awaiting_snapshot: int
+    dead_letters: int
+    conflicts: int
+    outbox: int
+    oldest_pending_seconds: float
+    oldest_waiting_seconds: float
+    oldest_unsent_seconds: float
+    tenant_lag_seconds: float | None
+    user_lag_seconds: float | None
+
+
+class RoleHealth(Struct, frozen=True):
+    role: str
+    seen_at: float  # Unix time.
+    running: int
+    behind: int | None
+    trouble: str | None
+
+
+def _age(moment: str) -> str:
+    return f"greatest(extract(epoch FROM now() - {moment}), 0)"
+
+
+def _lag(kind: str) -> str:
+    return f"""(
+        SELECT {_age("last_event_at")} FROM identity.talent_sync_states
+        WHERE aggregate_type = '{kind}' ORDER BY last_event_at DESC LIMIT 1
+    )"""
+
+
+def backlog(connection: Connection) -> Backlog:
+    prefer_indexes(connection)
+    query = f"""
+        SELECT *, (SELECT count(*) {AWAITING_SNAPSHOT}) AS awaiting_snapshot,
+            {_lag("Tenant")} AS tenant_lag_seconds, {_lag("User")} AS user_lag_seconds
+        FROM (
+            SELECT count(*) FILTER (WHERE state = 'pending') AS pending,
+                count(*) FILTER (WHERE state = 'waiting') AS waiting,
+                count(*) FILTER (WHERE state = 'dead') AS dead_letters,
+                count(*) FILTER (WHERE state = 'dead' AND code = '{Code.PHONE_CONFLICT}') AS conflicts,
+                {_age("min(received_at) FILTER (WHERE state = 'pending')")} AS oldest_pending_seconds,
+                {_age("min(received_at) FILTER (WHERE state = 'waiting')")} AS oldest_waiting_seconds
+            FROM sync.inbox WHERE finished_at IS NULL
+        ) inbox, (
+            SELECT count(*) AS outbox, {_age("min(occurred_at)")} AS oldest_unsent_seconds
+            FROM identity.outbox WHERE sent_at IS NULL
+        ) outbox
+    """
+    return load(connection, Backlog, query)[0]
+
+
+def roles(connection: Connection) -> dict[str, RoleHealth]:
+    """The roles that have ever run. All but `seen_at` is of the instances that run now."""
+    query = f"""
+        SELECT role, extract(epoch FROM max(seen_at)) AS seen_at,
+            count(*) FILTER (WHERE {FRESH}) AS running,
+            sum(behind) FILTER (WHERE {FRESH}) AS behind,
+            max(trouble) FILTER (WHERE {FRESH}) AS trouble
+        FROM ops.heartbeats GROUP BY role
+    """
+    return {each.role: each for each in load(connection, RoleHealth, query)}

@@ -1,0 +1,40 @@
+"""Removing finished rows, which hold personal data. Each function returns how many it took."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection, text
+
+
+def prune_inbox(connection: Connection, before: datetime, limit: int) -> int:
+    """A row is deleted where its Version alone will make it stale if it comes again.
+
+    Any other could come back as a dead letter, so its key stays, without its content.
+    """
+    pruned = connection.scalar(
+        text("""
+            WITH old AS (
+                SELECT id, dead_at IS NULL AND NOT repeat AND coalesce(reason, 'stale') = 'stale' AS guarded
+                FROM sync.inbox WHERE finished_at < :before AND event IS NOT NULL
+                LIMIT :limit FOR UPDATE SKIP LOCKED
+            ), deleted AS (
+                DELETE FROM sync.inbox WHERE id = ANY(ARRAY(SELECT id FROM old WHERE guarded))
+            ), emptied AS (
+                UPDATE sync.inbox SET event = NULL, record = NULL
+                WHERE id = ANY(ARRAY(SELECT id FROM old WHERE NOT guarded))
+            )
+            SELECT count(*) FROM old
+        """),
+        {"before": before, "limit": limit},
+    )
+    return int(pruned)
+
+
+def prune_outbox(connection: Connection, before: datetime, limit: int) -> int:
+    return connection.execute(
+        text("""
+            DELETE FROM identity.outbox WHERE id = ANY(ARRAY(
+                SELECT id FROM identity.outbox WHERE sent_at < :before LIMIT :limit FOR UPDATE SKIP LOCKED
+            ))
+        """),
+        {"before": before, "limit": limit},
+    ).rowcount

@@ -1,0 +1,148 @@
+"""What becomes of each due event of one aggregate: applied, skipped for a reason, or set aside."""
+
+from typing import Any, Literal
+from uuid import UUID
+
+from msgspec import Struct
+
+from domain.events import NIL, NO_VERSION, Code, Event, Obstacle
+from domain.records import Source
+from domain.replica import Replica
+
+Reason = Literal["duplicate", "stale", "superseded", "resent", "ignored", "tombstone", "remembered"]
+
+
+class Entry(Struct, frozen=True):
+    """An unfinished row of the inbox."""
+
+    id: int
+    event: Event
+    source: Source = "kafka"
+    repeat: bool = False  # An earlier record had the same EventId.
+    state: Literal["pending", "waiting", "dead"] = "pending"
+    due: bool = True
+    attempts: int = 0
+    code: Code | None = None  # Why it was last set aside.
+    holder_id: UUID | None = None
+
+
+class Finished(Struct, frozen=True):
+    entry: Entry
+    action: Literal["created", "updated", "skipped"]
+    reason: Reason | None = None
+
+
+class SetAside(Struct, frozen=True):
+    entry: Entry
+    obstacle: Obstacle
+    holder_id: UUID | None = None
+
+
+Outcome = Finished | SetAside
+
+
+def decide(
+    replica: Replica[Any], entries: list[Entry], fault: Obstacle | None = None
+) -> list[Outcome]:
+    """Take the due entries in turn, changing `replica`. With a `fault`, none of them can apply.
+
+    New events go before those that were set aside: they may supersede them, or block a user who
+    would otherwise be published as usable for a moment.
+    """
+    turn = _Turn(replica, [entry for entry in entries if entry.code], fault)
+    for entry in [entry for entry in entries if entry.due and not entry.code]:
+        turn.take(entry)
+    for entry in [entry for entry in entries if entry.due and entry.code]:
+        if turn.aside.pop(entry.id, None):
+            turn.take(entry)
+    return turn.outcomes
+
+
+class _Turn:
+    def __init__(self, replica: Replica[Any], aside: list[Entry], fault: Obstacle | None) -> None:
+        self.replica, self.fault = replica, fault
+        self.aside = {entry.id: entry for entry in aside}
+        self.outcomes: list[Outcome] = []
+
+    def take(self, entry: Entry) -> None:
+        resent = self._close_letters_resent_as(entry.event)
+        if entry.repeat and not entry.code and not resent:
+            outcome: Outcome = Finished(entry, "skipped", "duplicate")  # R1
+        else:
+            outcome = self._judge(entry, late=resent or bool(entry.code) or entry.source != "kafka")
+        if isinstance(outcome, SetAside):
+            state: Any = "waiting" if outcome.obstacle.retried else "dead"
+            self.aside[entry.id] = Entry(entry.id, entry.event, state=state)
+        self.outcomes.append(outcome)
+
+    def _judge(self, entry: Entry, late: bool) -> Outcome:
+        event, replica = entry.event, self.replica
+        if event.kind == "Ignored":
+            return Finished(entry, "skipped", "ignored")
+        if event.kind == "Tombstone":
+            return self._judge_tombstone(entry)
+        if event.flaw and not event.is_snapshot:
+            return SetAside(entry, event.flaw)
+        if replica.is_pins_own:
+            self._supersede(event, below=event.version)
+            return SetAside(entry, Obstacle(Code.ID_CONFLICT, "PIN created a row with this Id"))
+        if self._is_stale(entry, late):
+            return Finished(entry, "skipped", "stale")
+        if event.is_snapshot and any(other.version > event.version for other in self._snapshots()):
+            replica.take_away(event)
+            return Finished(entry, "skipped", "superseded")
+        return self._apply(entry)
+
+    def _apply(self, entry: Entry) -> Outcome:
+        event, replica = entry.event, self.replica
+        existed = replica.row is not None
+        obstacle = event.flaw or self.fault or replica.apply(event, entry.source == "repair")
+        self._supersede(event, below=event.version + (obstacle is None))
+        if obstacle:
+            if event.is_snapshot:
+                replica.take_away(event)
+            return SetAside(entry, obstacle, replica.rival(event))
+        if replica.row is None:
+            return Finished(entry, "updated", "remembered")
+        return Finished(entry, "updated" if existed else "created")
+
+    def _is_stale(self, entry: Entry, late: bool) -> bool:
+        """R2 for an event in its order. Any other keeps its place, and is stale if it adds nothing."""
+        event, marks, row = entry.event, self.replica.marks, self.replica.row
+        if row is not None and not late:
+            return row.replica_version is not None and event.version <= row.replica_version
+        if not event.is_snapshot:
+            return marks.after(event) == marks
+        return event.version + (entry.source == "repair") <= marks.snapshot
+
+    def _judge_tombstone(self, entry: Entry) -> Outcome:
+        marks = self.replica.marks
+        if marks.status == "Deleted" or (marks.snapshot == NO_VERSION and not self._snapshots()):
+            return Finished(entry, "skipped", "tombstone")
+        detail = "a tombstone came for an aggregate that is not deleted, and it has no Version"
+        return SetAside(entry, Obstacle(Code.TOMBSTONE, detail))
+
+    def _snapshots(self) -> list[Event]:
+        return [entry.event for entry in self.aside.values() if entry.event.is_snapshot]
+
+    def _supersede(self, event: Event, below: int) -> None:
+        """Close the outdated snapshots that are set aside, so that none can ever grant anything."""
+        if event.is_snapshot:
+            for other in list(self.aside.values()):
+                if other.event.is_snapshot and other.event.version < below:
+                    self._close(other, "superseded")
+
+    def _close_letters_resent_as(self, event: Event) -> bool:
+        """The exception to R1: sending an open dead letter again replays it, with the new body."""
+        letters = [
+            other
+            for other in self.aside.values()
+            if other.state == "dead" and other.event.id == event.id != NIL
+        ]
+        for letter in letters:
+            self._close(letter, "resent")
+        return bool(letters)
+
+    def _close(self, entry: Entry, reason: Reason) -> None:
+        del self.aside[entry.id]
+        self.outcomes.append(Finished(entry, "skipped", reason))

@@ -1,0 +1,57 @@
+"""The columns of PIN's rows that the sync reads or owns. It cannot write what is not here (R5)."""
+
+from datetime import datetime
+from uuid import UUID
+
+from msgspec import Struct
+
+SYNC_SOURCE = "TalentIdentity"
+
+
+class Entity(Struct, frozen=True, kw_only=True):
+    id: UUID
+    type: str
+    status: str
+    local_status: str | None = None
+    sync_source: str | None = SYNC_SOURCE
+    replica_version: int | None = None  # Talent's version.
+    version: int = 0  # PIN's own: that of the last message published for it.
+
+
+class Company(Entity, frozen=True, kw_only=True):
+    name: str
+    slug: str
+    logo_file_id: UUID | None = None
+    legal_name: str | None = None
+    inn: str | None = None
+    kpp: str | None = None
+    ogrn: str | None = None
+    legal_address: str | None = None
+    suspension_reason: str | None = None
+    last_synced_at: datetime | None = None
+
+
+class User(Entity, frozen=True, kw_only=True):
+    company_id: UUID | None = None
+    first_name: str | None = None
+    last_name: str | None = None
+    middle_name: str | None = None
+    phone_number: str | None = None
+    email: str | None = None
+    email_confirmed_at: datetime | None = None
+
+
+class Role(Struct, frozen=True):
+    user_id: UUID
+    role: str
+    scope_type: str
+    scope_id: UUID | None
+    id: UUID | None = None  # None until it is stored.
+
+
+class Holder(Struct, frozen=True):
+    """The user, not Archived, who has a number."""
+
+    id: UUID
+    phone_number: str
+    from_talent: bool

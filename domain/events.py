@@ -1,0 +1,84 @@
+"""Talent's events in the one shape that the rules see, however they were spelled."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+from uuid import UUID
+
+from msgspec import Struct
+
+NIL = UUID(int=0)
+NO_VERSION = -1  # Below every real version: 0 is a valid first one.
+
+AggregateType = Literal["Tenant", "User"]
+TalentStatus = Literal["Active", "Blocked", "Deleted"]
+CompanyType = Literal["Developer", "Agency"]
+Kind = Literal[
+    "Upserted", "Blocked", "Unblocked", "Deleted", "Tombstone", "Ignored", "Unknown", "Unreadable"
+]
+
+
+class Code(StrEnum):
+    """Why an event cannot apply."""
+
+    COMPANY_NOT_FOUND = "IDENTITY_SYNC_COMPANY_NOT_FOUND"
+    PHONE_CONFLICT = "IDENTITY_SYNC_PHONE_CONFLICT"
+    UNKNOWN_ENUM = "IDENTITY_SYNC_UNKNOWN_ENUM"
+    TYPE_CHANGED = "IDENTITY_SYNC_TYPE_CHANGED"
+    ID_CONFLICT = "IDENTITY_SYNC_ID_CONFLICT"
+    INVALID_EVENT = "IDENTITY_SYNC_INVALID_EVENT"
+    UNKNOWN_EVENT = "IDENTITY_SYNC_UNKNOWN_EVENT"
+    TOMBSTONE = "IDENTITY_SYNC_TOMBSTONE"
+    INTERNAL = "IDENTITY_SYNC_INTERNAL"
+
+
+class Obstacle(Struct, frozen=True, omit_defaults=True):
+    """What keeps an event from applying. `detail` never holds personal data."""
+
+    code: Code
+    detail: str
+    retried: bool = False
+    waits_for: str | None = None  # The company's id, or the number, whose change would clear it.
+    awaited_id: UUID | None = None  # The aggregate whose next event may clear it.
+
+
+class TenantFields(Struct, frozen=True, omit_defaults=True):
+    name: str | None = None
+    type: CompanyType | None = None
+    logo_file_id: UUID | None = None
+    legal_name: str | None = None
+    inn: str | None = None
+    kpp: str | None = None
+    ogrn: str | None = None
+    legal_address: str | None = None
+
+
+class UserFields(Struct, frozen=True, omit_defaults=True):
+    company_id: UUID | None = None
+    first_name: str | None = None
+    last_name: str | None = None
+    middle_name: str | None = None
+    phone_number: str | None = None
+    email: str | None = None
+    phone_unreadable: bool = False  # It has a number, but nobody can say which.
+
+
+class Event(Struct, frozen=True, omit_defaults=True):
+    """One record. With a `flaw`, the fields hold as much as could be read."""
+
+    kind: Kind
+    aggregate_type: AggregateType
+    aggregate_id: UUID = NIL
+    id: UUID = NIL
+    version: int = NO_VERSION
+    occurred_at: datetime | None = None
+    status: TalentStatus | None = None
+    tenant: TenantFields | None = None
+    user: UserFields | None = None
+    correlation_id: str | None = None
+    traceparent: str | None = None
+    flaw: Obstacle | None = None
+
+    @property
+    def is_snapshot(self) -> bool:
+        return self.kind == "Upserted"

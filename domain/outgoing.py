@@ -1,0 +1,120 @@
+"""PIN's own events, which other contexts read in place of Talent's."""
+
+from datetime import datetime
+from typing import Generic, TypeVar
+from uuid import UUID
+
+from msgspec import Struct
+
+from domain.entities import Company, Role, User
+
+CONTRACT_VERSION = 1
+
+Body = TypeVar("Body")
+
+
+class Payload(Struct, frozen=True, rename="pascal"):
+    """A subclass's name is its `EventType`."""
+
+
+class CompanyUpsertedKafkaEvent(Payload, frozen=True):
+    """A company's full snapshot."""
+
+    company_id: UUID
+    name: str
+    slug: str
+    type: str
+    status: str
+    logo_file_id: UUID | None
+    version: int
+
+
+class CompanySuspendedKafkaEvent(Payload, frozen=True):
+    """A company has become Suspended. Its snapshot follows."""
+
+    company_id: UUID
+    reason: str | None
+    version: int
+
+
+class FullName(Struct, frozen=True, rename="pascal"):
+    first_name: str | None
+    last_name: str | None
+    middle_name: str | None
+
+
+class UserUpsertedKafkaEvent(Payload, frozen=True):
+    """A user's full snapshot."""
+
+    user_id: UUID
+    company_id: UUID | None
+    type: str
+    status: str
+    name: FullName
+    phone_number: str | None
+    email: str | None
+    version: int
+
+
+class UserBlockedKafkaEvent(Payload, frozen=True):
+    """A user has become Blocked. The snapshot follows."""
+
+    user_id: UUID
+    version: int
+
+
+class LiveRole(Struct, frozen=True, rename="pascal"):
+    role: str
+    scope_type: str
+    scope_id: UUID | None
+
+
+class UserAccessChangedKafkaEvent(Payload, frozen=True):
+    """All the roles that a user now has, with the Version of the snapshot that it goes with."""
+
+    user_id: UUID
+    roles: list[LiveRole]
+    version: int
+
+
+class Envelope(Struct, Generic[Body], frozen=True, rename="pascal"):
+    event_id: UUID
+    event_type: str
+    occurred_at: datetime
+    correlation_id: str | None
+    contract_version: int
+    payload: Body
+
+
+class Message(Struct, frozen=True):
+    """A row for the outbox, which adds the EventId and the time."""
+
+    event_type: str
+    key: UUID
+    payload: Payload
+    correlation_id: str | None
+    traceparent: str | None
+
+
+def message(
+    key: UUID, payload: Payload, correlation_id: str | None = None, traceparent: str | None = None
+) -> Message:
+    return Message(type(payload).__name__, key, payload, correlation_id, traceparent)
+
+
+def company_upserted(row: Company) -> CompanyUpsertedKafkaEvent:
+    return CompanyUpsertedKafkaEvent(
+        row.id, row.name, row.slug, row.type, row.status, row.logo_file_id, row.version
+    )
+
+
+def user_upserted(row: User) -> UserUpsertedKafkaEvent:
+    name = FullName(row.first_name, row.last_name, row.middle_name)
+    return UserUpsertedKafkaEvent(
+        row.id, row.company_id, row.type, row.status, name, row.phone_number, row.email, row.version
+    )
+
+
+def access_changed(row: User, roles: list[Role]) -> UserAccessChangedKafkaEvent:
+    live = [LiveRole(role.role, role.scope_type, role.scope_id) for role in roles]
+    return UserAccessChangedKafkaEvent(row.id, live, row.version)

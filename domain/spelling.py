@@ -1,0 +1,151 @@
+"""Single JSON values, in every spelling that a .NET producer gives them."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any, TypeVar
+from uuid import UUID, uuid5
+
+import msgspec
+
+from domain.events import NIL, Code, Obstacle
+
+Name = TypeVar("Name", bound=str)
+
+_EVENT_IDS = UUID("5b7f0c52-6f0e-4d0b-9d57-1f0e6c1f7a11")
+_LARGEST_VERSION = 2**63 - 1
+
+
+class Flawed(Exception):
+    """A value cannot be read. The detail names the field and never quotes personal data."""
+
+    def __init__(self, detail: str, code: Code = Code.INVALID_EVENT) -> None:
+        self.flaw = Obstacle(code, detail)
+
+
+@lru_cache(maxsize=512)
+def fold(name: str) -> str:
+    """`FirstName`, `firstName` and `first_name` are one name."""
+    return name.replace("_", "").lower()
+
+
+def members(value: object, field: str) -> dict[str, Any]:
+    """An object by its folded names, without its nulls."""
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise Flawed(f"{field} is not a JSON object")
+    return {fold(name): member for name, member in value.items() if member is not None}
+
+
+def text(value: object, field: str) -> str | None:
+    """Trimmed text that PostgreSQL can hold, or None if it is absent or blank."""
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        raise Flawed(f"{field} is not text")
+    if "\0" in value:
+        raise Flawed(f"{field} holds a NUL character")
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise Flawed(f"{field} holds a lone surrogate") from None
+    return value.strip() or None
+
+
+def text_or_digits(value: object, field: str) -> str | None:
+    return str(value) if type(value) is int else text(value, field)
+
+
+def required(value: object, field: str) -> str:
+    if (found := text_or_digits(value, field)) is None:
+        raise Flawed(f"{field} is missing")
+    return found
+
+
+def identifier(value: object, field: str) -> UUID | None:
+    """A UUID in any case, with or without braces and dashes. All zeros counts as missing."""
+    if (found := text(value, field)) is None:
+        return None
+    try:
+        parsed = msgspec.convert(found.strip("{}"), UUID)
+    except msgspec.ValidationError:
+        raise Flawed(f"{field} is not a UUID") from None
+    return parsed if parsed.int else None
+
+
+def required_identifier(value: object, field: str) -> UUID:
+    if (found := identifier(value, field)) is None:
+        raise Flawed(f"{field} is missing")
+    return found
+
+
+def identifier_or_nil(value: object) -> UUID:
+    try:
+        return identifier(value, "") or NIL
+    except Flawed:
+        return NIL
+
+
+def derived_id(name: str) -> UUID:
+    return uuid5(_EVENT_IDS, name)
+
+
+def event_id(value: object) -> UUID:
+    found = required(value, "EventId")
+    try:
+        parsed = identifier(found, "EventId")
+    except Flawed:
+        return derived_id(found)
+    if parsed is None:
+        raise Flawed("EventId is missing: it is all zeros")
+    return parsed
+
+
+def version(value: object) -> int:
+    if value is None:
+        raise Flawed("Version is missing")
+    if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,30}\s*", value):
+        value = int(value.strip())
+    if type(value) is not int or not 0 <= value <= _LARGEST_VERSION:
+        raise Flawed(f"Version is not a whole number from 0 to {_LARGEST_VERSION}")
+    return value
+
+
+def time(value: object) -> datetime:
+    """An ISO 8601 time. Without a zone it is UTC."""
+    if (found := text(value, "OccurredAt")) is None:
+        raise Flawed("OccurredAt is missing")
+    try:
+        parsed = datetime.fromisoformat(found)
+        return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise Flawed("OccurredAt is not an ISO 8601 time") from None
+
+
+def enum(value: object, field: str, names: Mapping[str, Name], numbers: Mapping[int, str]) -> Name:
+    """One of `names`, in any letter case. A number means only what `numbers` says."""
+    found = required(value, field)
+    if re.fullmatch(r"-?[0-9]{1,9}", found):
+        if int(found) not in numbers:
+            raise Flawed(
+                f"{field}{quoted(found)} is a number that ENUM_NUMBERS does not name",
+                Code.UNKNOWN_ENUM,
+            )
+        found = numbers[int(found)]
+    if found.lower() not in names:
+        known = ", ".join(names.values())
+        raise Flawed(f"{field}{quoted(found)} is not one of {known}", Code.UNKNOWN_ENUM)
+    return names[found.lower()]
+
+
+@lru_cache(maxsize=64)
+def type_name(name: str) -> str:
+    """The class's own name, from `A.B.Name, Assembly`, `A.B+Name` or `urn:message:A.B:Name`."""
+    return re.split(r"[.:+]", name.partition(",")[0])[-1].strip()
+
+
+def quoted(value: str) -> str:
+    """The value for an error's text, if it looks like a name in code and so like nobody's data."""
+    return f" '{value}'" if re.fullmatch(r"[A-Za-z][A-Za-z_]{0,63}\d?|-?[0-9]{1,3}", value) else ""

@@ -1,0 +1,124 @@
+"""A Talent user as a PIN developer manager: the fields, the phone and the access."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from msgspec.structs import replace
+
+from domain.entities import Holder, Role, User
+from domain.events import Code, Event, Obstacle
+from domain.outgoing import Payload, UserBlockedKafkaEvent, access_changed, user_upserted
+from domain.replica import Replica
+from domain.status import ARCHIVED, Marks
+
+USER_TYPE = "DeveloperManager"
+DEFAULT_ROLE = "developer-manager"
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the users of one task need to know of other rows.
+
+    A number that one of them claims joins `holders` at once. One that is released stays there
+    until the commit, so the unique index never sees a number twice; its next owner is then woken.
+    """
+
+    companies: set[UUID]
+    holders: dict[str, Holder]
+
+
+class UserReplica(Replica[User]):
+    BLOCKED = "Blocked"
+
+    def __init__(
+        self, row: User | None, marks: Marks, roles: list[Role], surroundings: Surroundings
+    ) -> None:
+        super().__init__(row, marks)
+        self.surroundings = surroundings
+        self.roles = roles  # The live ones.
+        self.revoked_roles: list[Role] = []
+        self.revokes_sessions = False
+        self.released_numbers: list[str] = []
+
+    def overwritten(self, snapshot: Event) -> User:
+        fields = snapshot.user
+        assert fields
+        # Only signing in to PIN makes a user Active, and that is other code's doing.
+        row = self.row or User(id=snapshot.aggregate_id, type=USER_TYPE, status="Invited")
+        return replace(
+            row,
+            company_id=fields.company_id,
+            first_name=fields.first_name,
+            last_name=fields.last_name,
+            middle_name=fields.middle_name,
+            phone_number=fields.phone_number,
+            email=fields.email,
+            email_confirmed_at=snapshot.occurred_at if fields.email else None,
+        )
+
+    def rival(self, snapshot: Event) -> UUID | None:
+        holder = self._other_holder(snapshot)
+        return holder.id if holder else None
+
+    def _other_holder(self, snapshot: Event) -> Holder | None:
+        number = snapshot.user and snapshot.user.phone_number
+        holder = self.surroundings.holders.get(number or "")
+        return holder if holder and holder.id != snapshot.aggregate_id else None
+
+    def _obstacle(self, row: User, snapshot: Event) -> Obstacle | None:
+        if (company := row.company_id) not in self.surroundings.companies:
+            detail = f"company {company} has not come from Talent"
+            return Obstacle(Code.COMPANY_NOT_FOUND, detail, True, str(company), company)
+        holder = self._other_holder(snapshot)
+        if holder is None or row.status == ARCHIVED:
+            return None
+        if holder.from_talent:  # Its release is probably on its way, in another partition.
+            detail = f"the number is held by Talent's user {holder.id}"
+            return Obstacle(Code.PHONE_CONFLICT, detail, True, holder.phone_number, holder.id)
+        return Obstacle(Code.PHONE_CONFLICT, f"the number is held by PIN's own user {holder.id}")
+
+    def _after_losses(self, row: User, snapshot: Event) -> User:
+        """Or a number's next owner could sign in as its last, and a leaver would keep access."""
+        fields = snapshot.user
+        assert fields
+        if not fields.phone_unreadable and fields.phone_number != row.phone_number:
+            row = replace(row, phone_number=None)
+        if fields.company_id is not None and fields.company_id != row.company_id:
+            row = replace(row, company_id=None)
+        return row
+
+    def _blocked_payload(self, row: User) -> Payload:
+        return UserBlockedKafkaEvent(row.id, row.version)
+
+    def _accept(self, row: User, marks: Marks) -> list[Payload]:
+        self._move_number(row)
+        if self._change_access(row, marks):
+            return [user_upserted(row), access_changed(row, self.roles)]
+        return [user_upserted(row)]
+
+    def _move_number(self, row: User) -> None:
+        old, new = _held_number(self.row), _held_number(row)
+        if old and old != new:
+            self.released_numbers.append(old)
+        if new:
+            self.surroundings.holders[new] = Holder(row.id, new, from_talent=True)
+
+    def _change_access(self, row: User, marks: Marks) -> bool:
+        """Revoke and grant, and say whether the roles changed."""
+        moved = self.row is None or self.row.company_id != row.company_id
+        if self.row is not None and (moved or marks.status != "Active"):
+            self.revokes_sessions = True
+        deleted = marks.status == "Deleted"
+        if not (moved or deleted):
+            return False  # A manager may have narrowed the role, so it is not granted again.
+        before = self.roles
+        self.roles = [role for role in before if not deleted and role.scope_type == "Platform"]
+        self.revoked_roles += [role for role in before if role not in self.roles]
+        granted = row.company_id is not None and row.status != ARCHIVED
+        if granted:
+            self.roles.append(Role(row.id, DEFAULT_ROLE, "Organization", row.company_id))
+        return granted or len(self.roles) != len(before)
+
+
+def _held_number(row: User | None) -> str | None:
+    return row.phone_number if row is not None and row.status != ARCHIVED else None

@@ -1,0 +1,109 @@
+"""Every metric, defined and explained once."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+METRICS: list["Metric"] = []
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: Literal["counter", "gauge"]
+    label: str | None
+    help: str
+
+    def __post_init__(self) -> None:
+        METRICS.append(self)
+
+
+EVENTS = Metric(
+    "talent_sync_events_total", "counter", "action", "Tries of an event, by how they ended."
+)
+STALE = Metric(
+    "talent_sync_stale_events_total",
+    "counter",
+    "aggregate_type",
+    "Events skipped because PIN already had their Version or a later one.",
+)
+DEAD_LETTERS = Metric(
+    "talent_sync_dlq_total", "counter", "code", "Dead letters made, conflicts included."
+)
+CONFLICTS = Metric(
+    "talent_sync_conflicts_total",
+    "counter",
+    "aggregate_type",
+    "Dead letters made for a phone conflict.",
+)
+LAG = Metric(
+    "talent_sync_lag_seconds",
+    "gauge",
+    "aggregate_type",
+    "Time since the newest event. It also grows while Talent is merely quiet.",
+)
+UNFINISHED = Metric(
+    "talent_sync_unfinished_events",
+    "gauge",
+    "state",
+    "Events that are pending, or waiting for a retry.",
+)
+OLDEST_UNFINISHED = Metric(
+    "talent_sync_oldest_unfinished_seconds", "gauge", "state", "Age of the oldest such event, or 0."
+)
+UNSENT = Metric(
+    "talent_sync_outbox_unsent", "gauge", None, "Outbox rows that Kafka has not acknowledged."
+)
+OLDEST_UNSENT = Metric(
+    "talent_sync_oldest_unsent_seconds", "gauge", None, "Age of the oldest such row, or 0."
+)
+OPEN_DEAD_LETTERS = Metric(
+    "talent_sync_open_dead_letters",
+    "gauge",
+    None,
+    "Dead letters that need a person, conflicts included.",
+)
+OPEN_CONFLICTS = Metric(
+    "talent_sync_open_conflicts", "gauge", None, "Open dead letters for a phone conflict."
+)
+AWAITING = Metric(
+    "talent_sync_awaiting_snapshot",
+    "gauge",
+    None,
+    "Aggregates of which only a status event has come.",
+)
+HEARTBEAT = Metric(
+    "talent_sync_heartbeat_timestamp_seconds",
+    "gauge",
+    "role",
+    "When the role last showed life, as Unix time, or 0 if never.",
+)
+OUTAGE = Metric(
+    "talent_sync_role_in_outage",
+    "gauge",
+    "role",
+    "1 while the role is waiting for a service to return.",
+)
+BEHIND = Metric(
+    "talent_sync_consumer_lag_records",
+    "gauge",
+    "role",
+    "Records between the running consumers and the end of their topics.",
+)
+NEWS_APPLIED = Metric(
+    "news_replica_applied_total", "counter", "replica", "Messages applied to a news replica."
+)
+NEWS_STALE = Metric(
+    "news_replica_stale_total",
+    "counter",
+    "replica",
+    "Messages skipped because the replica had their Version or a later one.",
+)
+NEWS_UNKNOWN_ENUM = Metric(
+    "news_replica_unknown_enum_total",
+    "counter",
+    "field",
+    "Unknown types and statuses, mapped to the nearest or the strictest.",
+)
+NEWS_REJECTED = Metric(
+    "news_replica_rejected_total", "counter", "replica", "Messages that news could not read."
+)

@@ -1,0 +1,58 @@
+"""The sync's own intake and transactions on real PostgreSQL, without Kafka, Redis or Celery."""
+
+import itertools
+import json
+from collections import defaultdict
+
+from bridge import intake
+from db.common.engine import engine
+from domain.records import Record
+from tasks.applying import apply_due
+from tasks.waking import wake
+
+_offsets = itertools.count()
+
+
+def record(event, aggregate_type="User", key=None, headers=()):
+    """An envelope, or raw bytes, as a record at a new position."""
+    value = json.dumps(event).encode() if isinstance(event, dict) else event
+    key = key and key.encode()
+    return Record(
+        f"topic/0/{next(_offsets)}", value, 1_790_000_000_000, aggregate_type, key, headers
+    )
+
+
+class InlineSync:
+    def __init__(self, db):
+        self.db = db
+
+    def store(self, *events, source="kafka"):
+        records = [each if isinstance(each, Record) else record(each) for each in events]
+        with engine().begin() as connection:
+            return intake.store(connection, intake.read(records), source)
+
+    def work(self):
+        """Do what is due, as the tasks would, until nothing is."""
+        while due := self.db.rows(
+            "SELECT DISTINCT aggregate_type, aggregate_id FROM sync.inbox WHERE due_at <= now()"
+        ):
+            ids = defaultdict(list)
+            for row in due:
+                ids[row["aggregate_type"]].append(row["aggregate_id"])
+            for kind in sorted(ids):
+                list(apply_due(kind, ids[kind]))
+            wake()
+
+    def together(self, *events, source="kafka"):
+        self.store(*events, source=source)
+        self.work()
+
+    def one_by_one(self, *events, source="kafka"):
+        for event in events:
+            self.together(event, source=source)
+
+    def retry(self, times=1):
+        """Let the time of each waiting event's next retry come."""
+        for _ in range(times):
+            self.db.run("UPDATE sync.inbox SET due_at = now() WHERE state = 'waiting'")
+            self.work()

@@ -1,0 +1,113 @@
+"""What other PIN code does to the shared tables, and what a test reads back from them."""
+
+from tests.support.builders import COMPANY, INVESTOR, PHONE, USER, new_id
+
+
+class Pin:
+    def __init__(self, db):
+        self.db = db
+
+    def add_investor(self, phone=PHONE, id=INVESTOR):
+        self.db.run(
+            "INSERT INTO identity.users (id, type, status, first_name, last_name, phone_number) "
+            "VALUES (:id, 'Investor', 'Active', 'Пример', 'Примеров', :phone)",
+            id=id,
+            phone=phone,
+        )
+
+    def add_company(self, id, slug="own"):
+        self.db.run(
+            "INSERT INTO identity.companies (id, type, name, slug, status) "
+            "VALUES (:id, 'Agency', 'Own', :slug, 'Active')",
+            id=id,
+            slug=slug,
+        )
+
+    def sign_in(self, id=USER):
+        self.update_user(id, status="Active")
+        self.db.run(
+            "INSERT INTO identity.refresh_sessions (id, user_id, status) VALUES (:new, :id, 'Active')",
+            new=new_id(),
+            id=id,
+        )
+
+    def grant(self, role, scope_type, scope_id=None, id=USER):
+        self.db.run(
+            "INSERT INTO identity.role_assignments (id, user_id, role, scope_type, scope_id) "
+            "VALUES (:new, :id, :role, :scope_type, :scope_id)",
+            new=new_id(),
+            id=id,
+            role=role,
+            scope_type=scope_type,
+            scope_id=scope_id,
+        )
+
+    def update_user(self, id=USER, **columns):
+        self._update("users", id, columns)
+
+    def update_company(self, id=COMPANY, **columns):
+        self._update("companies", id, columns)
+
+    def _update(self, table, id, columns):
+        changes = ", ".join(f"{name} = :{name}" for name in columns)
+        assert self.db.run(
+            f"UPDATE identity.{table} SET {changes} WHERE id = :id", id=id, **columns
+        )
+
+    def user(self, id=USER):
+        """The row, or an empty one, so that a test can wait for a column's value."""
+        return self.db.one("SELECT * FROM identity.users WHERE id = :id", id=id) or {}
+
+    def company(self, id=COMPANY):
+        return self.db.one("SELECT * FROM identity.companies WHERE id = :id", id=id) or {}
+
+    def state(self, id=USER):
+        query = "SELECT * FROM identity.talent_sync_states WHERE external_id = :id"
+        return self.db.one(query, id=id) or {}
+
+    def roles(self, id=USER):
+        """The live ones, as (role, scope id)."""
+        rows = self.db.rows(
+            "SELECT role, scope_id::text FROM identity.role_assignments "
+            "WHERE user_id = :id AND revoked_at IS NULL ORDER BY 1, 2",
+            id=id,
+        )
+        return [(row["role"], row["scope_id"]) for row in rows]
+
+    def sessions(self, id=USER):
+        query = "SELECT status FROM identity.refresh_sessions WHERE user_id = :id ORDER BY 1"
+        return [row["status"] for row in self.db.rows(query, id=id)]
+
+    def tickets(self):
+        """As (user, holder, status)."""
+        rows = self.db.rows(
+            "SELECT user_id::text, holder_user_id::text, status FROM identity.care_tickets "
+            "ORDER BY created_at"
+        )
+        return [tuple(row.values()) for row in rows]
+
+    def letters(self):
+        return self.db.rows("SELECT * FROM sync.inbox WHERE state = 'dead' ORDER BY id")
+
+    def letter_codes(self):
+        return [letter["code"].removeprefix("IDENTITY_SYNC_") for letter in self.letters()]
+
+    def history(self, id=USER):
+        """What became of each record: its reason if it has one, or else its state."""
+        query = "SELECT coalesce(reason, state) AS end FROM sync.inbox WHERE aggregate_id = :id ORDER BY id"
+        return [row["end"] for row in self.db.rows(query, id=id)]
+
+    def outbox(self, id=USER):
+        return self.db.rows("SELECT * FROM identity.outbox WHERE key = :id ORDER BY id", id=id)
+
+    def counter(self, name):
+        return (
+            self.db.value("SELECT sum(value) FROM ops.counters WHERE name = :name", name=name) or 0
+        )
+
+    def quiet(self):
+        """Nothing is pending, due or unsent. Dead letters and later retries may remain."""
+        return not self.db.value(
+            "SELECT EXISTS (SELECT FROM sync.inbox WHERE due_at <= now()) "
+            "OR EXISTS (SELECT FROM identity.outbox WHERE sent_at IS NULL)"
+        )

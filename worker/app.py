@@ -1,0 +1,64 @@
+"""The Celery app. Redis only says where to look: a task carries ids, and PostgreSQL has the rest."""
+
+import ssl
+import time
+from typing import Any
+
+from celery import Celery, signals
+from kombu import Queue
+
+from runtime.logs import capture_library_logs
+from runtime.settings import Redis, Work
+
+QUEUES = {"sync": "sync", "announce": "dlq"}  # Every other task is brief, and goes to `outbox`.
+SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "prune": 60}
+
+app = Celery("talent-sync", include=[f"tasks.{name}" for name in QUEUES | SCHEDULE_SECONDS])
+
+
+def _configuration() -> dict[str, Any]:
+    url = Redis.load().redis_url
+    return {
+        "broker_url": url,
+        # Left alone, kombu accepts any certificate.
+        "broker_use_ssl": url.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
+        # A frozen Redis must not hold a sender. The sweeper makes up for what is not sent.
+        "broker_transport_options": {
+            "socket_timeout": 2,
+            "socket_connect_timeout": 2,
+            "max_retries": 0,
+        },
+        "task_publish_retry": False,
+        "broker_connection_retry_on_startup": True,
+        "broker_channel_error_retry": True,
+        "task_queues": [Queue(name, routing_key=name) for name in ("sync", "outbox", "dlq")],
+        "task_default_queue": "outbox",
+        "task_routes": {task: {"queue": queue} for task, queue in QUEUES.items()},
+        "task_acks_late": True,
+        "task_reject_on_worker_lost": True,
+        "task_ignore_result": True,
+        "worker_consumer": "worker.consumer:PatientConsumer",
+        "worker_concurrency": Work.load().worker_concurrency,
+        "worker_prefetch_multiplier": 1,
+        # Otherwise the worker runs one task at a time after a reconnect.
+        "worker_enable_prefetch_count_reduction": False,
+        "worker_send_task_events": True,
+        "worker_redirect_stdouts": False,
+        "beat_scheduler": "worker.scheduler:PatientScheduler",
+        "beat_schedule": {
+            name: {"task": name, "schedule": every} for name, every in SCHEDULE_SECONDS.items()
+        },
+    }
+
+
+app.add_defaults(_configuration)  # Read on first use, so that importing needs no settings.
+
+
+@signals.setup_logging.connect
+def _use_our_logs(**_: object) -> None:
+    capture_library_logs()
+
+
+@signals.before_task_publish.connect
+def _stamp(headers: dict[str, Any], **_: object) -> None:
+    headers["sent_at"] = time.time()  # Tells the sweeper how far behind a queue is.

@@ -1,0 +1,27 @@
+"""Beat's scheduler. It keeps no file, and a tick that Redis does not take is simply dropped."""
+
+from typing import Any
+
+from celery import signals
+from celery.beat import ScheduleEntry, Scheduler
+
+from db.common.heartbeats import Pulse
+from runtime.logs import log
+from worker import queues
+
+_pulse = Pulse("beat")
+
+
+class PatientScheduler(Scheduler):
+    producer: Any = None  # Celery's own would block the loop for as long as Redis is away.
+
+    def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
+        # Ticks expire, or they would pile up while no worker runs.
+        sent = queues.send(str(entry.task), expires=30)
+        _pulse.beat(None if sent else "Redis is unavailable")
+
+
+@signals.beat_init.connect
+def _announce(**_: object) -> None:
+    _pulse.beat()
+    log.info("ready", role="beat")
