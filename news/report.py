@@ -8,11 +8,7 @@ from news.events import Event, Kind
 from news.ledger import Rejection
 from news.projection import Action, Outcome
 from runtime.logs import log
-
-APPLIED = "news_replica_applied_total"  # By replica: author or company.
-STALE = "news_replica_stale_total"  # By replica.
-REJECTED = "news_replica_rejected_total"  # By replica.
-UNKNOWN_ENUM = "news_replica_unknown_enum_total"  # By user_type, user_status or company_status.
+from runtime.metrics import NEWS_APPLIED, NEWS_REJECTED, NEWS_STALE, NEWS_UNKNOWN_ENUM
 
 
 @dataclass(frozen=True)
@@ -22,11 +18,12 @@ class Report:
     rejections: list[tuple[Kind, Rejection]]
 
     def counts(self) -> Counter[Series]:
-        counts = Counter((REJECTED, kind.value) for kind, _ in self.rejections)
+        counts = Counter((NEWS_REJECTED.name, kind.value) for kind, _ in self.rejections)
         for outcome in self.outcomes:
-            counts[STALE if outcome.action is Action.STALE else APPLIED, outcome.event.kind] += 1
+            metric = NEWS_STALE if outcome.action is Action.STALE else NEWS_APPLIED
+            counts[metric.name, outcome.event.kind] += 1
             for enum in outcome.unknown_enums:
-                counts[UNKNOWN_ENUM, enum] += 1
+                counts[NEWS_UNKNOWN_ENUM.name, enum] += 1
         return counts
 
     def write_log(self) -> None:
