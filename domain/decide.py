@@ -23,6 +23,7 @@ class Entry(Struct, frozen=True):
     due: bool = True
     attempts: int = 0
     code: Code | None = None  # Why it was last set aside.
+    waits_for: str | None = None
     holder_id: UUID | None = None
 
 
@@ -52,8 +53,11 @@ def decide(
     turn = _Turn(replica, [entry for entry in entries if entry.code], fault)
     for entry in [entry for entry in entries if entry.due and not entry.code]:
         turn.take(entry)
-    for entry in [entry for entry in entries if entry.due and entry.code]:
-        if turn.aside.pop(entry.id, None):
+    # A deleted user competes for no number, so has nothing more to wait for.
+    deleted = replica.marks.status == "Deleted" and not fault
+    for entry in [entry for entry in entries if entry.code]:
+        let_off = deleted and entry.code == Code.PHONE_CONFLICT and entry.waits_for
+        if (entry.due or let_off) and turn.aside.pop(entry.id, None):
             turn.take(entry)
     return turn.outcomes
 

@@ -11,6 +11,7 @@ from domain.decide import Entry
 from domain.events import NIL, AggregateType
 from domain.verdicts import Verdict
 
+_COLUMNS = ", ".join(name for name in Entry.__struct_fields__ if name != "due")
 _OPEN = "aggregate_id = ANY(:ids) AND aggregate_type = :kind AND finished_at IS NULL"
 
 
@@ -22,20 +23,15 @@ def entries(
     only: int | None = None,
 ) -> dict[UUID, list[Entry]]:
     """The first `limit` due events, or `only` one, and whatever their aggregates have set aside."""
-    due = "coalesce(due_at <= clock_timestamp() AND (:only IS NULL OR id = :only), false)"
     query = f"""
-        WITH open AS MATERIALIZED (
-            SELECT id, event, source, repeat, state, attempts, code, holder_id, aggregate_id, {due} AS due
-            FROM sync.inbox WHERE {_OPEN}
-        ), taken AS (
-            SELECT id FROM open WHERE due ORDER BY id LIMIT :limit
-        ), marked AS (
-            SELECT id, event, source, repeat, state, attempts, code, holder_id, aggregate_id,
-                id IN (SELECT id FROM taken) AS due
-            FROM open
+        WITH open AS (SELECT {_COLUMNS}, aggregate_id, due_at FROM sync.inbox WHERE {_OPEN}),
+        taken AS (
+            SELECT id FROM open WHERE due_at <= clock_timestamp() AND (:only IS NULL OR id = :only)
+            ORDER BY id LIMIT :limit
         )
-        SELECT id, event, source, repeat, state, attempts, code, holder_id, due FROM marked
-        WHERE due OR (code IS NOT NULL AND aggregate_id <> '{NIL}') ORDER BY id
+        SELECT {_COLUMNS}, id IN (SELECT id FROM taken) AS due FROM open
+        WHERE id IN (SELECT id FROM taken) OR (code IS NOT NULL AND aggregate_id <> '{NIL}')
+        ORDER BY id
     """
     found = defaultdict(list)
     for entry in load(

@@ -184,7 +184,8 @@ def test_lag_is_the_age_of_the_newest_event_of_each_type(deployment, pin):
     wait_for(lambda: pin.company(key))
 
     newest = deployment.db.value(
-        "SELECT extract(epoch FROM now() - max(last_event_at)) FROM identity.talent_sync_states WHERE aggregate_type = 'Tenant'"
+        "SELECT extract(epoch FROM now() - max(last_event_at)) "
+        "FROM identity.talent_sync_states WHERE aggregate_type = 'Tenant'"
     )
     lag = metric(deployment, "talent_sync_lag_seconds", aggregate_type="Tenant")
     assert lag == pytest.approx(float(newest), abs=60)

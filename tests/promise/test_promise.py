@@ -1,0 +1,33 @@
+"""Whatever the timing and the redeliveries, the tables end as the model says."""
+
+from random import Random
+
+import pytest
+
+from tests.support.histories import assert_tables_match, delivery, history, model
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_delivery_of_a_random_history_ends_as_the_model_says(sync, database, monkeypatch, seed):
+    random = Random(seed)
+    monkeypatch.setenv("TALENT_SYNC_RETRY_ATTEMPTS", str(seed % 3))  # Many pass through the DLQ.
+    monkeypatch.setenv("TALENT_SYNC_RETRY_BASE_SECONDS", "300")
+    events = history(random, length=150, companies=4, users=8)
+
+    pending = delivery(random, events, delay=random.choice([5, 40, 400]))
+    while pending:
+        size = random.choice([1, 1, 2, 5, 30])
+        sync.store(*pending[:size])
+        del pending[:size]
+        random.choice([sync.work, sync.work, sync.retry, lambda: None])()
+    sync.work()
+
+    assert_tables_match(database, model(events))
+    gaps = database.rows("""
+        SELECT key FROM (
+            SELECT key, (payload->>'Version')::int AS version,
+                row_number() OVER (PARTITION BY key ORDER BY id) AS place
+            FROM identity.outbox WHERE event_type <> 'UserAccessChangedKafkaEvent'
+        ) numbered WHERE version <> place
+    """)
+    assert gaps == []

@@ -1,0 +1,214 @@
+"""Duplicates, waiting, dead letters and sync states."""
+
+from uuid import UUID
+
+import pytest
+
+from db.common.engine import engine
+from db.common.heartbeats import Pulse
+from db.sync import intake, overview
+from tasks import applying
+from tasks.applying import apply_due
+from tests.support import builders as b
+from tests.support.inline import record
+
+MISSING = b.new_id()
+ZEROS = "00000000-0000-0000-0000-000000000000"
+
+
+def corrected(event, **fields):
+    return event | {"Payload": event["Payload"] | fields}
+
+
+@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
+def test_r1_a_known_event_id_changes_and_publishes_nothing_whatever_its_body(sync, pin, deliver):
+    first = b.user()
+    getattr(sync, deliver)(first, first, corrected(first, Version=9, Status="Blocked"))
+    assert (pin.user()["status"], len(pin.outbox())) == ("Invited", 2)
+    assert pin.history() == ["applied", "duplicate", "duplicate"]
+    assert pin.counter("talent_sync_stale_events_total") == 0
+
+
+@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
+@pytest.mark.parametrize(
+    "wrong", [{"Status": "Frozen"}, {"Version": "x"}, {"PhoneNumber": b.OTHER_PHONE}]
+)
+def test_r1_an_open_dead_letter_sent_again_is_replayed_with_the_new_body(sync, pin, deliver, wrong):
+    pin.add_investor(b.OTHER_PHONE)
+    good = b.user()
+    getattr(sync, deliver)(corrected(good, **wrong), good)
+    assert (pin.user()["phone_number"], pin.state()["status"]) == (b.PHONE, "Synced")
+    assert pin.history() == ["resent", "applied"]
+
+
+def test_r1_a_resent_letter_keeps_its_place_behind_a_later_block(sync, pin):
+    second = b.user(2, Email=None)
+    sync.one_by_one(b.user(), corrected(second, FullName=None), b.user_blocked(3), second)
+    assert (pin.user()["email"], pin.user()["status"]) == (None, "Blocked")
+
+
+def test_r1_the_all_zero_event_id_counts_as_missing(sync, pin):
+    sync.together(b.user() | {"EventId": ZEROS}, b.user(2) | {"EventId": ZEROS})
+    assert pin.letter_codes() == ["INVALID_EVENT"] * 2
+    assert "EventId" in pin.state()["last_error"]
+
+
+def test_records_that_are_read_again_change_nothing_dead_letters_and_resends_included(
+    sync, pin, database
+):
+    wrong = b.user(2, Status="Frozen")
+    records = [record(each) for each in (b.user(), wrong, wrong, b"junk")]
+    sync.one_by_one(*records)
+    tables = ("sync.inbox", "identity.outbox", "ops.counters", "sync.notices")
+    before = [database.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables]
+    sync.together(*records)
+    assert [
+        database.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables
+    ] == before
+
+
+def test_r4_a_user_waits_for_the_company_with_no_sync_state_and_then_is_a_dead_letter(sync, pin):
+    sync.together(event := b.user(4, TenantId=MISSING))
+    sync.retry()
+    assert (pin.history(), pin.state()) == (["waiting"], {})
+    sync.retry()
+    state = pin.state()
+    assert (state["status"], state["last_applied_version"]) == ("DeadLettered", 0)
+    assert state["last_event_id"] == UUID(event["EventId"])
+    assert state["last_error"].startswith("IDENTITY_SYNC_COMPANY_NOT_FOUND")
+
+
+def test_r4_the_company_may_be_in_any_status_but_must_be_talents(sync, pin):
+    pin.add_company(own := b.new_id())
+    sync.one_by_one(
+        b.tenant_deleted(2), b.user(), b.user(id=b.OTHER_USER, TenantId=own, PhoneNumber=None)
+    )
+    assert (pin.history(), pin.history(b.OTHER_USER)) == (["applied"], ["waiting"])
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+def test_the_companys_arrival_applies_whatever_waited_even_as_a_dead_letter(sync, pin, retries):
+    sync.together(b.user(TenantId=MISSING))
+    sync.retry(retries)
+    sync.together(b.tenant(id=MISSING))
+    assert (pin.user()["status"], pin.state()["status"], pin.state()["last_error"]) == (
+        "Invited",
+        "Synced",
+        None,
+    )
+
+
+def test_a_duplicate_task_uses_no_attempt(sync, database):
+    sync.together(b.user(TenantId=MISSING))
+    for _ in range(5):
+        list(apply_due("User", [UUID(b.USER)]))
+    assert database.value("SELECT attempts FROM sync.inbox WHERE state = 'waiting'") == 1
+
+
+def test_no_attempt_is_used_while_the_bridge_is_cut_off_from_kafka(sync, pin):
+    pulse = Pulse("bridge")
+    pulse.beat("Kafka is unavailable")
+    sync.together(b.user(TenantId=MISSING))
+    sync.retry(5)
+    assert pin.history() == ["waiting"]
+    pulse.beat()
+    sync.retry(3)
+    assert pin.history() == ["dead"]
+
+
+def test_no_attempt_is_used_while_the_companys_event_is_in_our_own_queue(sync, pin, database):
+    sync.store(b.user(TenantId=MISSING), b.tenant(id=MISSING))
+    for _ in range(5):
+        database.run("UPDATE sync.inbox SET due_at = now() WHERE state = 'waiting'")
+        list(apply_due("User", [UUID(b.USER)]))
+    assert pin.history() == ["waiting"]
+
+
+def test_a_set_aside_snapshot_holds_up_neither_its_neighbours_nor_its_later_events(sync, pin):
+    sync.together(
+        b.user(),
+        b.user(2, FullName=None),
+        b.user_blocked(3),
+        b.user(id=b.OTHER_USER, PhoneNumber=None),
+    )
+    assert (pin.history(), pin.history(b.OTHER_USER)) == (
+        ["applied", "dead", "applied"],
+        ["applied"],
+    )
+
+
+def test_conflict_outranks_other_dead_letters_in_the_sync_state(sync, pin):
+    pin.add_investor(b.PHONE)
+    sync.one_by_one(b.user(), b.envelope("UserRenamedEvent", {"Id": b.USER}))
+    assert (pin.state()["status"], pin.letter_codes()) == (
+        "Conflict",
+        ["PHONE_CONFLICT", "UNKNOWN_EVENT"],
+    )
+    sync.together(b.user(2, PhoneNumber=None))
+    assert pin.state()["status"] == "DeadLettered"
+    assert pin.state()["last_error"].startswith("IDENTITY_SYNC_UNKNOWN_EVENT")
+
+
+def test_an_unreadable_record_belongs_to_the_aggregate_that_its_key_names(sync, pin):
+    sync.together(junk := record(b"{", key=b.USER, headers=(("origin", b"x"),)))
+    [letter] = pin.letters()
+    assert intake.unpack(letter["record"]) == junk
+    assert (pin.state()["last_event_id"], pin.state()["last_event_at"]) == (
+        UUID(ZEROS),
+        letter["received_at"],
+    )
+
+
+def test_an_unreadable_record_that_names_nobody_has_no_sync_state(sync, pin):
+    sync.together(b"{", b"[]")
+    assert (pin.letter_codes(), pin.state(ZEROS)) == (["INVALID_EVENT"] * 2, {})
+
+
+def test_a_tombstone_is_a_dead_letter_for_a_live_user_only(sync, pin):
+    sync.together(b.user(), record(None, key=b.USER), record(None, key=b.OTHER_USER))
+    assert (pin.letter_codes(), pin.history(b.OTHER_USER)) == (["TOMBSTONE"], ["tombstone"])
+
+
+def test_an_aggregate_with_only_a_status_event_awaits_a_snapshot_unless_it_was_deleted(sync):
+    def awaiting():
+        with engine().begin() as connection:
+            return overview.backlog(connection).awaiting_snapshot
+
+    sync.together(b.user_blocked(3), b.user_deleted(2, b.OTHER_USER))
+    assert awaiting() == 1
+    sync.together(b.user(2), source="import")
+    assert awaiting() == 0
+
+
+def test_an_unexpected_error_ends_one_aggregate_as_internal_and_the_others_apply(
+    sync, pin, database
+):
+    keys = [b.new_id() for _ in range(9)]
+    database.run(f"ALTER TABLE identity.users ADD CONSTRAINT trap CHECK (id <> '{keys[5]}')")
+    sync.together(*[b.user(id=key, PhoneNumber=None) for key in keys])
+    assert [pin.history(key) for key in keys] == [["applied"]] * 5 + [["waiting"]] + [
+        ["applied"]
+    ] * 3
+    sync.retry(2)
+    assert (
+        pin.state(keys[5])["last_error"]
+        == "IDENTITY_SYNC_INTERNAL: PostgreSQL raised CheckViolation on trap"
+    )
+
+
+def test_a_snapshot_that_fails_unexpectedly_still_blocks_and_holds_up_no_later_event(
+    sync, pin, database
+):
+    sync.together(b.user())
+    database.run("ALTER TABLE identity.users ADD CHECK (email IS NOT NULL)")
+    sync.together(b.user(2, Email=None, Status="Blocked"))
+    assert pin.user()["status"] == "Blocked"
+    sync.together(b.user(3, Email=None), b.user_deleted(4))
+    assert pin.history() == ["applied", "superseded", "waiting", "applied"]
+
+
+def test_more_events_than_one_transaction_takes_apply_in_order(sync, pin):
+    count = applying.EVENTS_PER_TRANSACTION + 3
+    sync.store(*[b.user(version) for version in range(1, count + 1)])
+    assert len(list(apply_due("User", [UUID(b.USER)]))) == 2
+    assert (pin.user()["replica_version"], pin.user()["version"]) == (count, count)
