@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from admin.cli import local, roles
+from admin.cli import loading, local, maintain, operate, roles
 from runtime.errors import Failure
 
 app = typer.Typer(
@@ -15,6 +15,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(roles.app)
+app.add_typer(operate.app)
+app.add_typer(maintain.app)
+app.add_typer(loading.app)
 app.add_typer(local.app)
 
 

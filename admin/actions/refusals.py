@@ -1,0 +1,52 @@
+"""Why an action is not carried out, and the checks on what an operator types."""
+
+from domain import spelling
+from domain.events import Code
+from runtime.errors import Failure, WrongCall
+
+CODE_PREFIX = "IDENTITY_SYNC_"
+LARGEST_ID = 2**63 - 1
+LONGEST_TEXT = 1_000
+
+
+class NotFound(Failure):
+    """Nothing has that id."""
+
+
+class NotNow(Failure):
+    """The request is sound, but things no longer stand as it assumes."""
+
+
+class Invalid(WrongCall):
+    """One input is wrong. The text names it, and never quotes it."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"{field} {problem}")
+        self.field = field
+
+
+def checked_text(value: str | None, field: str) -> str | None:
+    """Trimmed text that PostgreSQL can hold, or None if it is blank."""
+    try:
+        found = spelling.text(value, "")
+    except spelling.Flawed as error:
+        raise Invalid(field, error.flaw.detail.strip()) from None
+    if found and len(found) > LONGEST_TEXT:
+        raise Invalid(field, f"is longer than {LONGEST_TEXT} characters")
+    return found
+
+
+def required_reason(reason: str | None) -> str:
+    if found := checked_text(reason, "reason"):
+        return found
+    raise Invalid("reason", "is missing: say why, for the audit trail")
+
+
+def checked_code(name: str | None) -> Code | None:
+    """A dead letter's code, with or without its prefix."""
+    if name is None:
+        return None
+    try:
+        return Code[name.strip().upper().removeprefix(CODE_PREFIX)]
+    except KeyError:
+        raise Invalid("code", f"is not one of {', '.join(Code.__members__)}") from None

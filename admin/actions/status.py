@@ -1,0 +1,97 @@
+"""Is it healthy, how far behind is it, and what needs a person."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec.structs import asdict
+
+from admin.actions.words import counted, duration
+from db.common.engine import engine
+from db.sync import overview
+from db.sync.overview import Backlog, RoleHealth
+from runtime.liveness import ROLES
+
+LATE_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class RoleStatus:
+    name: str
+    running: int  # Instances.
+    seen_at: datetime | None
+    behind: int | None  # Records between a consumer and the end of its topics.
+    trouble: str | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: Literal["pipeline", "dead_letters", "conflicts", "awaiting_snapshot"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Status:
+    """`healthy` means that events flow. What needs a person all the same is in `findings`."""
+
+    healthy: bool
+    findings: list[Finding]
+    pending: int
+    waiting: int
+    awaiting_snapshot: int
+    dead_letters: int
+    conflicts: int
+    outbox: int
+    oldest_pending_seconds: float
+    oldest_waiting_seconds: float
+    oldest_unsent_seconds: float
+    tenant_lag_seconds: float | None
+    user_lag_seconds: float | None
+    roles: list[RoleStatus]
+
+    @property
+    def headline(self) -> str:
+        if not self.healthy:
+            return "The sync is held up"
+        return "Events flow, and some need a person" if self.findings else "All is well"
+
+
+def status() -> Status:
+    with engine().begin() as connection:
+        backlog, seen = overview.backlog(connection), overview.roles(connection)
+    roles = [_role(name, seen.get(name)) for name in ROLES]
+    faults = [Finding("pipeline", text) for text in _faults(backlog, roles)]
+    return Status(not faults, faults + _chores(backlog), roles=roles, **asdict(backlog))
+
+
+def _role(name: str, health: RoleHealth | None) -> RoleStatus:
+    if health is None:
+        return RoleStatus(name, 0, None, None, None)
+    seen_at = datetime.fromtimestamp(health.seen_at, UTC)
+    return RoleStatus(name, health.running, seen_at, health.behind, health.trouble)
+
+
+def _faults(backlog: Backlog, roles: list[RoleStatus]) -> list[str]:
+    faults = [f"{role.name} is waiting: {role.trouble}." for role in roles if role.trouble]
+    if stopped := [role.name for role in roles if not role.running]:
+        faults.append(f"Not running: {', '.join(stopped)}.")
+    for what, age in (
+        ("pending event", backlog.oldest_pending_seconds),
+        ("unsent outgoing event", backlog.oldest_unsent_seconds),
+    ):
+        if age > LATE_SECONDS:
+            faults.append(f"The oldest {what} is {duration(age)} old.")
+    return faults
+
+
+def _chores(backlog: Backlog) -> list[Finding]:
+    chores = []
+    if count := backlog.conflicts:
+        chores.append(Finding("conflicts", f"{counted(count, 'phone conflict')} to settle."))
+    if count := backlog.dead_letters - backlog.conflicts:
+        text = counted(count, "other dead letter" if backlog.conflicts else "dead letter")
+        chores.append(Finding("dead_letters", f"{text} to replay or discard."))
+    if count := backlog.awaiting_snapshot:
+        text = f"{counted(count, 'aggregate')} awaiting a snapshot, which an import supplies."
+        chores.append(Finding("awaiting_snapshot", text))
+    return chores

@@ -1,0 +1,56 @@
+"""Printing. Names come from outside, so nothing in them may steer the terminal."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Reason = Annotated[str | None, typer.Option(help="Why. It goes into the audit trail.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal.")]
+
+
+def say(line: str = "") -> None:
+    print(_escaped(line))
+
+
+def heading(title: str) -> None:
+    typer.secho(f"\n{_escaped(title)}", bold=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
+    """Nothing is cut or wrapped, so that ids can be copied and lines can be searched."""
+    cells = [[_cell(value) for value in row] for row in ([header, *rows] if header else rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def fields(values: Mapping[str, object]) -> None:
+    table((), [each for each in values.items() if each[1] is not None], indent="  ")
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    document = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=2)
+    for line in document.split("\n"):
+        say(line)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}Z"
+    return "-" if value is None else _escaped(str(value))
+
+
+def _escaped(text: str) -> str:
+    """Control characters as JSON spells them, so that a JSON document stays one."""
+    if text.isprintable():
+        return text
+    return "".join(
+        each if each.isprintable() else json.dumps(each)[1:-1].replace("\x7f", r"\u007f")
+        for each in text
+    )

@@ -1,0 +1,1 @@
+"""The SQL behind what operators see and do."""
