@@ -3,8 +3,11 @@
 import json
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
+
+import msgspec
 
 from domain import spelling
 from domain.events import NIL, NO_VERSION, AggregateType, Code, Event, Kind, Obstacle, TalentStatus
@@ -27,9 +30,11 @@ EVENT_TYPES = {
     for kind in _STATUS_OF
 }
 _KNOWN = {fold(name): meaning for name, meaning in EVENT_TYPES.items()}
-_BARE_NAMES = ("version", "status", "name", "tenantid")  # In a snapshot, and in no envelope.
+_BARE_NAMES = ("version", "status", "name", "tenantid")  # What tells a bare snapshot.
 _TRACEPARENT = re.compile(rb"[!-~]{1,255}")
 _EPOCH = datetime.fromtimestamp(0, UTC)
+
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Reader:
@@ -50,29 +55,32 @@ class Reader:
         try:
             if record.value is None:
                 return _unapplied("Tombstone", record, parts)
+            if self.places:  # The headers first: they name an event even if its body is no JSON.
+                parts = self._placed(record, {}, {})
             parts = self._parts(record, _document(record.value))
             return self._event(record, parts)
         except Flawed as error:
-            return _unapplied("Unreadable", record, parts, error.flaw)
+            return self._refused(record, parts, error.flaw)
 
     def _parts(self, record: Record, document: dict[str, Any]) -> Parts:
         body = members(document, "the record")
-        if record.imported and "payload" in body and "eventtype" in body:
+        if record.imported and "eventtype" in body and "payload" in body:
             return body  # A file has no headers, so there the canonical envelope always counts.
-        if record.imported and "eventtype" not in body and not body.keys().isdisjoint(_BARE_NAMES):
+        parts = body | self._placed(record, document, body) if self.places else body
+        enveloped = "eventtype" in body or (parts.get("eventtype") and parts.get("payload"))
+        if record.imported and not enveloped and not body.keys().isdisjoint(_BARE_NAMES):
             return _enveloped(record, body)
-        return body | {
-            part: _find(place, record, document, body) for part, place in self.places.items()
-        }
+        return parts
+
+    def _placed(self, record: Record, document: dict[str, Any], body: Parts) -> Parts:
+        return {part: _find(place, record, document, body) for part, place in self.places.items()}
 
     def _event(self, record: Record, parts: Parts) -> Event:
-        name = spelling.type_name(spelling.required(parts.get("eventtype"), "EventType"))
-        if fold(name) in self.ignored:
-            return _unapplied("Ignored", record, parts)
-        if fold(name) not in _KNOWN:
+        if (meaning := _meaning(parts)) is None or self._is_ignored(parts):
+            name = spelling.type_names(parts.get("eventtype"))[0]
             detail = f"EventType{spelling.quoted(name)} is unknown, and not in IGNORED_EVENT_TYPES"
-            return _unapplied("Unknown", record, parts, Obstacle(Code.UNKNOWN_EVENT, detail))
-        aggregate_type, kind = _KNOWN[fold(name)]
+            raise Flawed(detail, Code.UNKNOWN_EVENT)
+        aggregate_type, kind = meaning
         event_id = spelling.event_id(parts.get("eventid"))
         occurred_at = spelling.time(parts.get("occurredat"))
         if parts.get("payload") is None:
@@ -95,10 +103,36 @@ class Reader:
             flaw=snapshot.flaw,
         )
 
+    def _refused(self, record: Record, parts: Parts, flaw: Obstacle) -> Event:
+        if self._is_ignored(parts):
+            return _unapplied("Ignored", record, parts)
+        kind: Kind = "Unknown" if flaw.code == Code.UNKNOWN_EVENT else "Unreadable"
+        return _unapplied(kind, record, parts, flaw)
+
+    def _is_ignored(self, parts: Parts) -> bool:
+        """By its own class alone: an interface that it shares with others must not hide it."""
+        return bool(self.ignored) and not self.ignored.isdisjoint(_types(parts)[:1])
+
+
+def _types(parts: Parts) -> list[str]:
+    try:
+        return [fold(name) for name in spelling.type_names(parts.get("eventtype"))]
+    except Flawed:
+        return []
+
+
+def _meaning(parts: Parts) -> tuple[AggregateType, Kind] | None:
+    if isinstance(name := parts.get("eventtype"), str) and name in EVENT_TYPES:
+        return EVENT_TYPES[name]
+    return next((_KNOWN[name] for name in _types(parts) if name in _KNOWN), None)
+
 
 def _document(value: bytes) -> dict[str, Any]:
     if len(value) > SIZE_LIMIT:
-        raise Flawed(f"the record has {len(value)} bytes, over the limit of 256 KiB")
+        raise Flawed("the record is over the size limit of 256 KiB")
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        return _decode(value)
+    # The slower parser takes what that one refuses, so a lone surrogate spoils only its own field.
     registered = value[:1] == b"\0"  # Schema Registry's magic byte, before a four-byte schema id.
     try:
         document = json.loads(value[5 if registered else 0 :].decode("utf-8-sig"))
@@ -146,10 +180,10 @@ def _enveloped(record: Record, snapshot: Parts) -> Parts:
 def _unapplied(kind: Kind, record: Record, parts: Parts, flaw: Obstacle | None = None) -> Event:
     """An event that will change no entity, with whatever it says of whose it is."""
     payload = members(parts["payload"], "") if isinstance(parts.get("payload"), dict) else {}
-    named = _KNOWN.get(fold(spelling.type_name(str(parts.get("eventtype")))))
+    named = _meaning(parts)
     aggregate_id = spelling.identifier_or_nil(payload.get("id"))
     if aggregate_id == NIL and record.key:
-        aggregate_id = spelling.identifier_or_nil(record.key.decode(errors="replace").strip('"'))
+        aggregate_id = spelling.key_id(record.key)
     event_id, occurred_at = NIL, None
     try:
         event_id = spelling.event_id(parts.get("eventid"))
@@ -186,6 +220,8 @@ def _traceparent(record: Record) -> str | None:
 
 
 def _time_of(record: Record) -> str | None:
+    if record.timestamp < 0:  # Kafka's word for a record without one.
+        return None
     try:
         return (_EPOCH + timedelta(milliseconds=record.timestamp)).isoformat()
     except OverflowError:

@@ -33,7 +33,7 @@ class Snapshot:
             name=name,
             type=self._enum("Type", _TYPES),
             logo_file_id=read(
-                identifier, payload.get("logofileid") or payload.get("logo"), "LogoFileId"
+                identifier, payload.get("logofileid", payload.get("logo")), "LogoFileId"
             ),
             legal_name=read(text, requisites.get("legalname"), "Requisites.LegalName"),
             inn=read(text, requisites.get("inn"), "Requisites.Inn"),
@@ -51,10 +51,8 @@ class Snapshot:
         if first_name is None and last_name is None:
             self._note(Flawed("FullName has neither FirstName nor LastName"))
         try:
-            phone, unreadable = (
-                _phone(payload.get("phonenumber") or payload.get("phone"), region),
-                False,
-            )
+            phone = _phone(payload.get("phonenumber", payload.get("phone")), region)
+            unreadable = False
         except Flawed as error:
             self._note(error)
             phone, unreadable = None, True

@@ -15,6 +15,8 @@ Name = TypeVar("Name", bound=str)
 
 _EVENT_IDS = UUID("5b7f0c52-6f0e-4d0b-9d57-1f0e6c1f7a11")
 _LARGEST_VERSION = 2**63 - 1
+_SMALL_NUMBER = re.compile(r"-?[0-9]{1,9}")
+_WOLVERINE_TIME = re.compile(r"(.{10} \d\d:\d\d:\d\d):(\d{6}) Z")
 
 
 class Flawed(Exception):
@@ -24,7 +26,7 @@ class Flawed(Exception):
         self.flaw = Obstacle(code, detail)
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=128)
 def fold(name: str) -> str:
     """`FirstName`, `firstName` and `first_name` are one name."""
     return name.replace("_", "").lower()
@@ -88,6 +90,13 @@ def identifier_or_nil(value: object) -> UUID:
         return NIL
 
 
+def key_id(key: bytes) -> UUID:
+    """The id in a Kafka key: text, a JSON string, or the bytes of .NET's `Guid.ToByteArray()`."""
+    if len(key) == 16 and not key.isascii():
+        return UUID(bytes_le=key)
+    return identifier_or_nil(key.decode(errors="replace").strip('"'))
+
+
 def derived_id(name: str) -> UUID:
     return uuid5(_EVENT_IDS, name)
 
@@ -117,8 +126,12 @@ def time(value: object) -> datetime:
     """An ISO 8601 time. Without a zone it is UTC."""
     if (found := text(value, "OccurredAt")) is None:
         raise Flawed("OccurredAt is missing")
+    if found.endswith(" Z"):
+        found = _WOLVERINE_TIME.sub(r"\1.\2Z", found)
     try:
-        parsed = datetime.fromisoformat(found)
+        if found[4:5] != "-":  # The library would take a Unix time for a date without dashes.
+            raise ValueError
+        parsed = datetime.fromisoformat(found.upper())
         return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise Flawed("OccurredAt is not an ISO 8601 time") from None
@@ -127,7 +140,7 @@ def time(value: object) -> datetime:
 def enum(value: object, field: str, names: Mapping[str, Name], numbers: Mapping[int, str]) -> Name:
     """One of `names`, in any letter case. A number means only what `numbers` says."""
     found = required(value, field)
-    if re.fullmatch(r"-?[0-9]{1,9}", found):
+    if _SMALL_NUMBER.fullmatch(found):
         if int(found) not in numbers:
             raise Flawed(
                 f"{field}{quoted(found)} is a number that ENUM_NUMBERS does not name",
@@ -144,6 +157,12 @@ def enum(value: object, field: str, names: Mapping[str, Name], numbers: Mapping[
 def type_name(name: str) -> str:
     """The class's own name, from `A.B.Name, Assembly`, `A.B+Name` or `urn:message:A.B:Name`."""
     return re.split(r"[.:+]", name.partition(",")[0])[-1].strip()
+
+
+def type_names(value: object) -> list[str]:
+    """MassTransit names a class and then its interfaces, in an array or joined by semicolons."""
+    names = value if isinstance(value, list) and value else [value]
+    return [type_name(each) for name in names for each in required(name, "EventType").split(";")]
 
 
 def quoted(value: str) -> str:

@@ -1,0 +1,51 @@
+"""A phone number, however it is written."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from domain.phones import normalise
+from tests.reading.records import read
+from tests.support import builders as b
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "8 (916) 123-45-67",
+        "79161234567",
+        "9161234567",
+        "+7 916 123 45 67",
+        " +7\u00a0916\u00a0123\u201145\u201167 ",
+        79161234567,
+    ],
+)
+def test_a_number_without_a_country_code_is_read_in_the_region(written):
+    assert read(b.user(PhoneNumber=written)).user.phone_number == "+79161234567"
+
+
+def test_the_region_is_a_setting_and_a_country_code_overrules_it():
+    assert read(b.user(PhoneNumber="020 7946 0000"), phone_region="GB").user.phone_number == (
+        "+442079460000"
+    )
+    assert read(b.user(PhoneNumber="+44 20 7946 0000")).user.phone_number == "+442079460000"
+
+
+def test_a_possible_number_in_an_unknown_range_is_kept():
+    assert read(b.user(PhoneNumber="+7 200 123-45-67")).user.phone_number == "+72001234567"
+
+
+@pytest.mark.parametrize(
+    "written",
+    ["123-45-67", "12", "+7916123456789", "8 916 CALL-NOW", "+79161234567 доб. 5", "-", False, []],
+)
+def test_no_possible_number_letters_or_no_area_code_is_a_flaw(written):
+    event = read(b.user(PhoneNumber=written))
+    assert event.flaw.detail.startswith("PhoneNumber")
+    assert (event.user.phone_number, event.user.phone_unreadable) == (None, True)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.integers(0, 10**9 - 1), st.sampled_from(["RU", "KZ", "US"]))
+def test_the_shortcut_for_mobile_numbers_agrees_with_the_library(digits, region):
+    assert normalise(f"+79{digits:09}", region) == normalise(f"+7 9{digits:09}", region)
