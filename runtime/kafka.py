@@ -5,12 +5,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
 from runtime.errors import Outage, WrongCall
 from runtime.settings import PREFIX, Kafka
 
 Client = TypeVar("Client")
+
+MISSING_ACL = "an ACL is missing"
 
 # librdkafka repeats each error in its own log, many times a second. The callback has them all.
 _library_log = logging.getLogger("librdkafka")
@@ -40,8 +42,8 @@ def outage(error: KafkaError | None, subject: str | None = None) -> Outage:
     meaning = {
         KafkaError._AUTHENTICATION: f"Kafka refused the user or password in {PREFIX}KAFKA_OPTIONS",
         KafkaError._SSL: f"TLS to Kafka failed; check the ssl.* keys of {PREFIX}KAFKA_OPTIONS",
-        KafkaError.TOPIC_AUTHORIZATION_FAILED: f"an ACL is missing for the Kafka topic{of}",
-        KafkaError.GROUP_AUTHORIZATION_FAILED: f"an ACL is missing for the Kafka group{of}",
+        KafkaError.TOPIC_AUTHORIZATION_FAILED: f"{MISSING_ACL} for the Kafka topic{of}",
+        KafkaError.GROUP_AUTHORIZATION_FAILED: f"{MISSING_ACL} for the Kafka group{of}",
         KafkaError.UNKNOWN_TOPIC_OR_PART: f"the Kafka topic{of} does not exist",
     }.get(error.code(), "Kafka is unavailable")
     return Outage(f"{meaning}: {error.str()}")
@@ -96,16 +98,26 @@ def admin(errors: Errors | None = None) -> AdminClient:
     return _client(AdminClient, errors, {}, {})
 
 
-def require_topic(client: Producer | Consumer | AdminClient, errors: Errors, topic: str) -> None:
-    """Raise an outage that names the cause, unless the topic can be reached now."""
+def metadata(
+    client: Producer | Consumer | AdminClient, errors: Errors, topic: str | None = None
+) -> ClusterMetadata:
+    """The brokers and the topic, or every topic. Otherwise an outage that names the cause."""
     try:
-        error = client.list_topics(topic, timeout=3).topics[topic].error
+        return client.list_topics(topic, timeout=3)
     except KafkaException as failure:
         if not isinstance(client, Consumer):
             client.poll(0)  # Runs the error callback, which knows more than "timed out".
         raise outage(errors.last or failure.args[0]) from None
-    if error:
-        raise outage(error, topic)
+
+
+def require_topic(
+    client: Producer | Consumer | AdminClient, errors: Errors, topic: str
+) -> list[int]:
+    """The topic's partitions, or an outage that says why it cannot be reached now."""
+    found = metadata(client, errors, topic).topics[topic]
+    if found.error:
+        raise outage(found.error, topic)
+    return list(found.partitions)
 
 
 def check_options() -> None:

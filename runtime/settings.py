@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from phonenumbers import SUPPORTED_REGIONS
 from pydantic import (
     AfterValidator,
+    AliasChoices,
     BeforeValidator,
     Field,
     HttpUrl,
@@ -33,6 +34,13 @@ def _url(kind: Any) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+def _one_at_sign(url: str) -> str:
+    # SQLAlchemy would take the rest of such a password for the host, which errors then quote.
+    if url.partition("?")[0].count("@") > 1:
+        raise ValueError("write an @ in the user or the password as %40")
+    return url
 
 
 def _region(code: str) -> str:
@@ -77,6 +85,7 @@ class Database(Settings):
                 UrlConstraints(allowed_schemes=["postgresql", "postgres", "postgresql+psycopg2"]),
             ]
         ),
+        AfterValidator(_one_at_sign),
     ] = Field(repr=False)
 
 
@@ -108,6 +117,11 @@ class Topics(Settings):
     def outgoing(self) -> list[str]:
         return [self.pin_companies_topic, self.pin_users_topic, self.pin_access_topic]
 
+    @property
+    def compacted(self) -> list[str]:
+        """The outgoing topics that must keep each entity's last snapshot."""
+        return [self.pin_companies_topic, self.pin_users_topic]
+
 
 class Reading(Settings):
     """How Talent's producer spells things."""
@@ -137,3 +151,26 @@ class Work(Settings):
 class Flower(Settings):
     # Flower would take a comma as the start of another user.
     flower_password: Annotated[str, Field(pattern=r"^[^,]+$")] | None = Field(None, repr=False)
+
+
+def _token(text: str) -> str:
+    if not (token := text.strip()).isascii() or not token.isprintable() or not token:
+        raise ValueError("expected one line of ASCII text")
+    return token
+
+
+class TalentApi(Settings):
+    talent_api_token: Annotated[str, AfterValidator(_token)] = Field(
+        validation_alias=AliasChoices(f"{PREFIX}TALENT_API_TOKEN", "TALENT_API_TOKEN"), repr=False
+    )
+    talent_api_timeout_seconds: Seconds = 30
+    talent_api_retries: int = Field(5, ge=0, le=100)
+
+
+class Admin(Settings):
+    """With neither a secret nor a key set, the admin routes and the console refuse everyone."""
+
+    jwt_secret: str | None = Field(None, repr=False)
+    jwks_url: Annotated[str, _url(HttpUrl)] | None = None
+    jwt_issuer: str | None = None
+    flower_url: Annotated[str, _url(HttpUrl)] | None = None

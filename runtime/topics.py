@@ -22,7 +22,7 @@ def create_topics(
     replicas: int = -1,
 ) -> list[str]:
     """Create those of `names` that are absent, and return them. -1 takes the broker's default."""
-    compacted = {*topics.incoming, topics.pin_companies_topic, topics.pin_users_topic}
+    compacted = {*topics.incoming, *topics.compacted}
     wanted = [
         NewTopic(
             name,

@@ -1,0 +1,155 @@
+"""Checks the settings and the services, side by side, and says how to mend what is wrong."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
+from dotenv import dotenv_values
+
+from db.common.engine import NOT_MIGRATED
+from db.common.schema import REVISION, require_migrated
+from runtime import kafka
+from runtime.errors import Outage, WrongCall
+from runtime.settings import PREFIX, Kafka, Redis, Settings, TalentApi, Topics
+from worker.app import app
+from worker.queues import REDIS_ERRORS, redis_outage
+
+SECONDS = 4
+
+
+@dataclass(frozen=True)
+class Check:
+    subject: str
+    says: str
+    mend: str | None = None  # Only a finding has one.
+
+
+def examine() -> list[Check]:
+    with ThreadPoolExecutor() as pool:
+        services = pool.map(_if_set, (_postgres, _redis, _kafka))
+        return [*_settings(), *(check for checks in services for check in checks)]
+
+
+def _if_set(service: Callable[[], Iterator[Check]]) -> list[Check]:
+    try:
+        return list(service())
+    except WrongCall:
+        return []  # The check of the settings names it.
+
+
+def _settings() -> Iterator[Check]:
+    groups = Settings.__subclasses__()
+    findings = list(_misspelt({PREFIX + name.upper() for g in groups for name in g.model_fields}))
+    for group in groups:
+        try:
+            group.load()
+            if group is Kafka:
+                kafka.check_options()
+        except WrongCall as wrong:
+            if group is not TalentApi or "is not set" not in str(wrong):  # Only imports need it.
+                findings.append(Check("settings", str(wrong), "See docs/configuration.md"))
+    yield from dict.fromkeys(findings) or [Check("settings", "all are valid")]
+
+
+def _misspelt(known: set[str]) -> Iterator[Check]:
+    """Only names that are close to ours: Kubernetes, for one, adds others with the same prefix."""
+    given = set(os.environ)
+    with suppress(UnicodeDecodeError):  # Loading the settings reports it.
+        given |= dotenv_values(".env", encoding="utf-8-sig").keys()
+    bare = [name.removeprefix(PREFIX) for name in known]
+    for name in sorted({name.upper() for name in given} - known):
+        close = get_close_matches(name.removeprefix(PREFIX), bare, n=1, cutoff=0.8)
+        if name.startswith(PREFIX) and close:
+            yield Check("settings", f"{name} is ignored", f"Did you mean {PREFIX}{close[0]}?")
+
+
+def _postgres() -> Iterator[Check]:
+    try:
+        require_migrated()
+    except Outage as outage:
+        if str(outage) != NOT_MIGRATED:
+            yield Check("PostgreSQL", str(outage), f"Start it, or correct {PREFIX}DATABASE_URL")
+            return
+        schema = Check("schema", f"is not at revision {REVISION}", "Run `talent-sync migrate`")
+    else:
+        schema = Check("schema", "is up to date")
+    yield from (Check("PostgreSQL", "answers"), schema)
+
+
+def _redis() -> Iterator[Check]:
+    Redis.load()
+    try:
+        with app.connection_for_write() as connection:
+            connection.connect()
+    except (*REDIS_ERRORS, ValueError) as error:
+        yield Check("Redis", str(redis_outage(error)), f"Start it, or correct {PREFIX}REDIS_URL")
+    else:
+        yield Check("Redis", "answers")
+
+
+def _kafka() -> Iterator[Check]:
+    topics, errors = Topics.load(), kafka.Errors()
+    admin = kafka.admin(errors)
+    try:
+        brokers = kafka.metadata(admin, errors).brokers
+    except Outage as outage:
+        mend = f"Start it, or correct {PREFIX}KAFKA_BOOTSTRAP_SERVERS or {PREFIX}KAFKA_OPTIONS"
+        yield Check("Kafka", str(outage), mend)
+        return
+    yield Check("Kafka", f"answers, with {len(brokers)} broker(s)")
+    for topic in topics.incoming + topics.outgoing:
+        yield _topic(admin, errors, topics, topic)
+    if topics.bridge_group == topics.news_group:
+        yield Check("group", "the bridge and news share one", f"Change {PREFIX}NEWS_GROUP")
+    for group in dict.fromkeys((topics.bridge_group, topics.news_group)):
+        yield _group(admin, group)
+
+
+def _topic(admin: AdminClient, errors: kafka.Errors, topics: Topics, topic: str) -> Check:
+    try:
+        says = f"{topic} has {len(kafka.require_topic(admin, errors, topic))} partition(s)"
+        if topic not in topics.compacted:
+            return Check("topic", says)
+        resource = ConfigResource("topic", topic)
+        config = _answer(admin.describe_configs([resource], request_timeout=SECONDS), topic)
+    except Outage as outage:
+        absent = "Run `talent-sync topics create`"
+        if topic in topics.incoming:
+            absent = f"Talent creates it: compare {PREFIX}TENANTS_TOPIC and {PREFIX}USERS_TOPIC"
+        return Check("topic", str(outage), _mend(outage, absent))
+    if (policy := config["cleanup.policy"].value) != "compact":
+        says = f"{topic} has cleanup.policy={policy}, so a new reader would miss old snapshots"
+        return Check("topic", says, "Set cleanup.policy=compact, then run `talent-sync republish`")
+    return Check("topic", f"{says}, and is compacted")
+
+
+def _group(admin: AdminClient, group: str) -> Check:
+    deadline = time.monotonic() + SECONDS
+    while True:
+        try:
+            found = _answer(admin.describe_consumer_groups([group], request_timeout=SECONDS), group)
+        except Outage as outage:
+            if kafka.MISSING_ACL in str(outage) or time.monotonic() > deadline:
+                return Check("group", str(outage), _mend(outage, "Check the group's coordinator"))
+            time.sleep(0.2)  # A new cluster sets its coordinator up when it is first asked.
+        else:
+            return Check("group", f"{group} has {len(found.members)} running member(s)")
+
+
+def _answer(futures: dict[Any, Future[Any]], subject: str) -> Any:
+    try:
+        return next(iter(futures.values())).result()
+    except KafkaException as error:
+        raise kafka.outage(error.args[0], subject) from None
+
+
+def _mend(outage: Outage, otherwise: str) -> str:
+    denied = kafka.MISSING_ACL in str(outage)
+    return "Grant the operator's ACLs of docs/deployment.md" if denied else otherwise

@@ -1,0 +1,85 @@
+"""Commands that set a deployment up, check it and mend it."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+topics = typer.Typer(
+    help="Manage the outgoing topics.\n\nExample: talent-sync topics create", no_args_is_help=True
+)
+app.add_typer(topics, name="topics")
+
+
+@app.command()
+def republish(
+    reason: Annotated[str | None, typer.Option(help="Why, for the audit trail.")] = None,
+) -> None:
+    """Publish every replicated entity again, under a Version above any that Kafka has had.
+
+    Run it after a restore, once the bridge and the workers have caught up. Safe to repeat.
+
+    Example: talent-sync republish --reason "restored last night's backup"
+    """
+    from admin.actions import audit
+    from admin.actions.republish import republish
+
+    done = republish(audit.os_user(), reason)
+    print(f"Republished companies: {done.companies}, users: {done.users}. The relay sends them.")
+    if done.without_row or done.pending:
+        print(
+            f"Ids on the topics with no row here: {done.without_row}. Events pending: {done.pending}. "
+            "If a restore is still catching up, run this again when it has.",
+            file=sys.stderr,
+        )
+
+
+@app.command()
+def doctor() -> None:
+    """Check the settings, connections, schema and topics, and say how to mend what is wrong.
+
+    Exits 1 on a finding. It changes nothing, and prints no secret.
+
+    Example: talent-sync doctor
+    """
+    from admin.actions.doctor import examine
+
+    checks = examine()
+    for check in checks:
+        mark, mend = ("FAIL", f" -> {check.mend}") if check.mend else ("ok", "")
+        print(f"{mark:<5} {check.subject:<11} {check.says}{mend}")
+    raise typer.Exit(any(check.mend for check in checks))
+
+
+@topics.command()
+def create(
+    partitions: Annotated[int, typer.Option(min=1, max=10_000, help="For each new topic.")] = 3,
+    replicas: Annotated[
+        int | None, typer.Option(min=1, max=100, help="[default: the broker's own]")
+    ] = None,
+    incoming: Annotated[
+        bool, typer.Option("--incoming", help="Talent's topics too, on a broker without Talent.")
+    ] = False,
+) -> None:
+    """Create the outgoing topics, with companies and users compacted. Safe to repeat.
+
+    A topic that exists is left as it is, and `doctor` checks its settings.
+
+    Example: talent-sync topics create --partitions 6 --replicas 3
+    """
+    from runtime import kafka
+    from runtime.settings import Topics
+    from runtime.topics import create_topics
+
+    settings, errors = Topics.load(), kafka.Errors()
+    names = settings.outgoing + (settings.incoming if incoming else [])
+    admin = kafka.admin(errors)
+    # Asking only for the absent ones lets a repeat succeed without the Create ACL.
+    existing = kafka.metadata(admin, errors).topics
+    absent = [name for name in names if name not in existing]
+    created = absent and create_topics(
+        admin, settings, absent, partitions=partitions, replicas=replicas or -1
+    )
+    for name in names:
+        print(f"{name}: {'created' if name in created else 'already there'}")
