@@ -1,0 +1,147 @@
+"""Dead letters and tickets reach a real HTTP server at least once."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from db.sync import notices
+from devstack.ports import free_port
+from runtime.settings import Settings
+from tasks import announce as task
+from tests.support import builders as b
+from tests.support.waiting import wait_for
+
+SECRET = "hook-secret-path"
+HANG = None
+
+
+class Webhook(ThreadingHTTPServer):
+    """Gives the `answers` in turn, and then 204."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/{SECRET}"
+        self.answers, self.tried, self.taken = [], [], []
+        self.closing = threading.Event()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.tried.append(body)
+        answer = self.server.answers.pop(0) if self.server.answers else 204
+        if answer is HANG:
+            self.server.closing.wait()
+            return
+        if answer == 204:
+            self.server.taken.append(body)
+        self.send_response(answer)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def webhook():
+    with Webhook() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def announce(database, redis_server, monkeypatch):
+    """Run the task in this process, for whatever is due."""
+    monkeypatch.setenv("TALENT_SYNC_REDIS_URL", redis_server.url())
+
+    def run(url):
+        monkeypatch.setenv("TALENT_SYNC_DLQ_WEBHOOK_URL", url)
+        Settings.load.cache_clear()
+        task.announce([row["letter_id"] for row in database.rows("SELECT * FROM sync.notices")])
+
+    return run
+
+
+def test_a_conflict_and_its_ticket_arrive_after_a_timeout_and_errors(deployment, pin, webhook):
+    webhook.answers = [HANG, 500, 302]
+    pin.add_investor()
+    deployment.start("bridge", "worker", "beat", dlq_webhook_url=webhook.url)
+
+    deployment.send(b.tenant(), b.user())
+
+    wait_for(lambda: len(webhook.taken) == 2 and not deployment.db.rows("TABLE sync.notices"))
+    [letter], code = pin.letters(), "IDENTITY_SYNC_PHONE_CONFLICT"
+    assert sorted(webhook.taken, key=lambda body: body["kind"]) == [
+        {
+            "kind": "care_ticket",
+            "id": deployment.db.value("SELECT id::text FROM identity.care_tickets"),
+            "code": code,
+            "dead_letter_id": letter["id"],
+            "user_id": b.USER,
+            "holder_user_id": b.INVESTOR,
+        },
+        {
+            "kind": "dead_letter",
+            "id": letter["id"],
+            "code": code,
+            "aggregate_type": "User",
+            "external_id": b.USER,
+        },
+    ]
+    errors = [line["event"] for line in deployment.log_lines() if line["level"] == "error"]
+    assert sorted(errors) == ["care ticket", "dead letter"]
+    assert "the webhook is unavailable: ReadTimeout" in deployment.logs()
+    assert SECRET not in deployment.logs()
+
+
+def test_a_refused_notice_backs_off_and_holds_up_no_other(sync, database, announce, webhook):
+    sync.together(b.tenant(Type="Bank"), b.tenant(id=b.OTHER_COMPANY, Type="Bank"))
+    database.run("UPDATE sync.notices SET attempts = 8")
+    webhook.answers = [500]
+
+    announce(webhook.url)
+    announce(webhook.url)
+
+    assert (len(webhook.tried), len(webhook.taken)) == (2, 1)
+    assert database.value("SELECT attempts FROM sync.notices") == 9
+
+    database.run("UPDATE sync.notices SET due_at = now()")
+    announce(webhook.url)
+
+    assert {body["external_id"] for body in webhook.taken} == {b.COMPANY, b.OTHER_COMPANY}
+
+
+def test_each_failure_doubles_the_wait_up_to_five_minutes(sync, database):
+    sync.together(b.tenant(Type="Bank"))
+    ids, waits = [database.value("SELECT id FROM sync.notices")], []
+    with database.engine.begin() as connection:  # In one transaction, now() stands still.
+        for _ in range(11):
+            notices.postpone(connection, ids, task.LONGEST_BACKOFF_SECONDS)
+            wait = connection.exec_driver_sql("SELECT due_at - now() FROM sync.notices").scalar()
+            waits.append(wait.total_seconds())
+
+    assert waits == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
+
+
+def test_a_closed_port_keeps_the_notice_and_its_url_out_of_the_log(sync, database, announce, capfd):
+    sync.together(b.tenant(Type="Bank"))
+
+    announce(f"http://user:{SECRET}@127.0.0.1:{free_port()}/{SECRET}")
+
+    log = capfd.readouterr().err
+    assert database.value("SELECT attempts FROM sync.notices") == 1
+    assert '"dead letter"' in log
+    assert SECRET not in log
+
+
+def test_without_a_webhook_the_log_line_is_the_announcement(sync, database, announce, capfd):
+    sync.together(b.tenant(Type="Bank"))
+
+    announce("")
+
+    assert "IDENTITY_SYNC_UNKNOWN_ENUM" in capfd.readouterr().err
+    assert database.rows("TABLE sync.notices") == []
