@@ -54,6 +54,22 @@ def up(data: Data = None) -> None:
 
 
 @app.command()
+def demo() -> None:
+    """Play a short story through a throwaway stack, and show what became of each event.
+
+    Example: talent-sync demo
+    """
+    from admin.demo.stage import Stage
+    from admin.demo.story import play
+    from devstack.pipeline import throwaway_pipeline
+
+    print("Starting PostgreSQL, Redis, Kafka and the roles", file=sys.stderr)
+    with throwaway_pipeline() as running:
+        play(Stage(running))
+    print("\nEvery step happened. `talent-sync up` gives you a stack to keep.")
+
+
+@app.command()
 def send(
     file: Annotated[
         typer.FileBinaryRead,
@@ -90,35 +106,45 @@ def _folder(data: Path | None) -> Path:
 
 
 def _welcome(running: "Pipeline") -> str:
+    from admin import tokens
+    from admin.actions.audit import os_user
     from devstack.pipeline import ENV_FILE, FLOWER_PASSWORD_FILE
     from devstack.ports import HOST
+    from runtime.settings import PREFIX, Admin
 
     stack, folder = running.stack, running.stack.folder
     where = "" if folder == _folder(None) else f" --data {shlex.quote(str(folder))}"
+    api, company = running.roles["api"].url, str(uuid.uuid4())
+    secret = Admin.model_construct(jwt_secret=running.env[f"{PREFIX}JWT_SECRET"])
     return f"""\
 talent-sync is up. Ctrl-C stops it.
 
-  API         {running.roles["api"].url}  (/healthz, /metrics)
+  API         {api}  (/api/v1, /openapi.json, /healthz, /metrics)
   Flower      {running.roles["flower"].url}  (user admin, password in {FLOWER_PASSWORD_FILE})
   Kafka       {stack.kafka.bootstrap_servers}
   PostgreSQL  {HOST}:{stack.postgres.port}
   Redis       {HOST}:{stack.redis.port}
   Files       {folder}  (data, passwords, *.log)
 
+Open the console. This link signs you in for 12 hours, and `talent-sync token` makes more:
+
+  {api}/sign-in#token={tokens.issue(secret, os_user(), hours=12)}
+
 In another terminal, send an event:
 
-  echo '{_example_event()}' | {_program()} send -{where}
+  echo '{_example_event(company)}' | {_program()} send -{where}
 
 Then point other commands at this stack, and see the company:
 
   . {shlex.quote(str(folder / ENV_FILE))}
-  psql "$TALENT_SYNC_DATABASE_URL" -c 'SELECT name, slug, status FROM identity.companies'
+  {_program()} inspect {company}
+  curl -H "Authorization: Bearer $({_program()} token)" {api}/api/v1/status
 """
 
 
-def _example_event() -> str:
+def _example_event(company: str) -> str:
     tenant = {
-        "Id": str(uuid.uuid4()),
+        "Id": company,
         "Name": "Northern Quarter",
         "Type": "Developer",
         "Status": "Active",

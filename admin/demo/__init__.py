@@ -1,0 +1,1 @@
+"""`talent-sync demo`: a short story, played through a throwaway stack."""
