@@ -57,7 +57,8 @@ def pipeline(folder: Path, **settings: object) -> Iterator[Pipeline]:
                 jwt_secret=kept_secret(folder / "jwt-secret"),
                 flower_password=kept_secret(folder / FLOWER_PASSWORD_FILE),
             )
-            env = variables(**settings) | stack.env | secrets
+            links = variables(flower_url=f"http://{HOST}:{ports['flower']}")
+            env = variables(**settings) | stack.env | secrets | links
             exports = [f"export {name}={shlex.quote(value)}\n" for name, value in env.items()]
             write_private(folder / ENV_FILE, "".join(exports))
             migrate(folder, env)

@@ -7,6 +7,8 @@ from typing import Literal
 from msgspec.structs import asdict
 
 from admin.actions.words import counted, duration
+from db.admin import samples
+from db.admin.samples import Minute
 from db.common.engine import engine
 from db.sync import overview
 from db.sync.overview import Backlog, RoleHealth
@@ -62,6 +64,11 @@ def status() -> Status:
     roles = [_role(name, seen.get(name)) for name in ROLES]
     faults = [Finding("pipeline", text) for text in _faults(backlog, roles)]
     return Status(not faults, faults + _chores(backlog), roles=roles, **asdict(backlog))
+
+
+def last_hour() -> list[Minute]:
+    with engine().begin() as connection:
+        return samples.last_hour(connection)
 
 
 def _role(name: str, health: RoleHealth | None) -> RoleStatus:

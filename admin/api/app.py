@@ -1,24 +1,25 @@
 """Puts the routes together, and serves them."""
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
 from sqlalchemy.exc import DBAPIError
+from starlette.exceptions import HTTPException
 
-from admin.api import probes
-from db.common.engine import as_failure
+from admin.api import news, probes, problems, routes
+from admin.console import pages, session
 from runtime.errors import Failure
 from runtime.stopping import stop_signal
 
 
-def _unavailable(_request: Request, error: Exception) -> Response:
-    return Response(str(as_failure(error)).partition(": connection")[0], 503)
-
-
 def create_app() -> FastAPI:
-    app = FastAPI(title="talent-sync", docs_url=None, redoc_url=None)
-    app.include_router(probes.router)
-    app.add_exception_handler(DBAPIError, _unavailable)
-    app.add_exception_handler(Failure, _unavailable)
+    # The pages for the OpenAPI document are off: they load their scripts from other sites.
+    app = FastAPI(title="talent-sync", version="1", docs_url=None, redoc_url=None)
+    for module in (probes, routes, news, session, pages):
+        app.include_router(module.router)
+    app.mount("/static", StaticFiles(packages=[("admin.console", "static")]))
+    for kind in (HTTPException, DBAPIError, Failure):
+        app.add_exception_handler(kind, problems.respond)
     return app
 
 

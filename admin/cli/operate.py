@@ -1,12 +1,16 @@
-"""The commands that show how things stand."""
+"""Gathers the operators' commands, and holds the short ones."""
+
+from typing import Annotated
 
 import typer
 
-from admin.cli import dlq
+from admin.cli import conflicts, dlq, inspecting
 from admin.cli.terminal import AsJson, heading, print_json, say, table
 
 app = typer.Typer()
+app.add_typer(inspecting.app)
 app.add_typer(dlq.app, name="dlq")
+app.add_typer(conflicts.app, name="conflicts")
 
 _NEXT_COMMAND = {
     "pipeline": "doctor",
@@ -55,3 +59,58 @@ def status(as_json: AsJson = False) -> None:
         for role in now.roles
     ]
     table((), rows, indent="  ")
+
+
+@app.command()
+def awaiting(as_json: AsJson = False) -> None:
+    """List the aggregates of which only a status event has come. An import supplies the rest.
+
+    Example: talent-sync awaiting
+    """
+    from admin.actions.inspecting import awaiting as read_awaiting
+
+    found = read_awaiting(None, None).items
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("Nothing is awaiting a snapshot.")
+    else:
+        rows = [(each.aggregate_type, each.id, each.version, each.occurred_at) for each in found]
+        table(("TYPE", "ID", "VERSION", "OCCURRED"), rows)
+
+
+@app.command()
+def audit(
+    limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many entries.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List who did what, when and why, newest first.
+
+    Example: talent-sync audit --limit 10
+    """
+    from admin.actions.audit import trail
+    from admin.actions.words import in_brief
+
+    found = trail(None, limit).items
+    if as_json:
+        print_json(found)
+    elif not found:
+        say("No operator has done anything yet.")
+    else:
+        rows = [(one.at, one.actor, one.action, one.reason, in_brief(one.details)) for one in found]
+        table(("WHEN", "WHO", "DID", "WHY", "DETAILS"), rows)
+
+
+@app.command()
+def token(
+    hours: Annotated[int, typer.Option(min=1, max=720, help="How long it is valid.")] = 12,
+) -> None:
+    """Print a token for the API and the console, in your own name, signed with JWT_SECRET.
+
+    Example: curl -H "Authorization: Bearer $(talent-sync token)" localhost:8000/api/v1/status
+    """
+    from admin import tokens
+    from admin.actions.audit import os_user
+    from runtime.settings import Admin
+
+    print(tokens.issue(Admin.load(), os_user(), hours))

@@ -31,7 +31,6 @@ def _check_start(*groups: str) -> None:
 def _celery(*arguments: str) -> None:
     from worker.app import app as celery
 
-    os.environ["C_FORCE_ROOT"] = "1"  # Its warning is about pickle, which is not accepted.
     celery.start(["--quiet", *arguments])
 
 
@@ -105,7 +104,7 @@ def api(port: Port = API_PORT, host: Host = "127.0.0.1") -> None:
     """
     from admin.api.app import serve
 
-    _check_start()
+    _check_start("Admin", "Reading", "Work")
     serve(host, port)
 
 
@@ -118,8 +117,10 @@ def flower(port: Port = FLOWER_PORT, host: Host = "127.0.0.1") -> None:
     import secrets
 
     from runtime.settings import Flower, Redis
+    from worker.monitor import be_patient
 
     Redis.load()
+    be_patient()
     if not (password := Flower.load().flower_password):
         password = secrets.token_urlsafe(18)
         print(f"Flower: http://{host}:{port}  user: admin  password: {password}", flush=True)

@@ -10,19 +10,9 @@ from admin.actions.audit import os_user
 from admin.actions.resolving import Selection
 from db.common.engine import engine
 from db.sync import aggregates
-from runtime.settings import Settings
 from tests.support import builders as b
 from tests.support.inline import record
 from tests.support.waiting import wait_for
-
-
-@pytest.fixture
-def setting(monkeypatch):
-    def change(name, value):
-        monkeypatch.setenv(f"TALENT_SYNC_{name}", json.dumps(value))
-        Settings.load.cache_clear()
-
-    return change
 
 
 @pytest.fixture

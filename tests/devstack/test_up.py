@@ -5,6 +5,7 @@ import stat
 import subprocess
 from contextlib import contextmanager
 
+import httpx
 import psutil
 import pytest
 
@@ -44,11 +45,14 @@ def cli(*args, **options):
     )
 
 
-def paste(up, *beginnings):
-    """Run the lines that `up` printed, as a user would."""
-    lines = [line for line in up.output().splitlines() if line.strip().startswith(beginnings)]
-    script = "\n".join(lines)
-    return subprocess.check_output(["sh", "-ec", script], env=environment({}), text=True)
+def printed(up, *parts):
+    return "\n".join(line for line in up.output().splitlines() if any(p in line for p in parts))
+
+
+def paste(script):
+    """Run lines that `up` printed, as a user would."""
+    command = ["sh", "-ec", script]
+    return subprocess.run(command, env=environment({}), capture_output=True, text=True).stdout
 
 
 def addresses(up):
@@ -58,8 +62,11 @@ def addresses(up):
 def test_up_does_what_it_prints_and_keeps_its_data_and_ports(data):
     with running(up_process(data)) as up:
         up.wait_until_ready()
-        assert paste(up, "echo ") == "Sent 1 event.\n"
-        wait_for(lambda: "northern-quarter" in paste(up, ". ", "psql "))
+        assert paste(printed(up, "  echo ")) == "Sent 1 event.\n"
+        inspect = printed(up, "  . ", " inspect ")
+        wait_for(lambda: "northern-quarter" in paste(inspect))
+        [link] = re.findall(r"(http://\S+/sign-in)#token=(\S+)", up.output())
+        assert httpx.post(link[0], data={"token": link[1]}).headers["Location"] == "/"
         assert stat.S_IMODE((data / "env").stat().st_mode) == 0o600
 
         second = cli("up", "--data", data)
@@ -76,7 +83,7 @@ def test_up_does_what_it_prints_and_keeps_its_data_and_ports(data):
 
         up.start()
         assert addresses(up) == first_addresses
-        assert "northern-quarter" in paste(up, ". ", "psql ")
+        assert "northern-quarter" in paste(inspect)
         members = up.tree()
         assert up.stop(seconds=60) == 0
         assert not alive(members)

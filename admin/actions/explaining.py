@@ -1,0 +1,98 @@
+"""An aggregate's state, and each event's fate, in words. They hold no personal data."""
+
+from admin.actions.causes import CAUSES
+from db.admin.lookup import InboxRow
+from domain.entities import SYNC_SOURCE, Company, Entity, Role, User
+from domain.events import NO_VERSION
+from domain.status import ARCHIVED, Marks
+
+_REASONS = {
+    "duplicate": "Skipped: its EventId was seen before.",
+    "stale": "Skipped: PIN already had this Version or a later one.",
+    "superseded": "Skipped: a newer snapshot came.",
+    "resent": "Closed: Talent sent it again.",
+    "replaced": "Closed: a replay stored a new reading of it.",
+    "ignored": "Skipped: its type is in IGNORED_EVENT_TYPES.",
+    "tombstone": "Skipped: a tombstone, with nothing to delete.",
+    "remembered": "Remembered until a snapshot comes.",
+}
+
+
+def outcome(row: InboxRow) -> str:
+    if row.reason:
+        return _REASONS.get(row.reason, f"Skipped: {row.reason}.")
+    if row.state == "applied":
+        return f"Applied{', after being set aside' if row.code else ''}: {row.action}."
+    return {
+        "pending": "Replayed, and queued for a worker." if row.code else "Queued for a worker.",
+        "waiting": f"Waiting for retry {row.attempts or 1}.",
+        "dead": "A dead letter.",
+        "discarded": "Discarded by an operator.",
+    }[row.state]
+
+
+def user_barriers(
+    user: User | None, marks: Marks, company: Company | None, roles: list[Role]
+) -> list[str]:
+    """What keeps the user from signing in, or from doing anything once in."""
+    if user is None:
+        return [_absence("account", marks)]
+    found = _restrictions(user, marks, "account")
+    if user.status == ARCHIVED:
+        return found
+    if user.phone_number is None:
+        found.append("The account has no phone number to sign in with.")
+    if user.sync_source != SYNC_SOURCE:
+        return found
+    if company is None:
+        found.append("The account belongs to no company.")
+    elif company.status in ("Suspended", ARCHIVED):
+        found.append(f"The company is {company.status}.")
+    if not roles:
+        found.append("The account has no role. A manager must grant one.")
+    return found
+
+
+def company_barriers(company: Company | None, marks: Marks) -> list[str]:
+    if company is None:
+        return [_absence("company", marks)]
+    return _restrictions(company, marks, "company")
+
+
+def remarks(row: Entity | None, history: list[InboxRow]) -> list[str]:
+    """What else a person should know: above all, what has not applied and what to do about it."""
+    found = []
+    for each in history:
+        what = "A record" if each.event.version == NO_VERSION else f"Version {each.event.version}"
+        if each.state == "pending":
+            found.append("An event is queued for a worker.")
+        elif each.code and each.state == "waiting":
+            found.append(f"{what} is waiting for a retry. {CAUSES[each.code].title}.")
+        elif each.code and each.state == "dead":
+            title, advice = CAUSES[each.code]
+            found.append(f"{what} is dead letter {each.id}. {title}. {advice}")
+        elif each.state == "discarded" and each is history[-1]:
+            found.append(f"{what} was discarded, and nothing has come since.")
+    if row and row.sync_source != SYNC_SOURCE:
+        found.append("PIN created this row, and the sync does not manage it.")
+    elif row and row.status == "Invited":
+        found.append("The user has never signed in. The first sign-in makes the account Active.")
+    return list(dict.fromkeys(found))
+
+
+def _absence(noun: str, marks: Marks) -> str:
+    if marks.status == "Deleted":
+        return f"PIN has no {noun}, and Talent has deleted it."
+    if marks.version != NO_VERSION:
+        return f"PIN has no {noun}: only a status event has applied. An import supplies a snapshot."
+    return f"PIN has no {noun}: no snapshot from Talent has applied."
+
+
+def _restrictions(row: Entity, marks: Marks, noun: str) -> list[str]:
+    found = []
+    if marks.status != "Active":
+        found.append(f"Talent has {marks.status.lower()} the {noun}, so it is {row.status}.")
+    own = row.status if marks.status == "Active" else row.local_status
+    if own in ("Blocked", "Suspended", ARCHIVED):
+        found.append(f"PIN itself made the {noun} {own}, and Talent cannot lift that.")
+    return found

@@ -1,0 +1,53 @@
+"""What the admin routes take."""
+
+from typing import Annotated, Any
+from uuid import UUID
+
+from fastapi import Query
+from pydantic import BaseModel, Field, StrictBool, StrictInt, StringConstraints
+
+from admin.actions.refusals import LARGEST_ID
+from admin.actions.resolving import Action, Selection
+
+Limit = Annotated[int, Query(ge=1, le=1_000)]
+_CURSOR = "The `next_cursor` of the page before."
+Cursor = Annotated[int | None, Query(ge=0, le=LARGEST_ID, description=_CURSOR)]
+IdCursor = Annotated[UUID | None, Query(description=_CURSOR)]
+
+_Digits = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,30}$")]
+
+
+class Body(BaseModel, extra="forbid"):
+    """An unknown field is refused: a misspelt `dry_run` must not become a real run."""
+
+
+class Reasoned(Body):
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Resolve(Reasoned):
+    action: Action
+    dry_run: StrictBool = False
+
+
+class Discard(Reasoned):
+    """Give exactly one of `ids`, `code` and `all`."""
+
+    ids: list[StrictInt | _Digits] = Field([], max_length=10_000)
+    code: str | None = None
+    all: StrictBool = False
+    dry_run: StrictBool = False
+
+    @property
+    def selection(self) -> Selection:
+        return Selection([int(each) for each in self.ids], self.code, all=self.all)
+
+
+class Replay(Discard):
+    """Give exactly one of `ids`, `code` and `all`. A corrected `body` goes with a single id."""
+
+    body: dict[str, Any] | None = None
+
+
+class Search(Body):
+    query: str = Field(description="An id, a phone number or an email.")

@@ -1,0 +1,122 @@
+"""The admin routes. Each is one call of an action."""
+
+import json
+from uuid import UUID
+
+from admin.actions import audit, conflicts, inspecting, letters, resolving, status
+from admin.actions.paging import PAGE_SIZE, Page
+from admin.actions.resolving import Resolution, Selection
+from admin.api import inputs
+from admin.api.guard import Actor, api_router
+from admin.api.inputs import Cursor, IdCursor, Limit
+from db.admin.audit import AuditEntry
+from db.admin.letters import DeadLetter
+from db.admin.lookup import Aggregate, Awaiting, SyncState, SyncStatus
+from domain.events import AggregateType
+
+router = api_router("Admin")
+
+
+@router.get("/status")
+def get_status() -> status.Status:
+    """Is it healthy, how far behind is it, and what needs a person."""
+    return status.status()
+
+
+@router.get("/sync-states")
+def list_sync_states(
+    status: SyncStatus | None = None, cursor: IdCursor = None, limit: Limit = PAGE_SIZE
+) -> Page[SyncState]:
+    return inspecting.sync_states(status, cursor, limit)
+
+
+@router.get("/sync-states/{aggregate_type}/{id}")
+def get_sync_state(aggregate_type: AggregateType, id: UUID) -> SyncState:
+    return inspecting.sync_state(aggregate_type, id)
+
+
+@router.post("/sync-states/{aggregate_type}/{id}/resolve")
+def resolve_sync_state(
+    aggregate_type: AggregateType, id: UUID, given: inputs.Resolve, actor: Actor
+) -> Resolution:
+    """Replay or discard all of one aggregate's dead letters."""
+    inspecting.sync_state(aggregate_type, id)
+    act = resolving.replay if given.action == "replay" else resolving.discard
+    return act(Selection(aggregate=(aggregate_type, id)), actor, given.reason, given.dry_run)
+
+
+@router.get("/dead-letters")
+def list_dead_letters(
+    code: str | None = None, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+) -> Page[DeadLetter]:
+    """The open ones, oldest first. The code's prefix may be left out."""
+    return letters.listed(code or None, cursor, limit)
+
+
+@router.get("/dead-letters/causes")
+def list_causes() -> Page[letters.Group]:
+    """How many are open for each code, and what to do about them."""
+    return Page(letters.by_cause(), None)
+
+
+@router.post("/dead-letters/replay")
+def replay_dead_letters(given: inputs.Replay, actor: Actor) -> Resolution:
+    """It returns at once, and the workers apply the ordinary rules."""
+    body = None
+    if given.body is not None:  # A lone surrogate stays an escape, whose field the reader names.
+        body = json.dumps(given.body, ensure_ascii=False).encode(errors="backslashreplace")
+    return resolving.replay(given.selection, actor, given.reason, given.dry_run, body)
+
+
+@router.post("/dead-letters/discard")
+def discard_dead_letters(given: inputs.Discard, actor: Actor) -> Resolution:
+    return resolving.discard(given.selection, actor, given.reason, given.dry_run)
+
+
+@router.post("/dead-letters/{id}/reveal")
+def reveal_dead_letter(id: int, given: inputs.Reasoned, actor: Actor) -> letters.Original:
+    """The record as it came. It is personal data, so asking is recorded."""
+    return letters.reveal(id, actor, given.reason)
+
+
+@router.get("/conflicts")
+def list_conflicts(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[conflicts.Conflict]:
+    """Both accounts of each open phone conflict, masked."""
+    return conflicts.listed(cursor, limit)
+
+
+@router.post("/conflicts/{id}/take-number")
+def take_number(id: int, given: inputs.Reasoned, actor: Actor) -> conflicts.Taken:
+    """Take the number from PIN's own user, sign that user out, and replay. Nothing merges."""
+    return conflicts.take_number(id, actor, given.reason)
+
+
+@router.post("/aggregates/search")
+def search_aggregates(given: inputs.Search) -> Page[Aggregate]:
+    """A POST, so that no phone or email ends up in a proxy's log of URLs."""
+    return Page(inspecting.find(given.query), None)
+
+
+@router.get("/aggregates/awaiting-snapshot")
+def list_awaiting(cursor: IdCursor = None, limit: Limit = PAGE_SIZE) -> Page[Awaiting]:
+    return inspecting.awaiting(cursor, limit)
+
+
+@router.get("/aggregates/{aggregate_type}/{id}")
+def inspect_aggregate(aggregate_type: AggregateType, id: UUID) -> inspecting.Inspection:
+    """What is in its way, its row, its sync state and its events, masked."""
+    return inspecting.inspect(aggregate_type, id)
+
+
+@router.post("/aggregates/{aggregate_type}/{id}/reveal")
+def reveal_aggregate(
+    aggregate_type: AggregateType, id: UUID, given: inputs.Reasoned, actor: Actor
+) -> inspecting.Inspection:
+    """The same with names, phones and emails. Asking is recorded."""
+    return inspecting.reveal(aggregate_type, id, actor, given.reason)
+
+
+@router.get("/audit")
+def list_audit(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[AuditEntry]:
+    """Who did what, when and why, newest first."""
+    return audit.trail(cursor, limit)

@@ -1,0 +1,76 @@
+"""What the commands print, ask and refuse."""
+
+import io
+
+import pytest
+
+from db.common.heartbeats import Pulse
+from runtime.liveness import ROLES
+from tests.support import builders as b
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def test_status_tells_a_held_up_sync_from_one_that_needs_a_person(cli, sync, database):
+    assert "Not running: bridge, worker, beat, news." in cli("status").out
+    for role in ROLES:
+        Pulse(role).beat()
+    assert cli("status").out.startswith("All is well.")
+    sync.together(b"not json", b.user_blocked(2))
+    ran = cli("status")
+    assert (ran.code, cli("status", "--json").json["healthy"]) == (0, True)
+    assert "1 dead letter to replay" in ran.out
+    assert "1 aggregate awaiting a snapshot" in ran.out
+    assert b.USER in cli("awaiting").out
+    sync.store(b.tenant())
+    database.run("UPDATE sync.inbox SET received_at = now() - interval '10 minutes'")
+    assert "The oldest pending event is 10 min old." in cli("status").out
+    assert cli("status", "--json").json["healthy"] is False
+
+
+def test_a_mistake_is_one_line_and_changes_nothing(cli, pin, conflict):
+    for code, *arguments in (
+        (1, "inspect", b.new_id()),
+        (1, "inspect", "nobody@example.com"),
+        (2, "inspect", "who"),
+        (2, "inspect", "\udcff@example.com"),
+        (2, "dlq", "list", "--code", "NOPE"),
+        (2, "dlq", "replay"),
+        (2, "dlq", "replay", "seven"),
+        (2, "dlq", "replay", conflict, "--all"),
+        (2, "dlq", "replay", conflict, "--reason", "\udcff"),
+        (1, "dlq", "replay", conflict, 999),
+        (1, "dlq", "replay", 2**70),
+        (2, "dlq", "discard", "--all"),
+        (2, "dlq", "discard", "--code", "", "--reason", "an empty variable"),
+        (2, "conflicts", "take-number", conflict),
+        (1, "conflicts", "take-number", 999, "--reason", "checked"),
+    ):
+        ran = cli(*arguments)
+        assert (ran.code, ran.out, ran.err.count("\n")) == (code, "", 1), arguments
+        assert "unexpected" not in ran.err
+    assert pin.letter_codes() == ["PHONE_CONFLICT"]
+
+
+@pytest.mark.parametrize(("answer", "left"), [("n\n", 1), ("y\n", 0)])
+def test_a_terminal_is_asked_before_a_discard(cli, pin, conflict, answer, left):
+    ran = cli("dlq", "discard", "--all", "--reason", "test data", stdin=Terminal(answer))
+    assert "Discard 1 dead letter?" in ran.err
+    assert len(pin.letters()) == left
+
+
+def test_markup_and_escapes_are_printed_as_text(cli, sync, pin):
+    name = "[bold]A\x1b[2J\x9b\x7f\u202e\nB"
+    sync.together(b.tenant(Name=name), name.encode())
+    assert r"[bold]A\u001b[2J\u009b\u007f\u202e\nB" in cli("inspect", b.COMPANY).out
+    assert cli("inspect", b.COMPANY, "--json").json["row"]["name"] == name
+    for ran in (
+        cli("inspect", b.COMPANY, "--json"),
+        cli("dlq", "reveal", pin.letters()[0]["id"], "--reason", name),
+        cli("audit"),
+    ):
+        assert "[bold]" in ran.out
+        assert ran.out.replace("\n", "").isprintable()

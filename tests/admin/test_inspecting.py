@@ -1,0 +1,108 @@
+"""Why can't this manager sign in? And what of a person is shown."""
+
+import pytest
+
+from tests.support import builders as b
+
+PERSONAL = ("Образец", "Образцов", "Примеров", "9161234567", "sample.manager")
+
+
+def is_masked(text):
+    return not any(each in text for each in PERSONAL)
+
+
+@pytest.mark.parametrize(
+    ("events", "words"),
+    [
+        ([b.user()], "has never signed in"),
+        ([b.user(), b.user_blocked(2)], "Talent has blocked the account"),
+        ([b.user(), b.user_deleted(2)], "Talent has deleted the account"),
+        ([b.user(), b.user_deleted(2), b.user(3)], "has no role"),
+        ([b.user(PhoneNumber=None)], "no phone number"),
+        ([b.user(), b.tenant_blocked(2)], "The company is Suspended"),
+        ([b.user(), b.user(2, TenantId=b.OTHER_COMPANY)], "belongs to no company"),
+        ([b.user(TenantId=b.OTHER_COMPANY)], "waiting for a retry. The company has not come"),
+        ([b.user(PhoneNumber="call me")], "Version 1 is dead letter"),
+        ([b.user_blocked(2)], "An import supplies a snapshot"),
+        ([b.user_deleted(2)], "PIN has no account, and Talent has deleted it"),
+    ],
+)
+def test_inspect_says_in_words_what_is_in_the_way(cli, console, sync, events, words):
+    sync.one_by_one(b.tenant(), *events)
+    out = cli("inspect", b.USER).out
+    assert words in out
+    assert ("cannot sign in" in out) == (words != "has never signed in")
+    assert words in console.get(f"/aggregates/User/{b.USER}").text
+
+
+def test_a_block_of_pins_own_is_told_apart_from_talents(cli, sync, pin):
+    sync.one_by_one(b.tenant(), b.user())
+    pin.update_user(status="Blocked")
+    [barrier] = cli("inspect", b.USER, "--json").json["barriers"]
+    assert barrier.startswith("PIN itself made the account Blocked")
+    sync.together(b.user_blocked(2))
+    assert len(cli("inspect", b.USER, "--json").json["barriers"]) == 2
+
+
+def test_each_event_has_its_fate_and_a_pruned_one_is_left_out(cli, sync, database):
+    sync.one_by_one(b.tenant(), first := b.user(2), first, b.user(1), b.user(3, Status="Odd"))
+    sync.store(b.user_blocked(4))
+    events = cli("inspect", b.USER, "--json").json["events"]
+    assert [each["reason"] or each["state"] for each in events] == [
+        "applied",
+        "duplicate",
+        "stale",
+        "dead",
+        "pending",
+    ]
+    database.run("UPDATE sync.inbox SET event = NULL WHERE reason = 'duplicate'")
+    assert len(cli("inspect", b.USER, "--json").json["events"]) == 4
+
+
+def test_a_user_is_found_by_any_spelling_also_in_a_set_aside_snapshot(cli, sync, pin, conflict):
+    braced = "{" + b.USER.upper() + "}"
+    for query in (braced, "8 (916) 123-45-67", "9161234567", "Sample.Manager@example.com"):
+        assert cli("inspect", query, "--json").json["id"] == b.USER
+    holder = {"aggregate_type": "User", "id": b.INVESTOR}
+    assert cli("inspect", b.PHONE, "--json").json["other_matches"] == [holder]
+    sync.together(b.user(2, PhoneNumber=b.OTHER_PHONE))
+    assert cli("inspect", b.OTHER_PHONE, "--json").json["id"] == b.USER
+    assert "PIN created this row" in cli("inspect", b.PHONE).out
+
+
+def test_a_tenant_and_a_user_may_share_an_id(cli, sync):
+    sync.one_by_one(b.tenant(), b.user(id=b.COMPANY))
+    assert cli("inspect", b.COMPANY, "--json").json["aggregate_type"] == "Tenant"
+    assert cli("inspect", b.COMPANY, "--type", "user", "--json").json["aggregate_type"] == "User"
+
+
+def test_every_view_masks_until_asked(cli, api, console, sync, pin, trail):
+    pin.add_investor(b.OTHER_PHONE)
+    sync.one_by_one(b.tenant(), b.user(), b.user(id=b.OTHER_USER))
+    sync.retry(13)
+    sync.together(b.user(id=b.new_id(), PhoneNumber=b.OTHER_PHONE))
+    letter = pin.letters()[0]["id"]
+    for command in (f"inspect {b.USER}", f"inspect {b.OTHER_USER}", "conflicts list", "dlq list"):
+        for ran in (cli(*command.split()), cli(*command.split(), "--json")):
+            assert (ran.code, is_masked(ran.out)) == (0, True), command
+    for path in (f"/aggregates/User/{b.OTHER_USER}", "/conflicts", "/dead-letters"):
+        for answer in (api.get(path), console.get(path)):
+            assert (answer.status_code, is_masked(answer.text)) == (200, True), path
+    assert is_masked(console.get(f"/dead-letters/{letter}").text)
+    assert is_masked(console.submit("/search", query=b.PHONE).text)
+    assert trail() == []
+
+
+def test_asking_needs_a_reason_and_is_recorded(cli, api, console, conflict, trail):
+    assert cli("inspect", b.USER, "--reveal").code == cli("dlq", "reveal", conflict).code == 2
+    path = f"/aggregates/User/{b.USER}"
+    for text in (
+        cli("inspect", b.PHONE, "--reveal", "--reason", "a call").out,
+        cli("dlq", "reveal", conflict, "--reason", "a call").out,
+        api.post(f"{path}/reveal", json={"reason": "a call"}).text,
+        console.submit(path, reason="a call").text,
+        console.submit(f"/dead-letters/{conflict}", reason="a call").text,
+    ):
+        assert b.PHONE in text
+    assert [(each["action"], each["reason"]) for each in trail()] == [("reveal", "a call")] * 5
+    assert is_masked(str(trail()))
