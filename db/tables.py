@@ -249,7 +249,7 @@ audit = Table(
 samples = Table(
     "samples",
     metadata,
-    moment("at", primary_key=True),
+    moment("at", now=True, primary_key=True),
     _required("events", BigInteger),
     _required("lag_seconds", Float),
     schema="sync",

@@ -97,7 +97,8 @@ def pytest_runtest_makereport(
     report = yield
     if report.failed:
         for value in getattr(item, "funcargs", {}).values():
-            for process in value.processes if isinstance(value, Deployment) else ():
+            deployment = getattr(value, "deployment", value)
+            for process in deployment.processes if isinstance(deployment, Deployment) else ():
                 tail = process.output().splitlines()[-_LOG_TAIL_LINES:]
                 report.sections.append((str(process.log), "\n".join(tail)))
     return report

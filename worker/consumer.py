@@ -1,7 +1,9 @@
 """The worker's main process: how it waits for Redis, shows its health and stops."""
 
+import logging
 import time
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 from celery import signals
 from celery.worker.consumer import Consumer
@@ -31,12 +33,25 @@ class PatientConsumer(Consumer):
             else:
                 return conn
 
+    def on_connection_error_after_connected(self, exc: BaseException) -> None:
+        _watch.failed(redis_outage(exc))
+        with suppress(*REDIS_ERRORS):
+            cast(Any, self.connection).collect()
+
     def on_ready(self) -> None:
         super().on_ready()
         _watch.succeeded()
         _pulse.beat()
         # A lost connection clears the timer, so each new one sets this again.
         self.timer.call_repeatedly(PERIOD_SECONDS / 2, _pulse.beat)
+
+
+def _is_worth_a_line(record: logging.LogRecord) -> bool:
+    """An acknowledgement that Redis did not take is part of an outage, which has its own line."""
+    return not (record.exc_info and isinstance(record.exc_info[1], REDIS_ERRORS))
+
+
+logging.getLogger("celery.worker.request").addFilter(_is_worth_a_line)
 
 
 @signals.worker_ready.connect

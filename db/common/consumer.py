@@ -103,8 +103,8 @@ class _Session:
         for start in starts:
             ours = stored.get((start.topic, start.partition), 0)
             self.stored[start.topic, start.partition] = ours
-            lowest = min(ours, start.offset) if start.offset >= 0 else ours
-            start.offset = lowest or OFFSET_BEGINNING
+            # A group with no offset starts at the beginning: the topic may have been made anew.
+            start.offset = max(min(ours, start.offset), 0) or OFFSET_BEGINNING
         consumer.assign(starts)
         if not self.joined:
             log.info("ready", role=self.subscription.role, partitions=len(starts))

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 import redis
+from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec
 
 from devstack.kafka import Kafka
 from devstack.postgres import Postgres
@@ -21,6 +23,7 @@ from devstack.variables import variables
 from runtime.settings import Topics
 from runtime.topics import create_topics
 from tests.support.database import Database, create_database, drop_database
+from tests.support.waiting import wait_for
 
 _redis_numbers = itertools.cycle(range(1, Redis.DATABASES))
 
@@ -52,7 +55,8 @@ class Deployment:
         tag = secrets.token_hex(4)
         names = {field: f"{tag}.{name}" for field, name in Topics.model_construct()}
         self.topics = Topics.model_construct(None, **names)
-        create_topics(kafka.admin(), self.topics, self.topics.incoming + self.topics.outgoing)
+        self._admin = kafka.admin()
+        create_topics(self._admin, self.topics, self.topics.incoming + self.topics.outgoing)
         self._sender = Sender(kafka.bootstrap_servers)
         self.flower_password = secrets.token_hex(16)
         self.jwt_secret = secrets.token_hex(24)
@@ -76,7 +80,7 @@ class Deployment:
             process.kill()
         self.db.close()
         self.redis.close()
-        del self._sender
+        del self._sender, self._admin
         # A test that failed in the middle of a fault must not take the next ones with it.
         for server in (self.postgres, self.redis_server, self.kafka):
             server.thaw()
@@ -136,6 +140,20 @@ class Deployment:
     def published(self, topic: str) -> list[Record]:
         """Everything now on the topic, each with `key`, `headers` and the parsed `body`."""
         return read_topic(self.kafka.bootstrap_servers, topic)
+
+    def ends(self, *topics: str) -> dict[tuple[str, int], int]:
+        """The end offset of each partition of the topics."""
+        places = [TopicPartition(topic, number) for topic in topics for number in range(3)]
+
+        def ask() -> dict[tuple[str, int], int] | None:
+            try:
+                ends = self._admin.list_offsets(dict.fromkeys(places, OffsetSpec.latest()))
+                return {(at.topic, at.partition): end.result().offset for at, end in ends.items()}
+            except KafkaException:  # What the client knew of the leaders predates a restart.
+                self._admin = self.kafka.admin()
+                return None
+
+        return wait_for(ask)
 
     def logs(self, role: str | None = None) -> str:
         return "".join(

@@ -6,11 +6,11 @@ from collections import defaultdict
 from tests.support import builders as b
 
 
-def history(random, length, companies, users):
+def history(random, length, companies, users, first_number=0):
     """Events in the order in which they happened. Live users never share a number in Talent."""
     new_id = lambda: str(uuid.UUID(int=random.getrandbits(128), version=4))  # noqa: E731
     company_ids, user_ids = [new_id() for _ in range(companies)], [new_id() for _ in range(users)]
-    free = [f"+7916{number:07}" for number in range(users + 2)]
+    free = [f"+7916{first_number + number:07}" for number in range(users + 2)]
     phones, employers, versions = {}, {}, defaultdict(int)
 
     def step(key, snapshot, blocked, unblocked, deleted):

@@ -318,7 +318,9 @@ def upgrade() -> None:
     op.create_index("ix_notices_due_at", "notices", ["due_at"], schema="sync")
     op.create_table(
         "samples",
-        sa.Column("at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column(
+            "at", sa.DateTime(timezone=True), server_default=sa.text("now()"), nullable=False
+        ),
         sa.Column("events", sa.BigInteger(), nullable=False),
         sa.Column("lag_seconds", sa.Float(), nullable=False),
         sa.PrimaryKeyConstraint("at", name=op.f("pk_samples")),

@@ -1,0 +1,181 @@
+"""Faults that need a deployment of their own."""
+
+import subprocess
+
+import pytest
+
+from devstack.process import start_all, stop_all
+from runtime.topics import create_topics
+from tests.faults.rig import ROLES
+from tests.faults.strikes import reset_the_offsets_to_zero
+from tests.support import builders as b
+from tests.support.waiting import wait_for
+
+
+def outages(deployment, role):
+    return [line["cause"] for line in deployment.log_lines(role) if line["event"] == "outage"]
+
+
+def test_roles_that_start_before_their_services_say_so_once_and_wait(deployment, rig):
+    servers = [deployment.kafka, deployment.postgres, deployment.redis_server]
+    for server in servers:
+        server.kill()
+    everyone = deployment.launch(*ROLES, "api", "flower")
+    wait_for(lambda: all(outages(deployment, role) for role in ROLES))
+    assert deployment.cli("alive", "worker").returncode == 0
+    start_all(servers)
+
+    deployment.send(*rig.new_history(200))
+    rig.verify()
+    assert sum("PostgreSQL" in cause for cause in outages(deployment, "bridge")) == 1
+    assert sum("Redis" in cause for cause in outages(deployment, "beat")) == 1
+
+    with rig.load(600, seconds=3):
+        stop_all(everyone, seconds=10)
+    assert {each.name: each.exit_code for each in everyone} == {each.name: 0 for each in everyone}
+
+
+def test_sigterm_ends_every_role_with_0_even_when_its_services_are_frozen(deployment, rig):
+    roles = deployment.start(*ROLES)
+    deployment.send(*rig.new_history(2000))
+    for server in (deployment.kafka, deployment.postgres, deployment.redis_server):
+        server.freeze()
+    stop_all(roles, seconds=10)
+    assert {each.name: each.exit_code for each in roles} == dict.fromkeys(ROLES, 0)
+
+
+@pytest.mark.parametrize("backup", ["older", "empty"])
+def test_after_a_restore_the_running_roles_read_again_from_where_the_database_stands(
+    deployment, rig, tmp_path, backup
+):
+    def run(program, *arguments):
+        subprocess.run(
+            [deployment.postgres.programs / program, *arguments, "--dbname", rig.db.url], check=True
+        )
+
+    deployment.start(*ROLES)
+    if backup == "older":
+        deployment.send(*rig.new_history(300))
+        rig.settle()
+    run("pg_dump", "--format=custom", "--file", tmp_path / "backup")
+    deployment.send(*rig.new_history(300))
+    rig.settle()
+
+    name = rig.db.url.rpartition("/")[2]
+    deployment.postgres.drop_database(name)
+    deployment.postgres.create_database(name)
+    wait_for(lambda: any("migrate" in cause for cause in outages(deployment, "bridge")))
+    run("pg_restore", "--single-transaction", tmp_path / "backup")
+    rig.settle()
+    rig.verify_tables()
+
+    assert deployment.cli("republish").returncode == 0
+    rig.settle()
+    rig.verify_news()
+    rig.verify_roles()
+
+
+def test_a_database_that_goes_back_with_no_connection_lost_is_noticed_too(deployment, rig):
+    deployment.start(*ROLES)
+    deployment.send(*rig.new_history(200))
+    rig.settle()
+    rig.db.run(
+        "TRUNCATE news.author_replicas, news.company_replicas, news.seen_messages; "
+        "DELETE FROM ops.positions WHERE consumer = 'news'"
+    )
+    rig.verify()
+
+
+def test_an_offset_reset_reads_everything_again_and_changes_and_publishes_nothing(
+    deployment, rig, pin
+):
+    deployment.start(*ROLES)
+    events = [*rig.new_history(200), b.user(FullName=None)]
+    deployment.send(*events)
+    rig.settle()
+
+    def everything():
+        tables = (
+            "identity.users",
+            "identity.talent_sync_states",
+            "identity.outbox",
+            "sync.inbox",
+            "news.author_replicas",
+        )
+        rows = [rig.db.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables]
+        return rows, deployment.ends(*rig.topics.outgoing), pin.counter("talent_sync_dlq_total")
+
+    before = everything()
+    reset_the_offsets_to_zero(rig)
+    wait_for(lambda: deployment.process("bridge").output().count('"duplicate"') == len(events))
+    rig.settle()
+    assert everything() == before
+
+
+def test_no_user_is_published_before_kafka_has_acknowledged_the_company(deployment, rig, pin):
+    topics, admin = deployment.topics, deployment.kafka.admin()
+    admin.delete_topics([topics.pin_companies_topic])[topics.pin_companies_topic].result()
+    deployment.start("bridge", "worker", "beat")
+    deployment.send(b.tenant(), b.user())
+
+    wait_for(
+        lambda: (
+            pin.user()
+            and any(topics.pin_companies_topic in cause for cause in outages(deployment, "worker"))
+        )
+    )
+    assert deployment.published(topics.pin_users_topic) == []
+    create_topics(admin, topics, [topics.pin_companies_topic])
+    wait_for(lambda: deployment.published(topics.pin_users_topic))
+    assert len(deployment.published(topics.pin_companies_topic)) == 1
+
+
+def test_a_kafka_outage_uses_up_no_attempt_of_a_waiting_user(deployment, pin):
+    deployment.start(
+        "bridge",
+        "worker",
+        "beat",
+        retry_base_seconds=0.2,
+        retry_max_seconds=0.2,
+        retry_attempts=100,
+    )
+    deployment.send(b.user())
+    wait_for(lambda: pin.history() == ["waiting"])
+    deployment.kafka.kill()
+    wait_for(
+        lambda: deployment.db.value("SELECT trouble FROM ops.heartbeats WHERE role = 'bridge'")
+    )
+
+    def attempts_after_more_tries():
+        tries = deployment.logs("worker").count('"waiting"')
+        wait_for(lambda: deployment.logs("worker").count('"waiting"') > tries + 3)
+        return deployment.db.value("SELECT attempts FROM sync.inbox")
+
+    assert attempts_after_more_tries() == attempts_after_more_tries()
+
+
+def test_the_sweeper_sends_nothing_for_work_that_is_merely_queued(deployment, pin):
+    """One worker serves the sweeper and nobody serves `sync`, so that queue only grows older."""
+    deployment.start("bridge", "beat", "worker --queues outbox")
+    deployment.send(b.tenant())
+    wait_for(lambda: deployment.redis.llen("sync") == 1)
+    # Work that is older than the queued task has lost its own, and shows that the sweeper has run.
+    deployment.send(b.tenant(id=b.OTHER_COMPANY))
+    wait_for(lambda: deployment.redis.llen("sync") == 2)
+    wait_for(
+        lambda: deployment.db.value(
+            "SELECT max(due_at) < now() - interval '9 seconds' FROM sync.inbox"
+        )
+    )
+    deployment.db.run(
+        "UPDATE sync.inbox SET due_at = due_at - interval '1 minute' WHERE aggregate_id = :id",
+        id=b.OTHER_COMPANY,
+    )
+
+    wait_for(lambda: deployment.redis.llen("sync") > 2)
+    [newest, *older] = deployment.redis.lrange("sync", 0, -1)
+    assert (b.OTHER_COMPANY.encode() in newest, b.COMPANY.encode() in newest, len(older)) == (
+        True,
+        False,
+        2,
+    )
