@@ -1,0 +1,40 @@
+"""Runs each scenario three times on one local stack, and prints the medians."""
+
+import argparse
+import statistics
+import sys
+from collections import defaultdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from bench import report
+from bench.scenarios import SCENARIOS
+from devstack.stack import Stack
+
+
+def main() -> None:
+    names = {scenario.__name__: scenario for scenario in SCENARIOS}
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(names), default=list(names))
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="where to write the throughput chart (SVG)")
+    options = parser.parse_args()
+
+    runs = defaultdict(list)
+    with TemporaryDirectory(prefix="talent-sync-bench-") as folder, Stack(Path(folder)) as stack:
+        # In rounds, so that a slow spell of the machine falls on every system alike.
+        for _ in range(options.runs):
+            for name in options.only:
+                figures = names[name](stack)
+                print(
+                    name, {key: round(value, 2) for key, value in figures.items()}, file=sys.stderr
+                )
+                for key, value in figures.items():
+                    runs[f"{name}.{key}"].append(value)
+    medians = {key: statistics.median(values) for key, values in runs.items()}
+    print(report.table(medians))
+    if options.chart:
+        options.chart.write_text(report.chart(medians))
+
+
+main()

@@ -1,0 +1,230 @@
+"""The two usual builds, which make the product's writes with one ORM transaction for each event.
+
+(a) `tasks` sends each event to a Celery `worker`, and `beat` runs the relay every second.
+(b) `loop` applies each event in the consumer, and runs the relay after each batch.
+
+They keep only the rules that the workload needs, which can only make them faster.
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+from uuid import UUID, uuid4
+
+from celery import Celery
+from confluent_kafka import Consumer, Producer
+from slugify import slugify
+from sqlalchemy import create_engine, make_url, select, text, update
+from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.orm import DeclarativeBase, Session
+
+from db import tables
+from domain.phones import normalise
+from runtime.logs import log
+from runtime.settings import Database, Kafka, Redis, Topics, Work
+
+app = Celery("baseline", broker=Redis.load().redis_url)
+app.conf.update(
+    task_acks_late=True,
+    task_ignore_result=True,
+    worker_send_task_events=True,
+    worker_redirect_stdouts=False,
+    worker_concurrency=Work.load().worker_concurrency,
+    task_routes={"relay": {"queue": "outbox"}},
+    beat_schedule={"relay": {"task": "relay", "schedule": 1, "options": {"expires": 5}}},
+)
+topics = Topics.load()
+servers = {"bootstrap.servers": Kafka.load().kafka_bootstrap_servers}
+engine = create_engine(make_url(Database.load().database_url).set(drivername="postgresql+psycopg2"))
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+Company, User, Role, SyncState, Outbox = (
+    type(table.name, (Base,), {"__table__": table})
+    for table in (
+        tables.companies,
+        tables.users,
+        tables.role_assignments,
+        tables.talent_sync_states,
+        tables.outbox,
+    )
+)
+
+
+@app.task(name="apply", autoretry_for=(LookupError,), retry_backoff=True, max_retries=13)
+def apply(event: dict[str, Any]) -> None:
+    payload, kind = event["Payload"], event["EventType"].removesuffix("UpsertedEvent")
+    key = UUID(payload["Id"])
+    with Session(engine, autoflush=False) as session, session.begin():
+        seen = {
+            "key": event["EventId"],
+            "aggregate_type": kind,
+            "aggregate_id": key,
+            "event": event,
+        }
+        done = {
+            "source": "kafka",
+            "position": "",
+            "state": "applied",
+            "finished_at": datetime.now(UTC),
+        }
+        if not session.execute(
+            insert(tables.inbox).values(seen | done).on_conflict_do_nothing()
+        ).rowcount:
+            return
+        row = session.get(User if kind == "User" else Company, key, with_for_update=True)
+        if row and row.replica_version >= payload["Version"]:
+            return
+        state = row and session.scalar(
+            select(SyncState).filter_by(aggregate_type=kind, external_id=key)
+        )
+        state = state or SyncState(id=uuid4(), aggregate_type=kind, external_id=key, local_id=key)
+        state.last_applied_version, state.last_event_id = payload["Version"], event["EventId"]
+        state.last_event_at = event["OccurredAt"]
+        messages = (_user if kind == "User" else _company)(session, row, event)
+        session.add(state)
+        session.add_all(
+            Outbox(event_type=name, key=key, payload=body, correlation_id=event["CorrelationId"])
+            for name, body in messages.items()
+        )
+    log.info("talent event", event_id=event["EventId"], external_id=key, version=payload["Version"])
+
+
+def _company(session: Session, _row: Any, event: dict[str, Any]) -> dict[str, Any]:
+    payload = event["Payload"]
+    fields = {"name": payload["Name"], "type": payload["Type"], "status": "Active", "version": 1}
+    session.add(
+        Company(id=payload["Id"], slug=slugify(payload["Name"]), replica_version=1, **fields)
+    )
+    return {
+        "CompanyUpsertedKafkaEvent": {
+            "CompanyId": payload["Id"],
+            "Name": payload["Name"],
+            "Version": 1,
+        }
+    }
+
+
+def _user(session: Session, row: Any, event: dict[str, Any]) -> dict[str, Any]:
+    payload, name, created = event["Payload"], event["Payload"]["FullName"], row is None
+    if session.get(Company, UUID(payload["TenantId"])) is None:
+        raise LookupError("the company has not come")
+    if created:
+        row = User(
+            id=payload["Id"],
+            external_talent_user_id=payload["Id"],
+            type="DeveloperManager",
+            status="Invited",
+            version=0,
+        )
+        row.contacts_managed_by = row.registered_via = "TalentSync"
+        row.sync_source = "TalentIdentity"
+        session.add(row)
+    row.company_id, row.replica_version = UUID(payload["TenantId"]), payload["Version"]
+    row.first_name, row.last_name, row.middle_name = (
+        name["FirstName"],
+        name["LastName"],
+        name["MiddleName"],
+    )
+    row.phone_number = normalise(payload["PhoneNumber"], "RU")  # The unique index finds a conflict.
+    row.email, row.email_confirmed_at = payload["Email"], event["OccurredAt"]
+    row.version += 1
+    about = {"UserId": payload["Id"], "Version": row.version}
+    snapshot = {
+        "CompanyId": payload["TenantId"],
+        "Type": row.type,
+        "Status": row.status,
+        "Name": name,
+    }
+    messages = {
+        "UserUpsertedKafkaEvent": about
+        | snapshot
+        | {"PhoneNumber": row.phone_number, "Email": row.email}
+    }
+    if created:
+        session.flush()
+        session.add(
+            Role(
+                id=uuid4(),
+                user_id=row.id,
+                role="developer-manager",
+                scope_type="Organization",
+                scope_id=row.company_id,
+            )
+        )
+        role = {
+            "Role": "developer-manager",
+            "ScopeType": "Organization",
+            "ScopeId": payload["TenantId"],
+        }
+        messages["UserAccessChangedKafkaEvent"] = about | {"Roles": [role]}
+    return messages
+
+
+@cache
+def producer() -> Producer:
+    return Producer(servers | {"enable.idempotence": True})
+
+
+@app.task(name="relay")
+def relay() -> None:
+    outbox = tables.outbox
+    routes = {
+        "CompanyUpsertedKafkaEvent": topics.pin_companies_topic,
+        "UserUpsertedKafkaEvent": topics.pin_users_topic,
+        "UserAccessChangedKafkaEvent": topics.pin_access_topic,
+    }
+    with engine.begin() as connection:
+        if not connection.scalar(text("SELECT pg_try_advisory_xact_lock(1)")):
+            return
+        rows = connection.execute(
+            select(outbox).where(outbox.c.sent_at.is_(None)).order_by(outbox.c.id)
+        ).all()
+        for row in rows:
+            head = {"EventId": str(row.event_id), "EventType": row.event_type, "ContractVersion": 1}
+            body = {
+                "OccurredAt": row.occurred_at.isoformat(),
+                "CorrelationId": row.correlation_id,
+                "Payload": row.payload,
+            }
+            headers = {"MessageId": str(row.event_id), "EventType": row.event_type}
+            producer().produce(
+                routes[row.event_type], json.dumps(head | body), str(row.key), headers=headers
+            )
+        if producer().flush(10) == 0 and rows:
+            sent = outbox.c.id.in_([row.id for row in rows])
+            connection.execute(update(outbox).where(sent).values(sent_at=datetime.now(UTC)))
+
+
+def consume(handle: Callable[[dict[str, Any]], object], after_batch: Callable[[], object]) -> None:
+    options = {
+        "group.id": topics.bridge_group,
+        "auto.offset.reset": "earliest",
+        "enable.auto.commit": False,
+    }
+    consumer = Consumer(servers | options)
+    consumer.subscribe(topics.incoming, on_assign=lambda *_: log.info("ready"))
+    while True:
+        if first := consumer.poll(1):
+            for message in [first, *consumer.consume(500, 0)]:
+                handle(json.loads(message.value()))
+            consumer.commit()
+            after_batch()
+
+
+if __name__ == "__main__":
+    match sys.argv[1]:
+        case "tasks":
+            consume(apply.delay, lambda: None)
+        case "loop":
+            consume(apply.run, relay.run)
+        case "worker":
+            app.start(["worker", "--queues=celery,outbox", "--without-gossip", "--without-mingle"])
+        case "beat":
+            app.start(["beat"])

@@ -1,0 +1,37 @@
+"""The events that the benchmark sends. Every run of a workload sends the same aggregates."""
+
+from collections.abc import Iterator
+from typing import Any
+from uuid import NAMESPACE_OID, uuid5
+
+from tests.support import builders
+
+Envelope = dict[str, Any]
+
+COMPANIES = 400
+
+
+def key(kind: str, number: int) -> str:
+    """As scattered as random ids are, which is what costs an index the most."""
+    return str(uuid5(NAMESPACE_OID, f"{kind} {number}"))
+
+
+def companies(count: int = COMPANIES, name: str = "ООО «Квартал {}»") -> Iterator[Envelope]:
+    for number in range(count):
+        yield builders.tenant(id=key("company", number), Name=name.format(number))
+
+
+def user(number: int, version: int = 1) -> Envelope:
+    return builders.user(
+        version,
+        id=key("user", number),
+        TenantId=key("company", number % COMPANIES),
+        FullName=builders.full_name(last=f"Образцова-{version}"),
+        PhoneNumber=f"+7916{number * 7919 % 10_000_000:07}",
+        Email=f"manager{number}@example.com",
+    )
+
+
+def backlog(creations: int, updates: int) -> Iterator[Envelope]:
+    yield from (user(number) for number in range(creations))
+    yield from (user(number, version=2) for number in range(updates))
