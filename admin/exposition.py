@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
-from db.common import counters
+from db.common import counters, positions
 from db.common.engine import engine
 from db.sync import overview
 from domain.events import AggregateType, Code
@@ -37,6 +37,7 @@ def _values() -> dict[Metric, Values]:
         totals = counters.totals(connection)
         roles = overview.roles(connection)
         backlog = overview.backlog(connection)
+        read = {role: sum(positions.read(connection, role).values()) for role in ("bridge", "news")}
     return {
         **{
             metric: {label: totals.get((metric.name, label), 0) for label in labels}
@@ -57,6 +58,7 @@ def _values() -> dict[Metric, Values]:
         | {name: role.seen_at for name, role in roles.items()},
         metrics.OUTAGE: {name: role.trouble is not None for name, role in roles.items()},
         metrics.BEHIND: {name: role.behind for name, role in roles.items()},
+        metrics.POSITION: read,
     }
 
 

@@ -89,6 +89,12 @@ BEHIND = Metric(
     "role",
     "Records between the running consumers and the end of their topics.",
 )
+POSITION = Metric(
+    "talent_sync_consumer_position_records",
+    "gauge",
+    "role",
+    "The sum of the consumer's stored offsets. With the lag, it tells how old the lag is.",
+)
 NEWS_APPLIED = Metric(
     "news_replica_applied_total", "counter", "replica", "Messages applied to a news replica."
 )

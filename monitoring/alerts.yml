@@ -1,0 +1,125 @@
+# Severities: `page` wakes someone, `ticket` waits for working hours, `info` is for the dashboard.
+groups:
+  - name: talent-sync
+    rules:
+      - alert: TalentSyncMetricsDown
+        expr: absent(up{job="talent-sync"} == 1)
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: No api answers with metrics, so no other alert can fire.
+          runbook_url: docs/runbook.md#metrics-are-down
+
+      - alert: TalentSyncRoleStopped
+        expr: time() - max by (role) (talent_sync_heartbeat_timestamp_seconds) > 60
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: No {{ $labels.role }} is running.
+          runbook_url: docs/runbook.md#a-role-has-stopped
+
+      - alert: TalentSyncRoleInOutage
+        expr: max by (role) (talent_sync_role_in_outage) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: The {{ $labels.role }} role is waiting for a service to return.
+          runbook_url: docs/runbook.md#a-role-is-waiting-out-an-outage
+
+      # A busy consumer is always a few records behind. This fires when it has not yet got to where
+      # the topics ended five minutes ago.
+      - alert: TalentSyncBridgeBehind
+        expr: |
+          max(talent_sync_consumer_position_records{role="bridge"} offset 5m
+              + talent_sync_consumer_lag_records{role="bridge"} offset 5m)
+            > max(talent_sync_consumer_position_records{role="bridge"})
+          and max(talent_sync_consumer_lag_records{role="bridge"}) > 0
+        for: 30s
+        labels: {severity: page}
+        annotations:
+          summary: The bridge is over five minutes behind Talent's topics.
+          runbook_url: docs/runbook.md#the-bridge-is-behind
+
+      # A replayed dead letter is old and pending for a moment, which `for` lets pass.
+      - alert: TalentSyncEventsPending
+        expr: max(talent_sync_oldest_unfinished_seconds{state="pending"}) > 300
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: An event has gone untried for over five minutes.
+          runbook_url: docs/runbook.md#events-are-pending
+
+      - alert: TalentSyncEventsWaiting
+        expr: max(talent_sync_oldest_unfinished_seconds{state="waiting"}) > 300
+        for: 1m
+        labels: {severity: ticket}
+        annotations:
+          summary: An event has been retried for over five minutes.
+          runbook_url: docs/runbook.md#events-are-waiting
+
+      # One minute, since what is not sent cannot reach news within its objective either.
+      - alert: TalentSyncOutboxStuck
+        expr: max(talent_sync_oldest_unsent_seconds) > 60
+        for: 1m
+        labels: {severity: page}
+        annotations:
+          summary: A change has gone unpublished for over a minute.
+          runbook_url: docs/runbook.md#the-outbox-is-stuck
+
+      - alert: TalentSyncLag
+        expr: max by (aggregate_type) (talent_sync_lag_seconds) > 300
+        labels: {severity: info}
+        annotations:
+          summary: The newest {{ $labels.aggregate_type }} event is over five minutes old. Talent may be quiet.
+          runbook_url: docs/runbook.md#talent-is-quiet
+
+      - alert: TalentSyncDeadLetters
+        expr: max(talent_sync_open_dead_letters) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Open dead letters: {{ $value }}."
+          runbook_url: docs/runbook.md#dead-letters
+
+      - alert: TalentSyncPhoneConflicts
+        expr: max(talent_sync_open_conflicts) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "Open phone conflicts: {{ $value }}."
+          runbook_url: docs/runbook.md#a-phone-conflict
+
+      - alert: TalentSyncAwaitingSnapshot
+        expr: max(talent_sync_awaiting_snapshot) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "Aggregates left with a status and no snapshot: {{ $value }}."
+          runbook_url: docs/runbook.md#an-aggregate-awaits-a-snapshot
+
+  - name: news-replicas
+    rules:
+      # As for the bridge, with the objective's one minute.
+      - alert: NewsReplicasBehind
+        expr: |
+          max(talent_sync_consumer_position_records{role="news"} offset 1m
+              + talent_sync_consumer_lag_records{role="news"} offset 1m)
+            > max(talent_sync_consumer_position_records{role="news"})
+          and max(talent_sync_consumer_lag_records{role="news"}) > 0
+        for: 30s
+        labels: {severity: page}
+        annotations:
+          summary: The news replicas are over a minute behind their events.
+          runbook_url: docs/runbook.md#news-is-behind
+
+      - alert: NewsMessagesRejected
+        expr: max by (replica) (increase(news_replica_rejected_total[1h])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: News could not read a message for its {{ $labels.replica }} replicas.
+          runbook_url: docs/runbook.md#news-rejected-a-message
+
+      - alert: NewsUnknownEnum
+        expr: max by (field) (increase(news_replica_unknown_enum_total[1h])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: News met an unknown {{ $labels.field }}.
+          runbook_url: docs/runbook.md#news-met-an-unknown-value
