@@ -1,5 +1,6 @@
 """Commands that set a deployment up, check it and mend it."""
 
+import json
 import sys
 from typing import Annotated
 
@@ -50,6 +51,17 @@ def doctor() -> None:
         mark, mend = ("FAIL", f" -> {check.mend}") if check.mend else ("ok", "")
         print(f"{mark:<5} {check.subject:<11} {check.says}{mend}")
     raise typer.Exit(any(check.mend for check in checks))
+
+
+@app.command()
+def asyncapi() -> None:
+    """Print the AsyncAPI 3 document, with a JSON Schema for every message, in and out.
+
+    Example: talent-sync asyncapi > docs/asyncapi.json
+    """
+    from admin.asyncapi import document
+
+    print(json.dumps(document(), indent=2))
 
 
 @topics.command()

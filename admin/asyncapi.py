@@ -1,0 +1,87 @@
+"""The AsyncAPI 3 document, made from the types of the messages."""
+
+from collections import defaultdict
+from importlib.metadata import version
+from typing import Any
+
+from msgspec.json import schema_components
+
+from domain import incoming, outgoing
+from domain.reader import EVENT_TYPES
+from runtime.settings import Topics
+from tasks.publishing import topic_of
+
+Json = dict[str, Any]
+
+_SCHEMAS = "#/components/schemas/"
+_TRACEPARENT = {"type": "string", "description": "W3C trace context, passed on from the cause."}
+_KEY = {"type": "string", "format": "uuid", "description": "The entity's id."}
+_DESCRIPTION = (
+    "What talent-sync reads from Talent and publishes for PIN. Talent's topics and envelope are "
+    "assumptions, given here in their canonical spelling. Delivery is at least once: a repeat has "
+    "the same EventId, and a reader applies a message only if its Version is above the last."
+)
+
+
+def document() -> Json:
+    topics = Topics.model_construct()
+    schemas: Json = {}
+    messages: Json = {}
+    channels: dict[str, Json] = defaultdict(dict)
+
+    def add(topic: str, name: str, envelope: Any, constants: Json, headers: Json) -> None:
+        [reference], found = schema_components([envelope], ref_template=_SCHEMAS + "{name}")
+        body = found.pop(reference["$ref"].removeprefix(_SCHEMAS)) | {"title": name}
+        for field, value in {"EventType": name, **constants}.items():
+            body["properties"][field]["const"] = value
+        schemas.update(found)
+        channels[topic][name] = {"$ref": f"#/components/messages/{name}"}
+        messages[name] = {
+            "name": name,
+            "headers": {
+                "type": "object",
+                "properties": headers | {"traceparent": _TRACEPARENT},
+                "required": list(headers),
+            },
+            "payload": body,
+            "correlationId": {"location": "$message.payload#/CorrelationId"},
+            "bindings": {"kafka": {"key": _KEY}},
+        }
+
+    payload: Any
+    for name, (aggregate, kind) in EVENT_TYPES.items():
+        payload = incoming.SNAPSHOTS[aggregate] if kind == "Upserted" else incoming.StatusChange
+        topic = topics.tenants_topic if aggregate == "Tenant" else topics.users_topic
+        add(topic, name, incoming.Envelope[payload], {}, {})
+    for payload in outgoing.Payload.__subclasses__():
+        name = payload.__name__
+        headers = {
+            "MessageId": {"type": "string", "format": "uuid", "description": "Equal to EventId."},
+            "EventType": {"type": "string", "const": name},
+        }
+        constants = {"ContractVersion": outgoing.CONTRACT_VERSION}
+        add(topic_of(name, topics), name, outgoing.Envelope[payload], constants, headers)
+
+    return {
+        "asyncapi": "3.0.0",
+        "info": {
+            "title": "talent-sync",
+            "version": version("talent-sync"),
+            "description": _DESCRIPTION,
+        },
+        "defaultContentType": "application/json",
+        "channels": {topic: _channel(topics, topic, each) for topic, each in channels.items()},
+        "operations": {
+            f"{action}.{topic}": {"action": action, "channel": {"$ref": f"#/channels/{topic}"}}
+            for action, names in (("receive", topics.incoming), ("send", topics.outgoing))
+            for topic in names
+        },
+        "components": {"messages": messages, "schemas": schemas},
+    }
+
+
+def _channel(topics: Topics, topic: str, messages: Json) -> Json:
+    channel = {"address": topic, "messages": messages}
+    if topic in topics.compacted:
+        channel["bindings"] = {"kafka": {"topicConfiguration": {"cleanup.policy": ["compact"]}}}
+    return channel
