@@ -1,0 +1,16 @@
+FROM python:3.11.13-slim-bookworm AS build
+RUN pip install --no-cache-dir uv==0.14.0
+WORKDIR /src
+COPY . .
+# As constraints, the lock pins and checks the runtime packages and brings in none of the others.
+RUN uv venv /opt/talent-sync \
+    && uv pip install --python /opt/talent-sync --no-cache --compile-bytecode \
+        --constraints requirements.lock .
+
+FROM python:3.11.13-slim-bookworm
+RUN useradd --uid 10001 --no-create-home talent-sync
+COPY --from=build /opt/talent-sync /opt/talent-sync
+ENV PATH=/opt/talent-sync/bin:$PATH PYTHONUNBUFFERED=1
+USER 10001
+ENTRYPOINT ["talent-sync"]
+CMD ["--help"]
