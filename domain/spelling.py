@@ -117,6 +117,8 @@ def version(value: object) -> int:
         raise Flawed("Version is missing")
     if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,30}\s*", value):
         value = int(value.strip())
+    elif isinstance(value, float) and value.is_integer() and value < 2**53:  # Exact up to there.
+        value = int(value)
     if type(value) is not int or not 0 <= value <= _LARGEST_VERSION:
         raise Flawed(f"Version is not a whole number from 0 to {_LARGEST_VERSION}")
     return value

@@ -17,7 +17,19 @@ class Due(Struct, frozen=True):
     imported: bool
 
 
-_IMPORTED = "source IN ('import', 'repair')"
+IMPORTED = "source IN ('import', 'repair')"
+
+CAUSE_IS_GONE = f"""
+    CASE code
+        WHEN '{Code.COMPANY_NOT_FOUND}' THEN EXISTS (
+            SELECT FROM identity.companies WHERE id = waits_for::uuid AND sync_source = '{SYNC_SOURCE}'
+        )
+        ELSE NOT EXISTS (
+            SELECT FROM identity.users
+            WHERE id = holder_id AND phone_number = waits_for AND status <> 'Archived'
+        )
+    END
+"""
 
 
 def _make_due(
@@ -27,7 +39,7 @@ def _make_due(
         UPDATE sync.inbox SET due_at = now() WHERE id = ANY(ARRAY(
             SELECT id FROM sync.inbox WHERE {condition} LIMIT :limit FOR UPDATE SKIP LOCKED
         ))
-        RETURNING aggregate_type, aggregate_id, {_IMPORTED} AS imported
+        RETURNING aggregate_type, aggregate_id, {IMPORTED} AS imported
     """
     return load(connection, Due, statement, limit=limit, **parameters)
 
@@ -40,21 +52,12 @@ def wake(connection: Connection, causes: Collection[str] | None, limit: int) -> 
     condition = f"""
         {"waits_for IS NOT NULL" if causes is None else "waits_for = ANY(:causes)"}
         AND (due_at IS NULL OR due_at > now())
-        AND CASE code
-            WHEN '{Code.COMPANY_NOT_FOUND}' THEN EXISTS (
-                SELECT FROM identity.companies
-                WHERE id = waits_for::uuid AND sync_source = '{SYNC_SOURCE}'
-            )
-            ELSE NOT EXISTS (
-                SELECT FROM identity.users
-                WHERE id = holder_id AND phone_number = waits_for AND status <> 'Archived'
-            )
-        END
+        AND {CAUSE_IS_GONE}
     """
     return _make_due(connection, condition, limit, causes=as_array(causes or ()))
 
 
 def reclaim(connection: Connection, imported: bool, older_than: float, limit: int) -> list[Due]:
     """Work that fell due more than so many seconds ago. It is due anew, as its new task is sent."""
-    condition = f"due_at < now() - :age * interval '1 second' AND ({_IMPORTED}) = :imported"
+    condition = f"due_at < now() - :age * interval '1 second' AND ({IMPORTED}) = :imported"
     return _make_due(connection, condition, limit, imported=imported, age=older_than)

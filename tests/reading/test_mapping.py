@@ -85,7 +85,7 @@ def test_a_version_runs_from_zero_to_the_largest_long(version):
     assert read(b.user(version)).version == version
 
 
-@pytest.mark.parametrize("version", [-1, 2**63, 10**40, 1.5, True, "1e3", "-1", "٣", [1]])
+@pytest.mark.parametrize("version", [-1, 2**63, 10**40, 1.5, 1e17, True, "1e3", "-1", "٣", [1]])
 def test_any_other_version_makes_the_record_unreadable(version):
     event = read(b.user(version))
     assert event.kind == "Unreadable"

@@ -41,6 +41,7 @@ def test_names_may_be_spelled_another_way(event, rename):
         {"Id": f"{{{b.USER}}}"},
         {"TenantId": b.COMPANY.replace("-", "")},
         {"Version": "3"},
+        {"Version": 3.0},
         {"Version": " 3 "},
         {"Email": " sample.manager@example.com "},
     ],

@@ -1,0 +1,99 @@
+"""Imports an export through the inbox (R9), and follows what the workers make of it."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from msgspec.structs import replace
+
+from admin.actions import audit
+from bridge import intake
+from bridge.exports import Export
+from db.common.engine import engine
+from db.sync import imports
+from db.sync.intake import Arrival
+from domain.events import Event
+from runtime.errors import Failure
+
+OnBadItem = Callable[[Arrival], None]
+
+
+@dataclass
+class Run:
+    """One import or repair. Its id leads each position in the inbox, which is how it is followed."""
+
+    source: Literal["import", "repair"]
+    origin: str
+    actor: str
+    reason: str | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
+    after_id: int | None = None  # The inbox's last row before this run's first.
+    stored: int = 0
+    known: int = 0
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.source} {self.id}, "
+
+    def store(self, arrivals: list[Arrival]) -> None:
+        # The record inside keeps its own position, so that a second run finds it the same.
+        placed = [
+            replace(each, position=self.prefix + each.position)
+            for each in arrivals
+            if is_usable(each.event)
+        ]
+        with engine().begin() as connection:
+            if self.after_id is None:
+                self.after_id = imports.last_id(connection)
+                details = {"run": self.id, "origin": self.origin}
+                audit.record(connection, self.actor, self.source, self.reason, **details)
+            taken = intake.store(connection, placed, self.source)
+        taken.enqueue()
+        self.stored += len(taken.stored)
+        self.known += len(taken.known)
+
+    def wait(self, patience: float, on_progress: Callable[[int], None]) -> list[imports.Outcome]:
+        """Until the workers can do no more. What waits for an absent company is not waited for."""
+        before, deadline = None, 0.0
+        while self.after_id is not None:
+            with engine().begin() as connection:
+                if not (left := imports.unfinished(connection)):
+                    return imports.outcomes(connection, self.after_id, self.prefix)
+            if left != before:
+                before, deadline = left, time.monotonic() + patience
+                on_progress(left)
+            elif time.monotonic() > deadline:
+                raise Failure(
+                    f"no worker has taken any of the {left} stored items for {patience:g} s: "
+                    "they will apply once `talent-sync worker` and `talent-sync beat` run"
+                )
+            time.sleep(0.2 + left / 200_000)  # Counting many rows must not slow the workers.
+        return []
+
+
+def counted(export: Export, counts: Counter[str], on_bad: OnBadItem) -> Iterator[list[Arrival]]:
+    for batch in export.batches():
+        for each in batch:
+            counts[_kind(each.event)] += 1
+            if each.event.flaw:
+                on_bad(each)
+        yield batch
+
+
+def is_usable(event: Event) -> bool:
+    """A snapshot is, even with a bad field: what it takes away must apply.
+
+    An unreadable item is not. The export keeps it, so a dead letter would add nothing.
+    """
+    return event.is_snapshot or event.status is not None
+
+
+def _kind(event: Event) -> str:
+    if event.flaw:
+        return "bad"
+    if event.kind == "Ignored":
+        return "ignored"
+    return f"{event.aggregate_type.lower()}s" if event.is_snapshot else "status_events"

@@ -1,0 +1,78 @@
+"""Says how sample messages would be read. It needs no server."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from domain.events import Event
+from domain.records import Record
+from runtime.errors import Failure
+
+
+class _Dump(Struct):
+    """A Kafka record as `kcat -J` prints it. By hand, headers and payload may be objects."""
+
+    payload: dict[str, Any] | str | None
+    headers: dict[str, str | None] | list[str | None] = []
+    key: str | None = None
+    ts: int | None = None
+
+
+def kafka_records(items: Iterable[Record]) -> Iterator[Record]:
+    """The records that the items describe, as the bridge would get them."""
+    for item in items:
+        try:
+            dump = msgspec.json.decode(item.value or b"", type=_Dump)
+        except (msgspec.DecodeError, RecursionError):
+            raise Failure(
+                f'{item.position} is not a Kafka record: expected {{"headers": …, "payload": …}}'
+            ) from None
+        headers = dump.headers
+        pairs = headers.items() if isinstance(headers, dict) else _pairs(headers)
+        body = dump.payload
+        yield Record(
+            item.position,
+            msgspec.json.encode(body) if isinstance(body, dict) else _bytes(body),
+            int(time.time() * 1000) if dump.ts is None else dump.ts,
+            key=_bytes(dump.key),
+            headers=tuple((name or "", _bytes(value)) for name, value in pairs),
+        )
+
+
+def _pairs(flat: list[str | None]) -> Iterable[tuple[str | None, str | None]]:
+    return zip(flat[::2], flat[1::2], strict=False)
+
+
+def _bytes(text: str | None) -> bytes | None:
+    return None if text is None else text.encode()
+
+
+def describe(event: Event, values: bool) -> str:
+    """Without `values`, fields are only named: an empty one may be a name that we do not know."""
+    if event.flaw:
+        return f"{event.flaw.code}: {event.flaw.detail}"
+    if event.kind == "Ignored":
+        return "ignored, as IGNORED_EVENT_TYPES says"
+    if event.kind == "Tombstone":
+        return f"a tombstone for {event.aggregate_id}"
+    line = (
+        f"{event.aggregate_type}{event.kind}Event for {event.aggregate_id}, "
+        f"version {event.version}, {event.status}"
+    )
+    snapshot = event.tenant or event.user
+    fields = asdict(snapshot) if snapshot else {}
+    fields.pop("phone_unreadable", None)
+    if empty := [name for name, value in fields.items() if value is None]:
+        line += f"; empty: {', '.join(empty)}"
+    if values:
+        envelope = {
+            "event_id": event.id,
+            "occurred_at": event.occurred_at,
+            "correlation_id": event.correlation_id,
+        }
+        line += "".join(f"; {name}: {each}" for name, each in (envelope | fields).items() if each)
+    return line

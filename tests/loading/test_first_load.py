@@ -1,0 +1,59 @@
+"""The first day, through real processes and the real broker."""
+
+import json
+
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from tests.support import builders as b
+from tests.support.waiting import wait_for
+
+
+def close_segments_quickly(deployment, topic):
+    entry = ConfigEntry("segment.ms", "100", incremental_operation=AlterConfigOpType.SET)
+    resource = ConfigResource("topic", topic, incremental_configs=[entry])
+    admin = deployment.kafka.admin()
+    admin.incremental_alter_configs([resource])[resource].result()
+
+
+def test_an_import_completes_a_user_whose_snapshot_was_compacted_away(deployment, pin, export):
+    topic = deployment.topics.users_topic
+    close_segments_quickly(deployment, topic)
+    others = [b.user(n, id=b.OTHER_USER, PhoneNumber=b.OTHER_PHONE) for n in (1, 2)]
+    deployment.send(b.tenant(), b.user(1), *others)
+    block = b.user_blocked(2)
+
+    def compacted():
+        deployment.send(block)  # Only a new record closes the segment before it.
+        left = [each.body for each in deployment.published(topic) if each.key == b.USER]
+        return all(each == block for each in left)
+
+    wait_for(compacted)
+    deployment.start("bridge", "worker", "beat")
+    wait_for(lambda: pin.state() and pin.user(b.OTHER_USER).get("replica_version") == 2)
+    assert (pin.user(), pin.letters()) == ({}, [])
+    assert json.loads(deployment.cli("status", "--json").stdout)["awaiting_snapshot"] == 1
+
+    path = export(b.user(1)["Payload"], others[1]["Payload"], b.tenant()["Payload"])
+    ran = deployment.cli("import", path, "--wait")
+    assert ran.returncode == 0, ran.stderr
+    assert "created 1 updated 0 skipped 2 (stale 2)" in " ".join(ran.stdout.split())
+    assert (pin.user()["status"], pin.user()["replica_version"]) == ("Blocked", 2)
+    assert not pin.db.rows("SELECT id FROM sync.aggregates WHERE snapshot < 0")
+
+
+def test_a_live_block_overtakes_an_import_that_was_queued_before_it(deployment, pin, export):
+    deployment.start("bridge", "worker", worker_concurrency=1)
+    deployment.send(b.tenant(), b.user())
+    wait_for(pin.user)
+    users = [b.user(id=b.new_id(), PhoneNumber=None)["Payload"] for _ in range(1_500)]
+    # A task for each user makes a small import as long a queue as a large one.
+    assert deployment.cli("import", export(*users), task_size=1).returncode == 0
+
+    deployment.send(b.user_blocked(2))
+    wait_for(lambda: pin.user()["status"] == "Blocked")
+    overtaken = pin.db.value("""
+        SELECT count(*) FROM sync.inbox WHERE source = 'import' AND coalesce(finished_at, 'infinity') > (
+            SELECT finished_at FROM sync.inbox WHERE event->>'kind' = 'Blocked'
+        )
+    """)
+    assert overtaken > 100
