@@ -46,7 +46,7 @@ def take_number(
 
     Do it only once care has checked who owns the number. It needs a reason.
 
-    Example: talent-sync conflicts take-number 17 --reason "care case 4021: the manager owns it"
+    Example: talent-sync conflicts take-number 17 --reason "care case 4021"
     """
     from admin.actions import audit, conflicts
 

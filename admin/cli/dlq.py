@@ -17,7 +17,7 @@ app = typer.Typer(
     no_args_is_help=True,
 )
 
-Ids = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Dead letters' ids.")]
+Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="Dead letters' ids.")]
 Code = Annotated[str | None, typer.Option(help="Those with this code, such as INVALID_EVENT.")]
 All = Annotated[bool, typer.Option("--all", help="Every open dead letter.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
@@ -75,7 +75,7 @@ def reveal(
 ) -> None:
     """Print a dead letter's body as it came. It is personal data, so asking is recorded.
 
-    Example: talent-sync dlq reveal 17 --reason "correcting the phone" > body.json
+    Example: talent-sync dlq reveal 17 --reason "to correct it" > body.json
     """
     from admin.actions import audit, letters
 
@@ -105,7 +105,7 @@ def replay(
 ) -> None:
     """Put dead letters through the ordinary rules again. One that fails again is not lost.
 
-    Example: talent-sync dlq replay --code UNKNOWN_ENUM --reason "ENUM_NUMBERS is set"
+    Example: talent-sync dlq replay --code UNKNOWN_ENUM --reason "enum mapped"
     """
     from admin.actions import audit, resolving
 
@@ -130,7 +130,7 @@ def discard(
 ) -> None:
     """Close dead letters without applying them. It needs a reason, and cannot be undone.
 
-    Example: talent-sync dlq discard 17 18 --reason "test data from Talent's staging"
+    Example: talent-sync dlq discard 17 18 --reason "test data"
     """
     from admin.actions import audit, refusals, resolving
 

@@ -107,7 +107,7 @@ def token(
 ) -> None:
     """Print a token for the API and the console, in your own name, signed with JWT_SECRET.
 
-    Example: curl -H "Authorization: Bearer $(talent-sync token)" localhost:8000/api/v1/status
+    Example: talent-sync token --hours 1
     """
     from admin import tokens
     from admin.actions.audit import os_user

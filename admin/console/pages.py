@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Query, Request, Response
 
 from admin.actions import audit, conflicts, inspecting, letters, resolving, status
 from admin.actions.causes import CAUSES
-from admin.actions.refusals import checked_code
+from admin.actions.refusals import Invalid, checked_code
 from admin.actions.resolving import Action, Selection
 from admin.actions.words import counted, duration
 from admin.api.guard import Actor
@@ -15,6 +15,7 @@ from admin.api.inputs import Cursor, IdCursor
 from admin.console.charts import chart
 from admin.console.rendering import redirect, render
 from admin.console.session import COOKIE, OperatorPage
+from db.admin.letters import DeadLetter
 from domain.events import AggregateType
 
 ROWS = 50
@@ -46,14 +47,17 @@ def dead_letters(request: Request, code: str | None = None, cursor: Cursor = Non
 
 @router.get("/dead-letters/{id}")
 def dead_letter(request: Request, id: int) -> Response:
-    letter = letters.one(id)
-    return render(request, "letter", letter=letter, cause=CAUSES[letter.code], original=None)
+    return _letter_page(request, letters.one(id))
 
 
 @router.post("/dead-letters/{id}")
 def reveal_dead_letter(request: Request, id: int, actor: Actor, reason: Text = "") -> Response:
-    letter, original = letters.one(id), letters.reveal(id, actor, reason)
-    return render(request, "letter", letter=letter, cause=CAUSES[letter.code], original=original)
+    return _letter_page(request, letters.one(id), original=letters.reveal(id, actor, reason))
+
+
+def _letter_page(request: Request, letter: DeadLetter, code: int = 200, **more: object) -> Response:
+    values = {"original": None, "draft": None} | more
+    return render(request, "letter", code, letter=letter, cause=CAUSES[letter.code], **values)
 
 
 @router.get("/resolve/{action}")
@@ -72,6 +76,7 @@ def confirm(
 
 @router.post("/resolve/{action}")
 def resolve(
+    request: Request,
     action: Action,
     actor: Actor,
     id: Annotated[int | None, Form()] = None,
@@ -81,10 +86,16 @@ def resolve(
     body: Text = "",
 ) -> Response:
     chosen = Selection([] if id is None else [id], code, all=everything)
-    if action == "replay":
+    if action == "discard":
+        return redirect("/dead-letters", resolving.discard(chosen, actor, reason).summary)
+    try:
         done = resolving.replay(chosen, actor, reason, body=body.encode() or None)
-    else:
-        done = resolving.discard(chosen, actor, reason)
+    except Invalid as error:
+        if id is None or not body:
+            raise
+        return _letter_page(
+            request, letters.one(id), 422, draft=body, error=error
+        )  # Keep the edit.
     return redirect("/dead-letters", done.summary)
 
 

@@ -52,7 +52,8 @@ def test_a_cause_is_previewed_and_then_resolved_whole(console, sync, pin, confli
 
 def test_a_body_is_corrected_in_a_form(console, sync, pin, conflict):
     refused = console.submit("/resolve/replay", id=conflict, body=json.dumps(b.user(Version="x")))
-    assert (refused.status_code, "Version" in refused.text) == (422, True)
+    assert (refused.status_code, "Version is not a whole number" in refused.text) == (422, True)
+    assert b.PHONE in refused.text  # The edit is not lost.
     console.submit("/resolve/replay", id=conflict, body=json.dumps(b.user(PhoneNumber=None)))
     sync.work()
     assert pin.state()["status"] == "Synced"
