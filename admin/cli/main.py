@@ -1,5 +1,6 @@
 """Gathers the commands, and turns every failure into one line and an exit code."""
 
+import io
 import sys
 
 import typer
@@ -22,6 +23,8 @@ app.add_typer(local.app)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
         app()
     except Exception as error:
