@@ -166,7 +166,6 @@ outbox = Table(
         name="ck_outbox_event_type",
     ),
     _partial("ix_outbox_unsent", "id", where="sent_at IS NULL"),
-    _partial("ix_outbox_sent_at", "sent_at", where="sent_at IS NOT NULL"),
 )
 
 # One row for each aggregate that a task has seen: its lock, and the fields of `status.Marks`.
@@ -205,7 +204,7 @@ inbox = Table(
     Column("waits_for", Text, comment="The company's id or the number that is in the way."),
     Column("holder_id", Uuid, comment="The user who holds the snapshot's number."),
     moment("received_at", now=True),
-    moment("due_at"),
+    moment("due_at", server_default=func.now()),
     moment("dead_at"),
     moment("finished_at"),
     Index("ux_inbox_key", "key", unique=True),

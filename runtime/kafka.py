@@ -80,6 +80,7 @@ def consumer(group: str, errors: Errors | None = None) -> Consumer:
         "heartbeat.interval.ms": 1_000,
         "queued.max.messages.kbytes": 8_192,
         "fetch.queue.backoff.ms": 10,
+        "fetch.wait.max.ms": 100,  # A fetch from idle partitions holds up the busy ones this long.
     }
     required = {
         "group.id": group,

@@ -1,5 +1,8 @@
 """Outbox rows as Kafka messages."""
 
+from typing import cast
+from uuid import UUID
+
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -51,15 +54,15 @@ class Publisher:
         self._errors.last = None
         for topic, row in routed:
             envelope = Envelope(
-                row.event_id,
+                cast(UUID, row.event_id),  # Its text encodes the same.
                 row.event_type,
                 row.occurred_at,
                 row.correlation_id,
                 CONTRACT_VERSION,
-                row.payload,
+                msgspec.Raw(row.payload),
             )
             headers: list[tuple[str, str | bytes | None]] = [
-                ("MessageId", str(row.event_id)),
+                ("MessageId", row.event_id),
                 ("EventType", row.event_type),
             ]
             if row.traceparent:

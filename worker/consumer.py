@@ -11,6 +11,7 @@ from celery.worker.state import maybe_shutdown
 
 from db.common.heartbeats import PERIOD_SECONDS, Pulse
 from runtime.logs import log
+from runtime.memory import collect_rarely
 from runtime.outages import Watch
 from runtime.stopping import exit_after_grace
 from worker.queues import REDIS_ERRORS, redis_outage
@@ -52,6 +53,11 @@ def _is_worth_a_line(record: logging.LogRecord) -> bool:
 
 
 logging.getLogger("celery.worker.request").addFilter(_is_worth_a_line)
+
+
+@signals.worker_process_init.connect
+def _tune_child(**_: object) -> None:
+    collect_rarely()
 
 
 @signals.worker_ready.connect

@@ -23,6 +23,7 @@ from db.common.positions import Partition
 from runtime import kafka
 from runtime.errors import Outage, WrongCall
 from runtime.logs import log
+from runtime.memory import collect_rarely
 from runtime.outages import Watch
 from runtime.stopping import stop_signal
 
@@ -51,6 +52,7 @@ class Subscription:
 def consume(subscription: Subscription) -> None:
     """Run until SIGTERM. After any failure, start again from where the database stands."""
     stop, watch, pulse = stop_signal(), Watch(), Pulse(subscription.role)
+    collect_rarely()
     while not stop.is_set():
         try:
             _Session(subscription, watch, pulse).run(stop)

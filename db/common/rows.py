@@ -1,7 +1,8 @@
 """Many rows in one statement, each way as one JSON document: far cheaper than row by row."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from io import BytesIO
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -33,12 +34,32 @@ def load(connection: Connection, kind: type[Row], query: str, /, **parameters: o
     return msgspec.json.decode(rows, type=list[kind])  # type: ignore[valid-type]
 
 
+def copy(
+    connection: Connection,
+    table: str,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[bytes | None]],
+) -> None:
+    """Insert rows whose values are in PostgreSQL's binary form, which it does not have to parse.
+
+    That is UTF-8 for text and JSON, 16 bytes for a UUID, and one for a boolean.
+    """
+    data, width = [b"PGCOPY\n\xff\r\n\0" + bytes(8)], len(columns).to_bytes(2)
+    for row in rows:
+        data.append(width)
+        for value in row:
+            data += (b"\xff" * 4,) if value is None else (len(value).to_bytes(4), value)
+    statement = f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)"
+    connection.connection.cursor().copy_expert(statement, BytesIO(b"".join(data)), 2**18)
+
+
 def prefer_indexes(connection: Connection) -> None:
     """For this transaction, never scan a whole table where an index will do.
 
-    A first load has no statistics, and without them the planner scans for each batch of ids.
+    A first load has no statistics. Without them the planner scans a table for each batch of ids,
+    and gathers and sorts a whole queue to take its head.
     """
-    connection.execute(text("SET LOCAL enable_seqscan = off"))
+    connection.execute(text("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"))
 
 
 def moment(name: str, *, now: bool = False, **options: Any) -> Column[datetime]:

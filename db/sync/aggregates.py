@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from uuid import UUID
 
+from msgspec.structs import asdict
 from sqlalchemy import Connection, text
 
 from db.common.rows import as_array, as_json, load
@@ -48,8 +49,8 @@ def save(connection: Connection, kind: AggregateType, changed: Mapping[UUID, Mar
         text(f"""
             WITH saved AS (
                 UPDATE sync.aggregates old SET ({_MARKS}) = ({new_marks})
-                FROM json_each(:marks) pair, json_populate_record(NULL::sync.aggregates, pair.value) new
-                WHERE old.id = pair.key::uuid AND old.type = :kind
+                FROM json_populate_recordset(NULL::sync.aggregates, :marks) new
+                WHERE old.id = new.id AND old.type = :kind
                 RETURNING old.*
             )
             INSERT INTO identity.talent_sync_states
@@ -61,5 +62,8 @@ def save(connection: Connection, kind: AggregateType, changed: Mapping[UUID, Mar
                 last_event_at = excluded.last_event_at,
                 updated_at = now()
         """),
-        {"kind": kind, "marks": as_json(changed)},
+        {
+            "kind": kind,
+            "marks": as_json([asdict(each) | {"id": key} for key, each in changed.items()]),
+        },
     )

@@ -23,15 +23,14 @@ def entries(
     only: int | None = None,
 ) -> dict[UUID, list[Entry]]:
     """The first `limit` due events, or `only` one, and whatever their aggregates have set aside."""
+    due = "due_at <= statement_timestamp() AND (:only IS NULL OR id = :only)"
     query = f"""
-        WITH open AS (SELECT {_COLUMNS}, aggregate_id, due_at FROM sync.inbox WHERE {_OPEN}),
-        taken AS (
-            SELECT id FROM open WHERE due_at <= clock_timestamp() AND (:only IS NULL OR id = :only)
-            ORDER BY id LIMIT :limit
-        )
-        SELECT {_COLUMNS}, id IN (SELECT id FROM taken) AS due FROM open
-        WHERE id IN (SELECT id FROM taken) OR (code IS NOT NULL AND aggregate_id <> '{NIL}')
-        ORDER BY id
+        SELECT {_COLUMNS}, due FROM (
+            SELECT {_COLUMNS}, aggregate_id,
+                ({due} AND count(*) FILTER (WHERE {due}) OVER (ORDER BY id) <= :limit) IS TRUE AS due
+            FROM sync.inbox WHERE {_OPEN}
+        ) open
+        WHERE due OR (code IS NOT NULL AND aggregate_id <> '{NIL}') ORDER BY id
     """
     found = defaultdict(list)
     for entry in load(

@@ -6,9 +6,10 @@ from uuid import UUID
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+from psycopg2.errors import UniqueViolation
 from sqlalchemy import Connection, text
 
-from db.common.rows import as_array, as_json, load
+from db.common.rows import as_array, copy, load
 from domain.events import AggregateType, Event
 from domain.records import Record, Source, inbox_key
 
@@ -87,32 +88,40 @@ def _resent(connection: Connection, known: list[Arrival], source: Source) -> set
 def _insert(
     connection: Connection, arrivals: Sequence[Arrival], source: Source
 ) -> tuple[list[Arrival], list[Arrival]]:
-    if not arrivals:
-        return [], []
-    keys = connection.scalar(
-        text("""
-            WITH stored AS (
-                INSERT INTO sync.inbox
-                    (key, aggregate_type, aggregate_id, position, event, record, repeat, source, due_at)
-                SELECT key, aggregate_type, aggregate_id, position, event, decode(record, 'base64'),
-                    repeat, :source, now()
-                FROM json_to_recordset(:arrivals) AS new(
-                    key uuid, aggregate_type text, aggregate_id uuid, position text, event json,
-                    record text, repeat boolean
-                )
-                ON CONFLICT (key) DO NOTHING
-                RETURNING key
-            )
-            SELECT coalesce(json_agg(key), '[]')::text FROM stored
-        """),
-        {"arrivals": as_json(arrivals), "source": source},
-    )
-    new = msgspec.json.decode(keys, type=set[UUID])
-    if len(new) == len(arrivals):
-        return list(arrivals), []
-    stored: list[Arrival] = []
+    while True:
+        new, known = _sort_out(connection, arrivals)
+        try:
+            with connection.begin_nested():
+                copy(connection, "sync.inbox", _COLUMNS, (_row(each, source) for each in new))
+        except UniqueViolation:
+            continue  # Another bridge or import has just committed one of them.
+        return new, known
+
+
+def _sort_out(
+    connection: Connection, arrivals: Sequence[Arrival]
+) -> tuple[list[Arrival], list[Arrival]]:
+    query = text("SELECT key FROM sync.inbox WHERE key = ANY(:keys)")
+    seen = set(connection.scalars(query, {"keys": as_array([each.key for each in arrivals])}))
+    new: list[Arrival] = []
     known: list[Arrival] = []
     for each in arrivals:
-        (stored if each.key in new else known).append(each)
-        new.discard(each.key)
-    return stored, known
+        (known if each.key in seen else new).append(each)
+        seen.add(each.key)
+    return new, known
+
+
+_COLUMNS = (*Arrival.__struct_fields__, "source")
+
+
+def _row(each: Arrival, source: Source) -> tuple[bytes, ...]:
+    return (
+        each.key.bytes,
+        each.aggregate_type.encode(),
+        each.aggregate_id.bytes,
+        each.position.encode(),
+        msgspec.json.encode(each.event),
+        each.record,
+        each.repeat.to_bytes(),
+        source.encode(),
+    )

@@ -2,21 +2,23 @@
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from uuid import UUID
+from typing import NamedTuple
 
-from msgspec import Raw, Struct
+import msgspec
 from sqlalchemy import Connection, text
 
-from db.common.rows import as_array, as_json, load
+from db.common.rows import as_array, copy
 from domain.outgoing import Message
 
 
-class Unsent(Struct, frozen=True):
+class Unsent(NamedTuple):
+    """As text, which is what goes to Kafka."""
+
     id: int
-    event_id: UUID
+    event_id: str
     event_type: str
     key: str
-    payload: Raw
+    payload: str
     correlation_id: str | None
     traceparent: str | None
     occurred_at: datetime
@@ -25,23 +27,27 @@ class Unsent(Struct, frozen=True):
 def add(connection: Connection, messages: Sequence[Message]) -> None:
     """Hold the lock on each entity's row: that is what puts one key's ids in Version order."""
     if messages:
-        connection.execute(
-            text("""
-                INSERT INTO identity.outbox (event_type, key, payload, correlation_id, traceparent)
-                SELECT event_type, key, payload, correlation_id, traceparent
-                FROM json_populate_recordset(NULL::identity.outbox, :messages)
-            """),
-            {"messages": as_json(messages)},
-        )
+        copy(connection, "identity.outbox", Message.__struct_fields__, map(_row, messages))
+
+
+def _row(each: Message) -> tuple[bytes | None, ...]:
+    return (
+        each.event_type.encode(),
+        each.key.bytes,
+        msgspec.json.encode(each.payload),
+        each.correlation_id.encode() if each.correlation_id else None,
+        each.traceparent.encode() if each.traceparent else None,
+    )
 
 
 def unsent(connection: Connection, limit: int) -> list[Unsent]:
     """By their mark, never "above the last id": ids become visible out of order."""
-    query = f"""
-        SELECT {", ".join(Unsent.__struct_fields__)} FROM identity.outbox
-        WHERE sent_at IS NULL ORDER BY id LIMIT :limit
+    query = """
+        SELECT id, event_id::text, event_type, key::text, payload::text, correlation_id, traceparent,
+            occurred_at
+        FROM identity.outbox WHERE sent_at IS NULL ORDER BY id LIMIT :limit
     """
-    return load(connection, Unsent, query, limit=limit)
+    return list(map(Unsent._make, connection.execute(text(query), {"limit": limit}).all()))
 
 
 def has_unsent(connection: Connection) -> bool:

@@ -30,11 +30,12 @@ def prune_inbox(connection: Connection, before: datetime, limit: int) -> int:
 
 
 def prune_outbox(connection: Connection, before: datetime, limit: int) -> int:
+    """Only among the oldest ids. Rows are sent in nearly that order, so it needs no index on time."""
     return connection.execute(
         text("""
-            DELETE FROM identity.outbox WHERE id = ANY(ARRAY(
-                SELECT id FROM identity.outbox WHERE sent_at < :before LIMIT :limit FOR UPDATE SKIP LOCKED
-            ))
+            DELETE FROM identity.outbox
+            WHERE id = ANY(ARRAY(SELECT id FROM identity.outbox ORDER BY id LIMIT :limit))
+                AND sent_at < :before
         """),
         {"before": before, "limit": limit},
     ).rowcount

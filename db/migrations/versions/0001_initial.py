@@ -122,13 +122,6 @@ def upgrade() -> None:
         schema="identity",
     )
     op.create_index(
-        "ix_outbox_sent_at",
-        "outbox",
-        ["sent_at"],
-        schema="identity",
-        postgresql_where=sa.text("sent_at IS NOT NULL"),
-    )
-    op.create_index(
         "ix_outbox_unsent",
         "outbox",
         ["id"],
@@ -264,7 +257,7 @@ def upgrade() -> None:
             server_default=sa.text("now()"),
             nullable=False,
         ),
-        sa.Column("due_at", sa.DateTime(timezone=True)),
+        sa.Column("due_at", sa.DateTime(timezone=True), server_default=sa.text("now()")),
         sa.Column("dead_at", sa.DateTime(timezone=True)),
         sa.Column("finished_at", sa.DateTime(timezone=True)),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_inbox")),
