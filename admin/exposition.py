@@ -54,8 +54,7 @@ def _values() -> dict[Metric, Values]:
         metrics.OPEN_DEAD_LETTERS: {"": backlog.dead_letters},
         metrics.OPEN_CONFLICTS: {"": backlog.conflicts},
         metrics.AWAITING: {"": backlog.awaiting_snapshot},
-        metrics.HEARTBEAT: dict.fromkeys(ROLES, 0.0)
-        | {name: role.seen_at for name, role in roles.items()},
+        metrics.HEARTBEAT: {name: roles[name].seen_at if name in roles else 0 for name in ROLES},
         metrics.OUTAGE: {name: role.trouble is not None for name, role in roles.items()},
         metrics.BEHIND: {name: role.behind for name, role in roles.items()},
         metrics.POSITION: read,

@@ -204,6 +204,7 @@ inbox = Table(
     Column("waits_for", Text, comment="The company's id or the number that is in the way."),
     Column("holder_id", Uuid, comment="The user who holds the snapshot's number."),
     moment("received_at", now=True),
+    moment("replayed_at"),
     moment("due_at", server_default=func.now()),
     moment("dead_at"),
     moment("finished_at"),

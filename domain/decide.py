@@ -26,6 +26,11 @@ class Entry(Struct, frozen=True):
     waits_for: str | None = None
     holder_id: UUID | None = None
 
+    @property
+    def shows_as_trouble(self) -> bool:
+        """Whether a sync state or a ticket may rest on it: a letter, a replayed one, or a rival."""
+        return self.holder_id is not None or (self.code is not None and self.state != "waiting")
+
 
 class Finished(Struct, frozen=True):
     entry: Entry

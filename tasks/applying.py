@@ -135,8 +135,8 @@ def _record(
         letters.note_for_announcing(connection, new_letters)
     if troubled := {
         outcome.entry.event.aggregate_id
-        for outcome in outcomes
-        if outcome.entry.code or isinstance(outcome, SetAside)
+        for outcome, (_, each) in zip(outcomes, verdicts, strict=True)
+        if each.state == "dead" or outcome.entry.shows_as_trouble
     }:
         letters.settle(connection, kind, troubled)
     counters.add(connection, _counts(kind, [each for _, each in verdicts]))

@@ -3,6 +3,7 @@
 import time
 
 from db.common.engine import engine
+from db.common.heartbeats import Pulse
 from db.common.rows import prefer_indexes, try_lock
 from db.sync import outbox
 from runtime.outages import Watch
@@ -14,7 +15,7 @@ from worker.app import app
 BATCH_SIZE = 2_000
 TURN_SECONDS = 2  # Then it goes to the back of its queue, so that a worker can stop.
 
-_watch, _publisher = Watch(), Publisher()
+_watch, _pulse, _publisher = Watch(), Pulse("relay"), Publisher()
 
 
 @app.task(name="relay", send_events=False)
@@ -28,7 +29,9 @@ def relay() -> None:
         while _has_unsent() and _send_batch():
             if time.monotonic() > deadline:
                 queues.send("relay")
-                return
+                break
+    if _watch.trouble or _pulse.trouble:
+        _pulse.beat(_watch.trouble)  # So that `status` can say why the outbox is held.
 
 
 def _has_unsent() -> bool:

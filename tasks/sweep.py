@@ -7,7 +7,7 @@ from db.common.rows import prefer_indexes
 from db.sync import due, notices
 from runtime.outages import Watch
 from tasks.guard import guarded
-from tasks.waking import BATCH_SIZE, send_due, wake
+from tasks.wake import BATCH_SIZE, send_due
 from worker import queues
 from worker.app import app
 
@@ -22,7 +22,6 @@ def sweep() -> None:
     with guarded(_watch):
         _reclaim(imported=False)
         _reclaim(imported=True)
-        send_due(wake())
         with engine().connect() as connection:
             unannounced = notices.due_letters(connection, BATCH_SIZE)
         if unannounced:

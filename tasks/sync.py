@@ -12,7 +12,7 @@ from runtime.outages import Watch
 from tasks.applying import Commit, apply_due
 from tasks.guard import guarded
 from tasks.journal import log_event
-from tasks.waking import send_due, wake
+from tasks.wake import send_due, woken
 from worker import queues
 from worker.app import app
 
@@ -55,9 +55,10 @@ def _follow_up(commit: Commit) -> None:
         queues.send("announce", new_letters)
     # A company can commit just after its user looked for it, and just before that user is marked
     # as waiting. So both sides look again after their own commit, and one of them sees the other.
-    awaited = {verdict.waits_for for _, verdict in commit.verdicts if verdict.waits_for}
-    if causes := awaited.union(commit.freed):
-        send_due(wake(causes))
+    if commit.freed:
+        send_due(woken(causes=commit.freed))
+    if waiting := [verdict.id for _, verdict in commit.verdicts if verdict.waits_for]:
+        send_due(woken(ids=waiting))
 
 
 def _go_round(

@@ -11,7 +11,7 @@ from runtime.logs import capture_library_logs
 from runtime.settings import Redis, Work
 
 QUEUES = {"sync": "sync", "announce": "dlq"}  # Every other task is brief, and goes to `outbox`.
-SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "sample": 15, "prune": 60}
+SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "wake": 20, "sample": 15, "prune": 60}
 
 app = Celery("talent-sync", include=[f"tasks.{name}" for name in QUEUES | SCHEDULE_SECONDS])
 

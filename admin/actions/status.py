@@ -63,6 +63,8 @@ def status() -> Status:
         backlog, seen = overview.backlog(connection), overview.roles(connection)
     roles = [_role(name, seen.get(name)) for name in ROLES]
     faults = [Finding("pipeline", text) for text in _faults(backlog, roles)]
+    if backlog.outbox and (relay := seen.get("relay")) and relay.trouble:
+        faults.append(Finding("pipeline", f"The relay is waiting: {relay.trouble}."))
     return Status(not faults, faults + _chores(backlog), roles=roles, **asdict(backlog))
 
 

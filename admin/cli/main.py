@@ -6,7 +6,6 @@ import sys
 import typer
 
 from admin.cli import loading, local, maintain, operate, roles
-from runtime.errors import Failure
 
 app = typer.Typer(
     help="Keeps PIN's replica of Talent Identity, and republishes each change.",
@@ -26,11 +25,20 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
-        app()
+        sys.exit(app(standalone_mode=False) or 0)
+    except typer.Abort:
+        sys.exit(1)
+    except typer.TyperException as error:  # A wrong call, or the help of a bare group.
+        said = error.format_message()
+        print(
+            said if said.startswith("Usage:") else f"talent-sync: {' '.join(said.split())}",
+            file=sys.stderr,
+        )
+        sys.exit(error.exit_code)
     except Exception as error:
         from db.common.engine import as_failure
 
-        failure: Failure = as_failure(error)
+        failure = as_failure(error)
         print(f"talent-sync: {failure}", file=sys.stderr)
         sys.exit(failure.exit_code)
 

@@ -107,7 +107,8 @@ def make_pending(connection: Connection, readings: Mapping[int, Event]) -> None:
     connection.execute(
         text("""
             UPDATE sync.inbox
-            SET event = pair.value, state = 'pending', attempts = 0, due_at = now(), waits_for = NULL
+            SET event = pair.value, state = 'pending', attempts = 0, waits_for = NULL,
+                due_at = now(), replayed_at = now()
             FROM json_each(:readings) pair WHERE id = pair.key::bigint
         """),
         {"readings": as_json(readings)},

@@ -20,7 +20,7 @@ class Pulse:
     def __init__(self, role: str) -> None:
         self.role = role
         self._last = float("-inf")
-        self._trouble: str | None = None
+        self.trouble: str | None = None
 
     @property
     def due(self) -> bool:
@@ -28,9 +28,9 @@ class Pulse:
 
     def beat(self, trouble: str | None = None, behind: int | None = None) -> None:
         """Cheap to call often: it writes once a period, or when the trouble changes."""
-        if not self.due and trouble == self._trouble:
+        if not self.due and trouble == self.trouble:
             return
-        self._last, self._trouble = time.monotonic(), trouble
+        self._last, self.trouble = time.monotonic(), trouble
         liveness.touch(self.role)
         # A heartbeat that cannot be written shows as a missing one, which is the truth.
         with suppress(DBAPIError), engine().begin() as connection:

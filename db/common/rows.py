@@ -54,12 +54,13 @@ def copy(
 
 
 def prefer_indexes(connection: Connection) -> None:
-    """For this transaction, never scan a whole table where an index will do.
+    """For this transaction, reach rows one by one through an index, and never by a whole table.
 
-    A first load has no statistics. Without them the planner scans a table for each batch of ids,
-    and gathers and sorts a whole queue to take its head.
+    A first load has no statistics, or those of empty tables. The planner then scans a table for
+    each batch of ids, and gathers and sorts a whole queue to take its head.
     """
-    connection.execute(text("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off"))
+    ways = ("seqscan", "bitmapscan", "hashjoin", "mergejoin")
+    connection.execute(text("; ".join(f"SET LOCAL enable_{way} = off" for way in ways)))
 
 
 def moment(name: str, *, now: bool = False, **options: Any) -> Column[datetime]:

@@ -44,17 +44,22 @@ def _make_due(
     return load(connection, Due, statement, limit=limit, **parameters)
 
 
-def wake(connection: Connection, causes: Collection[str] | None, limit: int) -> list[Due]:
+def wake(
+    connection: Connection, causes: Collection[str] | None, ids: Collection[int] | None, limit: int
+) -> list[Due]:
     """Set-aside snapshots whose company has come or whose number is free, dead letters too.
 
-    `causes` narrows the search to those company ids and numbers.
+    `causes` narrows the search to those company ids and numbers, and `ids` to those inbox rows.
     """
+    # A row named by its id is not looked for in the index of all that waits.
+    among = "id = ANY(:ids) AND coalesce(waits_for, '') <> ''" if ids else "waits_for IS NOT NULL"
     condition = f"""
-        {"waits_for IS NOT NULL" if causes is None else "waits_for = ANY(:causes)"}
-        AND (due_at IS NULL OR due_at > now())
-        AND {CAUSE_IS_GONE}
+        {"waits_for = ANY(:causes)" if causes else among}
+        AND (due_at IS NULL OR due_at > now()) AND {CAUSE_IS_GONE}
     """
-    return _make_due(connection, condition, limit, causes=as_array(causes or ()))
+    return _make_due(
+        connection, condition, limit, causes=as_array(causes or ()), ids=as_array(ids or ())
+    )
 
 
 def reclaim(connection: Connection, imported: bool, older_than: float, limit: int) -> list[Due]:

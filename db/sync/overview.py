@@ -42,10 +42,11 @@ def _age(moment: str) -> str:
     return f"greatest(extract(epoch FROM now() - {moment}), 0)"
 
 
-def _lag(kind: str) -> str:
+def _lag(of_tenants: bool) -> str:
+    # Asked for `= 'User'`, a planner without statistics sorts every user.
     return f"""(
         SELECT {_age("last_event_at")} FROM identity.talent_sync_states
-        WHERE aggregate_type = '{kind}' ORDER BY last_event_at DESC LIMIT 1
+        WHERE aggregate_type {"=" if of_tenants else "<>"} 'Tenant' ORDER BY last_event_at DESC LIMIT 1
     )"""
 
 
@@ -53,15 +54,15 @@ def backlog(connection: Connection) -> Backlog:
     prefer_indexes(connection)
     query = f"""
         SELECT *, (SELECT count(*) {AWAITING_SNAPSHOT}) AS awaiting_snapshot,
-            {_lag("Tenant")} AS tenant_lag_seconds, {_lag("User")} AS user_lag_seconds
+            {_lag(of_tenants=True)} AS tenant_lag_seconds, {_lag(of_tenants=False)} AS user_lag_seconds
         FROM (
             SELECT count(*) FILTER (WHERE state = 'pending') AS pending,
                 count(*) FILTER (WHERE state = 'waiting') AS waiting,
                 count(*) FILTER (WHERE state = 'dead') AS dead_letters,
                 count(*) FILTER (WHERE state = 'dead' AND code = '{Code.PHONE_CONFLICT}') AS conflicts,
-                {_age("min(received_at) FILTER (WHERE state = 'pending')")} AS oldest_pending_seconds,
-                {_age("min(received_at) FILTER (WHERE state = 'waiting')")} AS oldest_waiting_seconds
-            FROM sync.inbox WHERE finished_at IS NULL
+                {_age("min(since) FILTER (WHERE state = 'pending')")} AS oldest_pending_seconds,
+                {_age("min(since) FILTER (WHERE state = 'waiting')")} AS oldest_waiting_seconds
+            FROM sync.inbox, coalesce(replayed_at, received_at) since WHERE finished_at IS NULL
         ) inbox, (
             SELECT count(*) AS outbox, {_age("min(occurred_at)")} AS oldest_unsent_seconds
             FROM identity.outbox WHERE sent_at IS NULL

@@ -186,3 +186,11 @@ def test_five_thousand_letters_clear_with_one_command(cli, sync, database, setti
     sync.work()
     synced = "SELECT count(*) FROM identity.talent_sync_states WHERE status = 'Synced'"
     assert database.value(synced) == 5_000
+
+
+def test_an_old_letter_that_is_replayed_does_not_make_the_sync_look_late(cli, database, conflict):
+    database.run("UPDATE sync.inbox SET received_at = now() - interval '3 days'")
+    cli("dlq", "replay", conflict)
+    status = cli("status", "--json").json
+    assert status["pending"] == 1
+    assert status["oldest_pending_seconds"] < 86_400

@@ -125,6 +125,9 @@ def test_no_user_is_published_before_kafka_has_acknowledged_the_company(deployme
         )
     )
     assert deployment.published(topics.pin_users_topic) == []
+    wait_for(
+        lambda: f"{topics.pin_companies_topic} does not exist" in deployment.cli("status").stdout
+    )
     create_topics(admin, topics, [topics.pin_companies_topic])
     wait_for(lambda: deployment.published(topics.pin_users_topic))
     assert len(deployment.published(topics.pin_companies_topic)) == 1

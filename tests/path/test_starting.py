@@ -59,6 +59,14 @@ def test_a_role_started_on_an_unmigrated_database_says_to_run_migrate(empty_data
     )
 
 
+@pytest.mark.parametrize(
+    "call", [["api", "--port", "http"], ["dlq", "replay", "--nope"], ["inspect"], ["alive"]]
+)
+def test_a_wrong_call_exits_2_with_one_line(call):
+    done = run(*call)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+
+
 def test_migrate_needs_only_the_database_and_is_safe_to_repeat_even_at_once(empty_database_url):
     env = environment(variables(database_url=empty_database_url))
     both = [subprocess.Popen([*COMMAND, "migrate"], env=env) for _ in range(2)]

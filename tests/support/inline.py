@@ -8,7 +8,7 @@ from bridge import intake
 from db.common.engine import engine
 from domain.records import Record
 from tasks.applying import apply_due
-from tasks.waking import wake
+from tasks.wake import woken
 
 _offsets = itertools.count()
 
@@ -34,6 +34,7 @@ class InlineSync:
     def work(self):
         """Do what is due, as the tasks would, until nothing is."""
         while due := self.db.rows(
+            "SET LOCAL enable_seqscan = off; "
             "SELECT DISTINCT aggregate_type, aggregate_id FROM sync.inbox WHERE due_at <= now()"
         ):
             ids = defaultdict(list)
@@ -41,7 +42,7 @@ class InlineSync:
                 ids[row["aggregate_type"]].append(row["aggregate_id"])
             for kind in sorted(ids):
                 list(apply_due(kind, ids[kind]))
-            wake()
+            woken()
 
     def together(self, *events, source="kafka"):
         self.store(*events, source=source)

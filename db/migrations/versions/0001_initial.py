@@ -257,6 +257,7 @@ def upgrade() -> None:
             server_default=sa.text("now()"),
             nullable=False,
         ),
+        sa.Column("replayed_at", sa.DateTime(timezone=True)),
         sa.Column("due_at", sa.DateTime(timezone=True), server_default=sa.text("now()")),
         sa.Column("dead_at", sa.DateTime(timezone=True)),
         sa.Column("finished_at", sa.DateTime(timezone=True)),
