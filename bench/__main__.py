@@ -23,8 +23,10 @@ def main() -> None:
     runs = defaultdict(list)
     with TemporaryDirectory(prefix="talent-sync-bench-") as folder, Stack(Path(folder)) as stack:
         # In rounds, so that a slow spell of the machine falls on every system alike.
-        for _ in range(options.runs):
+        for run in range(options.runs):
             for name in options.only:
+                if run and name == "importing":  # A million users are an average in themselves.
+                    continue
                 figures = names[name](stack)
                 print(
                     name, {key: round(value, 2) for key, value in figures.items()}, file=sys.stderr

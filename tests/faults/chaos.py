@@ -28,7 +28,7 @@ def main():
         Deployment(folder / "roles", stack.postgres, stack.redis, stack.kafka) as deployment,
     ):
         deployment.start(*ROLES, *ROLES)
-        rig, began = Rig(deployment, options.seed), time.monotonic()
+        rig, began = Rig(deployment, options.seed, longest_outage_seconds=8), time.monotonic()
         pending = rig.new_history(options.events)
         share = -(-len(pending) // len(strikes))
         for number, strike in enumerate(strikes):

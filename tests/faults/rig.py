@@ -14,9 +14,9 @@ AUTHOR_STATUS = {"Invited": "Active", "Blocked": "Blocked", "Archived": "Archive
 
 
 class Rig:
-    def __init__(self, deployment, seed):
+    def __init__(self, deployment, seed, longest_outage_seconds=0):
         self.deployment, self.db, self.topics = deployment, deployment.db, deployment.topics
-        self.random = Random(seed)
+        self.random, self.longest_outage_seconds = Random(seed), longest_outage_seconds
         self.events = []
         self.deleted_records = defaultdict(list)  # What was on a topic when a fault deleted it.
 

@@ -1,5 +1,7 @@
 """The faults. Each strikes a rig under load and brings back what it took down, as a supervisor would."""
 
+import re
+import time
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -41,35 +43,16 @@ def caught_at(rig, operation, table):
         yield
 
 
-@contextmanager
-def noticed_by(rig, *roles, saying=""):
-    """Leave only when each of the roles has logged an outage since the block began."""
-    logs = [(each, each.log.stat().st_size) for each in rig.deployment.processes]
+def wait_until_noticed(rig, *roles, saying):
+    """Until each of the roles has logged that outage and not its end, and in chaos a while longer."""
 
-    def noticed(role):
-        tails = [
-            each.log.read_bytes()[size:].decode(errors="replace")
-            for each, size in logs
-            if each.name == role
-        ]
-        return any(
-            '"event":"outage"' in line and saying in line
-            for tail in tails
-            for line in tail.splitlines()
-        )
+    def noticed(process):
+        lines = re.findall(rf'{saying}.*"event":"(outage|resumed)"', process.output())
+        return lines[-1:] == ["outage"]
 
-    yield
     for role in roles:
-        wait_for(lambda role=role: noticed(role))
-
-
-def _resumed(rig):
-    """A process logs an outage once, so the next of the same kind must wait for this one's end."""
-    troubled = (
-        "SELECT count(*) FROM ops.heartbeats WHERE trouble IS NOT NULL "
-        "AND seen_at > now() - interval '6 seconds'"
-    )
-    wait_for(lambda: rig.db.value(troubled) == 0)
+        wait_for(lambda role=role: any(map(noticed, rig.processes(role))))
+    time.sleep(rig.random.random() * rig.longest_outage_seconds)
 
 
 def _kill_all(processes):
@@ -141,9 +124,8 @@ def kill_news_between_its_two_commits(rig):
 
 @strike
 def kill_redis_and_restart_it_empty(rig):
-    _resumed(rig)
-    with noticed_by(rig, "worker", "beat", saying="Redis"):
-        rig.deployment.redis_server.kill()
+    rig.deployment.redis_server.kill()
+    wait_until_noticed(rig, "worker", "beat", saying="Redis")
     rig.deployment.redis_server.start()
 
 
@@ -163,17 +145,15 @@ def flush_redis_with_tasks_queued(rig):
 
 @strike
 def freeze_redis(rig):
-    _resumed(rig)
-    with noticed_by(rig, "beat", saying="Redis"):
-        rig.deployment.redis_server.freeze()
+    rig.deployment.redis_server.freeze()
+    wait_until_noticed(rig, "beat", saying="Redis")
     rig.deployment.redis_server.thaw()
 
 
 @strike
 def crash_postgres(rig):
-    _resumed(rig)
-    with noticed_by(rig, "bridge", "news", saying="PostgreSQL"):
-        rig.deployment.postgres.kill()
+    rig.deployment.postgres.kill()
+    wait_until_noticed(rig, "bridge", "news", saying="PostgreSQL")
     rig.deployment.postgres.start()
 
 
@@ -187,9 +167,8 @@ def terminate_the_database_connections(rig):
 
 @strike
 def kill_kafka(rig):
-    _resumed(rig)
-    with noticed_by(rig, "bridge", "news", saying="Kafka"):
-        rig.deployment.kafka.kill()
+    rig.deployment.kafka.kill()
+    wait_until_noticed(rig, "bridge", "news", saying="Kafka")
     rig.deployment.kafka.start()
 
 
@@ -199,10 +178,10 @@ def delete_an_outgoing_topic_for_a_while(rig):
     with caught_at(rig, "UPDATE", "identity.outbox"):  # Nothing is in flight, so nothing is unseen.
         rig.deleted_records[topic] += rig.deployment.published(topic)
         admin.delete_topics([topic])[topic].result()
-    with noticed_by(
+    rig.deployment.send(*rig.new_history(40))
+    wait_until_noticed(
         rig, "worker", saying=f"the outbox is held because the Kafka topic {topic} does not exist"
-    ):
-        rig.deployment.send(*rig.new_history(40))
+    )
     create_topics(admin, rig.topics, [topic])
     wait_for(lambda: any(rig.deployment.ends(topic).values()))
 
