@@ -47,7 +47,7 @@ def _serial_id() -> Column[int]:
     return Column("id", BigInteger, Identity(), primary_key=True)
 
 
-def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+def _partial(name: str, *columns: Any, where: str, unique: bool = False) -> Index:
     return Index(name, *columns, postgresql_where=text(where), unique=unique)
 
 
@@ -179,6 +179,7 @@ aggregates = Table(
     _required("version", BigInteger, default="-1"),
     Column("event_id", Uuid),
     moment("occurred_at"),
+    _required("left_archived", Boolean, default=false()),
     _partial(
         "ix_aggregates_awaiting", "id", where="snapshot < 0 AND version >= 0 AND deletion < 0"
     ),
@@ -214,6 +215,7 @@ inbox = Table(
     _partial("ix_inbox_due_at", "due_at", where="due_at IS NOT NULL"),
     _partial("ix_inbox_waits_for", "waits_for", where="waits_for IS NOT NULL"),
     _partial("ix_inbox_dead", "id", where="state = 'dead'"),
+    _partial("ix_inbox_dead_event_id", text("(event ->> 'id')"), where="state = 'dead'"),
     _partial(
         "ix_inbox_finished_at", "finished_at", where="finished_at IS NOT NULL AND event IS NOT NULL"
     ),

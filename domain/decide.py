@@ -1,13 +1,16 @@
 """What becomes of each due event of one aggregate: applied, skipped for a reason, or set aside."""
 
+from collections import defaultdict
 from typing import Any, Literal
 from uuid import UUID
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from domain.events import NIL, NO_VERSION, Code, Event, Obstacle
 from domain.records import Source
 from domain.replica import Replica
+from domain.status import Marks
 
 Reason = Literal["duplicate", "stale", "superseded", "resent", "ignored", "tombstone", "remembered"]
 
@@ -58,33 +61,56 @@ def decide(
     turn = _Turn(replica, [entry for entry in entries if entry.code], fault)
     for entry in [entry for entry in entries if entry.due and not entry.code]:
         turn.take(entry)
-    # A deleted user competes for no number, so has nothing more to wait for.
-    deleted = replica.marks.status == "Deleted" and not fault
     for entry in [entry for entry in entries if entry.code]:
-        let_off = deleted and entry.code == Code.PHONE_CONFLICT and entry.waits_for
-        if (entry.due or let_off) and turn.aside.pop(entry.id, None):
+        if (entry.due or (not fault and _is_let_off(entry, replica.marks))) and turn.aside.remove(
+            entry
+        ):
             turn.take(entry)
     return turn.outcomes
 
 
+def _is_let_off(entry: Entry, marks: Marks) -> bool:
+    """A user who has been deleted since competes for no number, so has nothing to wait for."""
+    waits_for_number = entry.code == Code.PHONE_CONFLICT and entry.waits_for is not None
+    return waits_for_number and entry.event.version <= marks.deletion
+
+
+class _Aside:
+    """What is set aside. An aggregate can have thousands of letters, but few snapshots."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        self.snapshots: dict[int, Entry] = {}
+        self.by_event_id: dict[UUID, dict[int, Entry]] = defaultdict(dict)
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        self.by_event_id[entry.event.id][entry.id] = entry
+        if entry.event.is_snapshot:
+            self.snapshots[entry.id] = entry
+
+    def remove(self, entry: Entry) -> bool:
+        self.snapshots.pop(entry.id, None)
+        return self.by_event_id[entry.event.id].pop(entry.id, None) is not None
+
+
 class _Turn:
     def __init__(self, replica: Replica[Any], aside: list[Entry], fault: Obstacle | None) -> None:
-        self.replica, self.fault = replica, fault
-        self.aside = {entry.id: entry for entry in aside}
+        self.replica, self.fault, self.aside = replica, fault, _Aside(aside)
         self.outcomes: list[Outcome] = []
 
     def take(self, entry: Entry) -> None:
-        resent = self._close_letters_resent_as(entry.event)
-        if entry.repeat and not entry.code and not resent:
-            outcome: Outcome = Finished(entry, "skipped", "duplicate")  # R1
-        else:
-            outcome = self._judge(entry, late=resent or bool(entry.code) or entry.source != "kafka")
+        if self._close_letters_resent_as(entry.event) and entry.source != "repair":
+            entry = replace(entry, source="replay")
+        elif entry.repeat and not entry.code:
+            self.outcomes.append(Finished(entry, "skipped", "duplicate"))  # R1
+            return
+        outcome = self._judge(entry)
         if isinstance(outcome, SetAside):
-            state: Any = "waiting" if outcome.obstacle.retried else "dead"
-            self.aside[entry.id] = Entry(entry.id, entry.event, state=state)
+            self.aside.add(replace(entry, state="waiting" if outcome.obstacle.retried else "dead"))
         self.outcomes.append(outcome)
 
-    def _judge(self, entry: Entry, late: bool) -> Outcome:
+    def _judge(self, entry: Entry) -> Outcome:
         event, replica = entry.event, self.replica
         if event.kind == "Ignored":
             return Finished(entry, "skipped", "ignored")
@@ -95,17 +121,18 @@ class _Turn:
         if replica.is_pins_own:
             self._supersede(event, below=event.version)
             return SetAside(entry, Obstacle(Code.ID_CONFLICT, "PIN created a row with this Id"))
-        if self._is_stale(entry, late):
+        if self._is_stale(entry):
             return Finished(entry, "skipped", "stale")
-        if event.is_snapshot and any(other.version > event.version for other in self._snapshots()):
+        newer = (other.event.version > event.version for other in self.aside.snapshots.values())
+        if event.is_snapshot and any(newer):
             replica.take_away(event)
             return Finished(entry, "skipped", "superseded")
         return self._apply(entry)
 
     def _apply(self, entry: Entry) -> Outcome:
         event, replica = entry.event, self.replica
-        existed = replica.row is not None
-        obstacle = event.flaw or self.fault or replica.apply(event, entry.source == "repair")
+        existed, overrule = replica.row is not None, entry.source in ("repair", "replay")
+        obstacle = event.flaw or self.fault or replica.apply(event, overrule)
         self._supersede(event, below=event.version + (obstacle is None))
         if obstacle:
             if event.is_snapshot:
@@ -115,10 +142,10 @@ class _Turn:
             return Finished(entry, "updated", "remembered")
         return Finished(entry, "updated" if existed else "created")
 
-    def _is_stale(self, entry: Entry, late: bool) -> bool:
+    def _is_stale(self, entry: Entry) -> bool:
         """R2 for an event in its order. Any other keeps its place, and is stale if it adds nothing."""
         event, marks, row = entry.event, self.replica.marks, self.replica.row
-        if row is not None and not late:
+        if row is not None and entry.source == "kafka" and not entry.code:
             return row.replica_version is not None and event.version <= row.replica_version
         if not event.is_snapshot:
             return marks.after(event) == marks
@@ -126,32 +153,28 @@ class _Turn:
 
     def _judge_tombstone(self, entry: Entry) -> Outcome:
         marks = self.replica.marks
-        if marks.status == "Deleted" or (marks.snapshot == NO_VERSION and not self._snapshots()):
+        if marks.status == "Deleted" or (marks.snapshot == NO_VERSION and not self.aside.snapshots):
             return Finished(entry, "skipped", "tombstone")
         detail = "a tombstone came for an aggregate that is not deleted, and it has no Version"
         return SetAside(entry, Obstacle(Code.TOMBSTONE, detail))
 
-    def _snapshots(self) -> list[Event]:
-        return [entry.event for entry in self.aside.values() if entry.event.is_snapshot]
-
     def _supersede(self, event: Event, below: int) -> None:
         """Close the outdated snapshots that are set aside, so that none can ever grant anything."""
         if event.is_snapshot:
-            for other in list(self.aside.values()):
-                if other.event.is_snapshot and other.event.version < below:
+            for other in list(self.aside.snapshots.values()):
+                if other.event.version < below:
                     self._close(other, "superseded")
 
     def _close_letters_resent_as(self, event: Event) -> bool:
         """The exception to R1: sending an open dead letter again replays it, with the new body."""
-        letters = [
-            other
-            for other in self.aside.values()
-            if other.state == "dead" and other.event.id == event.id != NIL
-        ]
+        same = self.aside.by_event_id.get(event.id)
+        if not same or event.id == NIL:
+            return False
+        letters = [other for other in same.values() if other.state != "waiting"]
         for letter in letters:
             self._close(letter, "resent")
         return bool(letters)
 
     def _close(self, entry: Entry, reason: Reason) -> None:
-        del self.aside[entry.id]
+        self.aside.remove(entry)
         self.outcomes.append(Finished(entry, "skipped", reason))

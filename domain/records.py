@@ -10,7 +10,8 @@ from domain.events import NIL, AggregateType, Event
 
 SIZE_LIMIT = 256 * 1024
 
-# Only a record from Kafka comes in its aggregate's order. A repair also overrules its own version.
+# Only a record from Kafka comes in its aggregate's order. A repair, or a new body for a dead
+# letter, overrules what was said at its own version.
 Source = Literal["kafka", "import", "repair", "replay"]
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from domain.entities import SYNC_SOURCE, Entity
 from domain.events import Event, Obstacle
 from domain.outgoing import Message, Payload, message
-from domain.status import Marks, restrict
+from domain.status import ARCHIVED, Marks, restrict
 
 Row = TypeVar("Row", bound=Entity)
 
@@ -35,7 +35,7 @@ class Replica(ABC, Generic[Row]):
             row = replace(self._with_status(row, marks), replica_version=marks.version)
             if event.is_snapshot and (obstacle := self._obstacle(row, event)):
                 return obstacle
-            self._change(row, marks, event)
+            marks = self._change(row, marks, event)
         self.marks = marks
         return None
 
@@ -45,7 +45,7 @@ class Replica(ABC, Generic[Row]):
         if self.row is not None:
             row = self._with_status(self._after_losses(self.row, snapshot), marks)
             if row != self.row:
-                self._change(row, marks, snapshot)
+                marks = self._change(row, marks, snapshot)
         self.marks = marks
 
     def rival(self, snapshot: Event) -> UUID | None:
@@ -70,11 +70,10 @@ class Replica(ABC, Generic[Row]):
         return row
 
     def _with_status(self, row: Row, marks: Marks) -> Row:
-        was = self.marks.status
-        status, local = restrict(row.status, row.local_status, was, marks.status, self.BLOCKED)
+        status, local = restrict(row.status, row.local_status, marks, self.BLOCKED)
         return replace(row, status=status, local_status=local)
 
-    def _change(self, row: Row, marks: Marks, cause: Event) -> None:
+    def _change(self, row: Row, marks: Marks, cause: Event) -> Marks:
         payloads = []
         # The block goes first, so that a compacted topic always keeps a full snapshot.
         if row.status == self.BLOCKED and (self.row is None or self.row.status != self.BLOCKED):
@@ -85,3 +84,4 @@ class Replica(ABC, Generic[Row]):
         self.row = row
         for payload in payloads:
             self.messages.append(message(row.id, payload, cause.correlation_id, cause.traceparent))
+        return replace(marks, left_archived=row.status == ARCHIVED)

@@ -21,6 +21,7 @@ class Marks(Struct, frozen=True):
     version: int = NO_VERSION  # Of the newest applied event, with its id and time.
     event_id: UUID | None = None
     occurred_at: datetime | None = None
+    left_archived: bool = False  # Whether the row was Archived when the sync last wrote it.
 
     @property
     def status(self) -> TalentStatus:
@@ -45,7 +46,7 @@ class Marks(Struct, frozen=True):
         return self._with_word(event) if event.status in ("Blocked", "Deleted") else self
 
     def without(self, version: int) -> "Marks":
-        """With what was said at exactly that version forgotten, so that a repair can say it anew."""
+        """With what was said at exactly that version forgotten, so that it can be said anew."""
         return replace(
             self,
             word=self.word - (self.word == version),
@@ -63,16 +64,15 @@ class Marks(Struct, frozen=True):
 
 
 def restrict(
-    status: str, local_status: str | None, was: TalentStatus, now: TalentStatus, blocked: str
+    status: str, local_status: str | None, marks: Marks, blocked: str
 ) -> tuple[str, str | None]:
-    """An entity's `status` and `local_status` once Talent's status goes from `was` to `now`.
+    """An entity's `status` and `local_status` under Talent's status. `blocked` is its word for a block.
 
     Talent never lifts what PIN imposed: while Talent restricts the entity, `local_status` holds the
-    status that PIN alone would give it, and `status` is the stricter of the two. `blocked` is the
-    entity's own word for a block.
+    status that PIN alone would give it, and `status` is the stricter of the two.
     """
-    archived_by_pin = status == ARCHIVED and was != "Deleted"
-    own = status if archived_by_pin or local_status is None else local_status
-    if now == "Active":
+    archived_by_pin_meanwhile = status == ARCHIVED and not marks.left_archived
+    own = status if archived_by_pin_meanwhile or local_status is None else local_status
+    if marks.status == "Active":
         return own, None
-    return ARCHIVED if now == "Deleted" or own == ARCHIVED else blocked, own
+    return ARCHIVED if marks.status == "Deleted" or own == ARCHIVED else blocked, own

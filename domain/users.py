@@ -114,7 +114,11 @@ class UserReplica(Replica[User]):
         before = self.roles
         self.roles = [role for role in before if not deleted and role.scope_type == "Platform"]
         self.revoked_roles += [role for role in before if role not in self.roles]
-        granted = row.company_id is not None and row.status != ARCHIVED
+        # For a user who was deleted while between companies, arriving is only being restored.
+        restored = (
+            self.row is not None and self.row.company_id is None and self.marks.status == "Deleted"
+        )
+        granted = row.company_id is not None and row.status != ARCHIVED and not restored
         if granted:
             self.roles.append(Role(row.id, DEFAULT_ROLE, "Organization", row.company_id))
         return granted or len(self.roles) != len(before)

@@ -39,7 +39,10 @@ class Retries:
 
 
 def verdict(outcome: Outcome, retries: Retries, held_up: Container[UUID]) -> Verdict:
-    """`held_up` has the aggregates whose events may be stuck on our side: waiting for them is free."""
+    """`held_up` has the aggregates whose events may be stuck on our side.
+
+    Waiting for one uses no attempt, and takes the longest pause, since its event will end the wait.
+    """
     if isinstance(outcome, Finished):
         state: Literal["skipped", "applied"] = (
             "skipped" if outcome.action == "skipped" else "applied"
@@ -63,7 +66,7 @@ def _set_aside(outcome: SetAside, retries: Retries, free: bool) -> Verdict:
         code=obstacle.code,
         error=f"{obstacle.code}: {obstacle.detail}",
         attempts=used + (waits and not free),
-        delay=retries.delay(used) if waits else None,
+        delay=retries.delay(retries.attempts if free else used) if waits else None,
         waits_for=obstacle.waits_for,
         holder_id=outcome.holder_id,
         new_letter=not waits and not still_dead,

@@ -1,5 +1,7 @@
 """Errors whose text is written for people, and so is safe to print and to log."""
 
+MISSING = "does not exist"  # How an outage says that a topic is not there.
+
 
 class Failure(Exception):
     """Says what is wrong and what to do about it. Never holds personal data or a secret."""

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
-from runtime.errors import Outage, WrongCall
+from runtime.errors import MISSING, Outage, WrongCall
 from runtime.settings import PREFIX, Kafka
 
 Client = TypeVar("Client")
@@ -44,7 +44,7 @@ def outage(error: KafkaError | None, subject: str | None = None) -> Outage:
         KafkaError._SSL: f"TLS to Kafka failed; check the ssl.* keys of {PREFIX}KAFKA_OPTIONS",
         KafkaError.TOPIC_AUTHORIZATION_FAILED: f"{MISSING_ACL} for the Kafka topic{of}",
         KafkaError.GROUP_AUTHORIZATION_FAILED: f"{MISSING_ACL} for the Kafka group{of}",
-        KafkaError.UNKNOWN_TOPIC_OR_PART: f"the Kafka topic{of} does not exist",
+        KafkaError.UNKNOWN_TOPIC_OR_PART: f"the Kafka topic{of} {MISSING}",
     }.get(error.code(), "Kafka is unavailable")
     return Outage(f"{meaning}: {error.str()}")
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
+from psycopg2.errors import LockNotAvailable
 from sqlalchemy import Connection
 
 from db.common import counters, heartbeats
 from db.common.engine import as_failure, engine
-from db.common.rows import prefer_indexes
-from db.sync import aggregates, companies, inbox, letters, outbox, users
+from db.common.rows import limit_lock_waits, prefer_indexes
+from db.sync import aggregates, companies, due, inbox, letters, outbox, users
 from domain.decide import Entry, Outcome, SetAside, decide
 from domain.events import AggregateType, Code, Event, Obstacle
 from domain.verdicts import Retries, Verdict, verdict
@@ -22,6 +23,7 @@ from runtime.logs import log
 from runtime.settings import Work
 
 EVENTS_PER_TRANSACTION = 5_000
+LOCK_WAIT_MILLISECONDS = 500
 
 _TABLES: dict[AggregateType, Any] = {"Tenant": companies, "User": users}
 
@@ -34,6 +36,7 @@ class Commit:
     published: bool = False
     freed: Sequence[str] = ()  # Companies that are now there, and numbers that were released.
     full: bool = False  # More may be due.
+    locked_out: UUID | None = None  # An aggregate whose row other code keeps locked.
 
 
 def apply_due(kind: AggregateType, ids: Sequence[UUID]) -> Iterator[Commit]:
@@ -49,10 +52,15 @@ def apply_due(kind: AggregateType, ids: Sequence[UUID]) -> Iterator[Commit]:
         yield from apply_due(kind, ids[: len(ids) // 2])
         yield from apply_due(kind, ids[len(ids) // 2 :])
         return
-    with engine().connect() as connection:
-        due = inbox.due_ids(connection, kind, ids[0])
-    for entry_id in due:
-        yield _apply_alone(kind, ids[0], entry_id)
+    with engine().begin() as connection:
+        prefer_indexes(connection)
+        entry_ids = inbox.due_ids(connection, kind, ids[0])
+        due.renew(connection, kind, ids[0])  # They have a task, so the sweeper must add none.
+    for entry_id in entry_ids:
+        commit = _apply_alone(kind, ids[0], entry_id)
+        yield commit
+        if commit.locked_out:
+            return
 
 
 def _apply_alone(kind: AggregateType, key: UUID, entry_id: int) -> Commit:
@@ -60,6 +68,8 @@ def _apply_alone(kind: AggregateType, key: UUID, entry_id: int) -> Commit:
     error = _attempt(kind, [key], entry_id)
     if isinstance(error, Commit):
         return error
+    if isinstance(getattr(error, "orig", error), LockNotAvailable):
+        return Commit([], locked_out=key)
     fault = Obstacle(Code.INTERNAL, str(as_failure(error)), retried=True)
     log.error("event failed", external_id=key, cause=fault.detail, exc_info=error)
     commit = _attempt(kind, [key], entry_id, fault)
@@ -91,6 +101,8 @@ def _lock_and_load(
 ) -> dict[UUID, list[Entry]]:
     prefer_indexes(connection)
     aggregates.lock(connection, kind, ids)
+    # Other PIN code may hold a row for long, and tasks that waited for it would take every worker.
+    limit_lock_waits(connection, LOCK_WAIT_MILLISECONDS)
     return inbox.entries(connection, kind, ids, EVENTS_PER_TRANSACTION, only)
 
 
@@ -150,7 +162,7 @@ def _held_up(connection: Connection, outcomes: Sequence[Outcome]) -> set[UUID]:
         for outcome in outcomes
         if isinstance(outcome, SetAside) and outcome.obstacle.awaited_id
     }
-    if not awaited or heartbeats.in_trouble(connection, "bridge"):
+    if not awaited or heartbeats.is_cut_off(connection, "bridge"):
         return awaited
     return inbox.with_pending_events(connection, awaited)
 

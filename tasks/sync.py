@@ -16,6 +16,8 @@ from tasks.wake import send_due, woken
 from worker import queues
 from worker.app import app
 
+LOCKED_OUT_SECONDS = 2
+
 _watch = Watch()
 
 
@@ -32,6 +34,8 @@ def sync(self: Any, kind: AggregateType, ids: list[str]) -> dict[str, int]:
     with guarded(_watch):
         for commit in apply_due(kind, [UUID(key) for key in ids]):
             _follow_up(commit)
+            if commit.locked_out:
+                queues.send_sync([(kind, commit.locked_out)], countdown=LOCKED_OUT_SECONDS)
             actions.update(verdict.action for _, verdict in commit.verdicts)
             last |= {
                 verdict.id: (event.aggregate_id, verdict) for event, verdict in commit.verdicts

@@ -26,7 +26,7 @@ from db.common.engine import engine
 from db.common.rows import prefer_indexes
 from db.sync import aggregates
 from db.sync.intake import Arrival, unpack
-from db.sync.letters import settle
+from db.sync.letters import close, settle
 from domain.events import NIL, AggregateType, Event
 from domain.records import Source, inbox_key
 from worker import queues
@@ -95,7 +95,7 @@ def discard(
 
     def act(connection: Connection, batch: list[Stored]) -> list[Key]:
         _record(connection, actor, "discard", reason, batch)
-        letters.close(connection, [each.id for each in batch], "discarded")
+        close(connection, [each.id for each in batch], "discarded")
         _by_type(settle, connection, [_key(each.event) for each in batch])
         return []
 
@@ -132,7 +132,7 @@ def _replace(connection: Connection, successors: list[tuple[Stored, Arrival]]) -
     """Close each letter, which keeps its bytes, and store the new reading as a row of its own."""
     if not successors:
         return []
-    letters.close(connection, [old.id for old, _ in successors], "replaced")
+    close(connection, [old.id for old, _ in successors], "replaced")
     by_source: dict[Source, list[Arrival]] = {"replay": [], "repair": []}
     for old, new in successors:
         by_source["repair" if old.source == "repair" else "replay"].append(new)
@@ -142,7 +142,7 @@ def _replace(connection: Connection, successors: list[tuple[Stored, Arrival]]) -
         for each in intake.store(connection, arrivals, source).stored
     }
     duplicates = [old.id for old, new in successors if new.record not in stored]
-    letters.close(connection, duplicates, "duplicate")
+    close(connection, duplicates, "duplicate")
     heirs = {
         old.id: stored[new.record].key
         for old, new in successors

@@ -1,9 +1,8 @@
-"""Dead letters as operators list them and close them. To change one, hold its aggregate's lock."""
+"""Dead letters as operators list them and replay them. To change one, hold its aggregate's lock."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 from uuid import UUID
 
 from msgspec import Struct
@@ -124,18 +123,4 @@ def hand_down(connection: Connection, heirs: Mapping[int, UUID]) -> None:
             WHERE heir.key = pair.value::uuid
         """),
         {"heirs": as_json(heirs)},
-    )
-
-
-def close(
-    connection: Connection, ids: Collection[int], how: Literal["discarded", "replaced", "duplicate"]
-) -> None:
-    state, reason = ("discarded", None) if how == "discarded" else ("skipped", how)
-    connection.execute(
-        text("""
-            UPDATE sync.inbox SET state = :state, action = 'skipped', reason = :reason,
-                finished_at = now(), due_at = NULL, waits_for = NULL
-            WHERE id = ANY(:ids)
-        """),
-        {"ids": as_array(ids), "state": state, "reason": reason},
     )

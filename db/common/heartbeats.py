@@ -11,6 +11,7 @@ from sqlalchemy.exc import DBAPIError
 
 from db.common.engine import engine
 from runtime import liveness
+from runtime.errors import MISSING
 
 PERIOD_SECONDS = 5
 FRESH = "seen_at > now() - interval '20 seconds'"
@@ -50,10 +51,12 @@ class Pulse:
             )
 
 
-def in_trouble(connection: Connection, role: str) -> bool:
-    """Whether a running instance of the role is waiting out an outage."""
-    query = f"SELECT 1 FROM ops.heartbeats WHERE role = :role AND trouble IS NOT NULL AND {FRESH}"
-    return connection.scalar(text(query), {"role": role}) is not None
+def is_cut_off(connection: Connection, role: str) -> bool:
+    """Whether a running instance cannot reach a service. A missing topic holds nothing back."""
+    query = f"""
+        SELECT 1 FROM ops.heartbeats WHERE role = :role AND {FRESH} AND strpos(trouble, :missing) = 0
+    """
+    return connection.scalar(text(query), {"role": role, "missing": MISSING}) is not None
 
 
 def prune(connection: Connection, before: datetime, limit: int) -> int:

@@ -63,6 +63,10 @@ def prefer_indexes(connection: Connection) -> None:
     connection.execute(text("; ".join(f"SET LOCAL enable_{way} = off" for way in ways)))
 
 
+def limit_lock_waits(connection: Connection, milliseconds: int) -> None:
+    connection.execute(text(f"SET LOCAL lock_timeout = {milliseconds}"))
+
+
 def moment(name: str, *, now: bool = False, **options: Any) -> Column[datetime]:
     """A time column. With `now` it is required, and defaults to the time of the transaction."""
     if now:

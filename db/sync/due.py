@@ -33,7 +33,7 @@ CAUSE_IS_GONE = f"""
 
 
 def _make_due(
-    connection: Connection, condition: str, limit: int, **parameters: object
+    connection: Connection, condition: str, limit: int | None, **parameters: object
 ) -> list[Due]:
     statement = f"""
         UPDATE sync.inbox SET due_at = now() WHERE id = ANY(ARRAY(
@@ -66,3 +66,10 @@ def reclaim(connection: Connection, imported: bool, older_than: float, limit: in
     """Work that fell due more than so many seconds ago. It is due anew, as its new task is sent."""
     condition = f"due_at < now() - :age * interval '1 second' AND ({IMPORTED}) = :imported"
     return _make_due(connection, condition, limit, imported=imported, age=older_than)
+
+
+def renew(connection: Connection, kind: AggregateType, key: UUID) -> None:
+    condition = (
+        "aggregate_id = :key AND aggregate_type = :kind AND finished_at IS NULL AND due_at < now()"
+    )
+    _make_due(connection, condition, None, kind=kind, key=key)

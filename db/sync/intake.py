@@ -1,7 +1,7 @@
 """Putting records into the inbox, each once."""
 
 from collections.abc import Sequence
-from uuid import UUID
+from uuid import UUID, uuid4
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +10,7 @@ from psycopg2.errors import UniqueViolation
 from sqlalchemy import Connection, text
 
 from db.common.rows import as_array, copy, load
+from db.sync import letters
 from domain.events import AggregateType, Event
 from domain.records import Record, Source, inbox_key
 
@@ -53,19 +54,27 @@ def store(
     duplicate from a dead letter that is sent again. The very same record, read again, is not.
     """
     stored, known = _insert(connection, arrivals, source)
-    if not known:
-        return stored, known
-    resent = _resent(connection, known, source)
-    repeats, known_repeats = _insert(
-        connection,
-        [
-            replace(each, key=unpack(each.record).fingerprint, repeat=True)
-            for each in known
-            if each in resent
-        ],
-        source,
-    )
-    return stored + repeats, [each for each in known if each not in resent] + known_repeats
+    if known:
+        resent = _resent(connection, known, source)
+        again = [_as_repeat(each, source) for each in known if each in resent]
+        repeats, known_repeats = _insert(connection, again, source)
+        stored, known = (
+            stored + repeats,
+            [each for each in known if each not in resent] + known_repeats,
+        )
+    # An ordinary resend is for its aggregate's task to judge. No task would see these two together.
+    if moved := letters.close_resent_elsewhere(connection, [each.event for each in stored]):
+        connection.execute(
+            text("UPDATE sync.inbox SET repeat = false, source = 'replay' WHERE key = ANY(:keys)"),
+            {"keys": as_array([each.key for each in stored if each.event.id in moved])},
+        )
+    return stored, known
+
+
+def _as_repeat(each: Arrival, source: Source) -> Arrival:
+    """Kafka's record is the same one when it is read again. An import's is sent anew each time."""
+    key = unpack(each.record).fingerprint if source == "kafka" else uuid4()
+    return replace(each, key=key, repeat=True)
 
 
 def _resent(connection: Connection, known: list[Arrival], source: Source) -> set[Arrival]:
@@ -74,14 +83,14 @@ def _resent(connection: Connection, known: list[Arrival], source: Source) -> set
         first = set(load(connection, _Placed, query, keys=as_array({each.key for each in known})))
         return {each for each in known if _Placed(each.key, each.position) not in first}
     # An import that runs again repeats everything, so only what may replay a letter is stored.
-    letters = connection.scalars(
+    open_letters = connection.scalars(
         text("""
             SELECT (event->>'id')::uuid FROM sync.inbox
             WHERE aggregate_id = ANY(:ids) AND finished_at IS NULL AND state = 'dead'
         """),
         {"ids": as_array({each.aggregate_id for each in known})},
     )
-    dead = set(letters)
+    dead = set(open_letters)
     return {each for each in known if each.key in dead}
 
 

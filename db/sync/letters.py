@@ -1,12 +1,25 @@
-"""What follows from the open dead letters: sync states, care tickets and notices."""
+"""Closing dead letters, and what follows from the open ones: sync states, tickets and notices."""
 
 from collections.abc import Collection
+from typing import Literal
 from uuid import UUID
 
+from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from db.common.rows import as_array
-from domain.events import NIL, AggregateType, Code
+from db.common.rows import as_array, load
+from db.sync import aggregates
+from domain.events import NIL, AggregateType, Code, Event
+
+Closing = Literal["discarded", "replaced", "duplicate", "resent"]
+
+
+class _Letter(Struct, frozen=True):
+    id: int
+    event_id: UUID
+    aggregate_type: AggregateType
+    aggregate_id: UUID
+
 
 _OPEN_LETTERS = f"""
     SELECT * FROM sync.inbox
@@ -39,8 +52,12 @@ def settle(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -
                 left(error, 1024)
             FROM worst
             ON CONFLICT (aggregate_type, external_id) DO UPDATE
-            SET status = excluded.status, last_error = excluded.last_error, updated_at = now()
-            WHERE (old.status, old.last_error) IS DISTINCT FROM (excluded.status, excluded.last_error)
+            SET status = excluded.status, last_error = excluded.last_error, updated_at = now(),
+                (last_event_id, last_event_at) = (
+                    SELECT coalesce(event_id, excluded.last_event_id),
+                        coalesce(occurred_at, excluded.last_event_at)
+                    FROM sync.aggregates WHERE id = old.external_id AND type = :kind
+                )
         """),
         parameters,
     )
@@ -77,6 +94,44 @@ def _settle_tickets(connection: Connection, parameters: dict[str, str]) -> None:
         """),
         parameters,
     )
+
+
+def close(connection: Connection, ids: Collection[int], how: Closing) -> None:
+    """Finish the letters unapplied. Hold their aggregates' lock."""
+    state, reason = ("discarded", None) if how == "discarded" else ("skipped", how)
+    connection.execute(
+        text("""
+            UPDATE sync.inbox SET state = :state, action = 'skipped', reason = :reason,
+                finished_at = now(), due_at = NULL, waits_for = NULL
+            WHERE id = ANY(:ids)
+        """),
+        {"ids": as_array(ids), "state": state, "reason": reason},
+    )
+
+
+def close_resent_elsewhere(connection: Connection, events: Collection[Event]) -> set[UUID]:
+    """Close the letters that named another aggregate than their EventId does now, or none.
+
+    Returns those EventIds.
+    """
+    resent = {event.id: event for event in events if event.id != NIL}
+    query = """
+        SELECT id, (event->>'id')::uuid AS event_id, aggregate_type, aggregate_id FROM sync.inbox
+        WHERE state = 'dead' AND event->>'id' = ANY(:ids)
+    """
+    found = [
+        each
+        for each in load(connection, _Letter, query, ids=as_array(resent))
+        if each.aggregate_id == NIL
+        or (each.aggregate_type, each.aggregate_id)
+        != (resent[each.event_id].aggregate_type, resent[each.event_id].aggregate_id)
+    ]
+    for kind in sorted({each.aggregate_type for each in found}):
+        ids = {each.aggregate_id for each in found if each.aggregate_type == kind}
+        aggregates.lock(connection, kind, ids)
+        close(connection, [each.id for each in found if each.aggregate_type == kind], "resent")
+        settle(connection, kind, ids)
+    return {each.event_id for each in found}
 
 
 def note_for_announcing(connection: Connection, letter_ids: Collection[int]) -> None:

@@ -25,6 +25,7 @@ def test_waiting_for_an_event_that_is_held_up_uses_no_attempt():
     last_try = replace(FRESH, code=Code.COMPANY_NOT_FOUND, attempts=6, state="waiting")
     result = verdict(SetAside(last_try, NO_COMPANY), RETRIES, {UUID(COMPANY)})
     assert (result.state, result.attempts) == ("waiting", 6)
+    assert verdict(SetAside(FRESH, NO_COMPANY), RETRIES, {UUID(COMPANY)}).delay == 10
 
 
 def test_a_new_cause_starts_the_attempts_afresh():

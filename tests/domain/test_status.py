@@ -115,3 +115,12 @@ def test_a_new_block_goes_before_a_waiting_snapshot_so_the_user_is_never_publish
     user.replica.surroundings.companies.add(UUID(company))
     user.retries()
     assert user.published()[0] == ("UserBlocked", 1)
+
+
+def test_pin_may_lift_its_own_archiving_through_local_status_while_talent_blocks():
+    user = a_user(b.user())
+    user.pin_sets(status="Archived")
+    user.gets(b.user_blocked(2))
+    user.pin_sets(local_status="Active")
+    user.gets(b.user_unblocked(3))
+    assert (user.row.status, user.row.local_status) == ("Active", None)

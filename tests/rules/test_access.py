@@ -82,3 +82,12 @@ def test_a_move_to_a_missing_company_revokes_at_once_and_grants_when_it_comes(sy
     assert (pin.user()["company_id"], pin.roles(), pin.sessions()) == (None, [], ["Revoked"])
     sync.together(b.tenant(id=company))
     assert pin.roles() == [("developer-manager", company)]
+
+
+def test_a_user_who_was_deleted_between_companies_is_restored_with_no_role(sync, pin):
+    company = b.new_id()
+    sync.one_by_one(
+        b.user(), b.user(2, TenantId=company), b.user_deleted(3), b.user(4, TenantId=company)
+    )
+    sync.together(b.tenant(id=company))
+    assert (pin.user()["status"], pin.roles()) == ("Invited", [])

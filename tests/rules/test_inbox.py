@@ -3,10 +3,13 @@
 from uuid import UUID
 
 import pytest
+from confluent_kafka import KafkaError
+from sqlalchemy import text
 
 from db.common.engine import engine
 from db.common.heartbeats import Pulse
 from db.sync import intake, overview
+from runtime.kafka import outage
 from tasks import applying
 from tasks.applying import apply_due
 from tests.support import builders as b
@@ -212,3 +215,58 @@ def test_more_events_than_one_transaction_takes_apply_in_order(sync, pin):
     sync.store(*[b.user(version) for version in range(1, count + 1)])
     assert len(list(apply_due("User", [UUID(b.USER)]))) == 2
     assert (pin.user()["replica_version"], pin.user()["version"]) == (count, count)
+
+
+@pytest.mark.parametrize("wrong_id", [b.INVESTOR, "?"])
+def test_r1_a_letter_that_is_sent_again_with_its_id_corrected_is_replayed_too(sync, pin, wrong_id):
+    pin.add_investor(b.OTHER_PHONE)
+    good = b.user()
+    sync.one_by_one(corrected(good, Id=wrong_id), good)
+    assert (pin.user()["status"], pin.letters()) == ("Invited", [])
+    assert pin.state(b.INVESTOR).get("status", "Synced") == "Synced"
+
+
+def test_r1_the_new_body_of_a_letter_also_decides_its_status(sync, pin):
+    second = b.user(2)
+    sync.one_by_one(b.user(), corrected(second, Status="Blocked", PhoneNumber="?"), second)
+    assert pin.user()["status"] == "Invited"
+
+
+def test_r1_each_import_of_an_open_letter_replays_it(sync, pin):
+    pin.add_investor(b.PHONE)
+    item = record(b.user())
+    sync.one_by_one(item, item, source="import")
+    pin.update_user(b.INVESTOR, phone_number=None)
+    sync.together(item, source="import")
+    assert (pin.user()["phone_number"], pin.letters()) == (b.PHONE, [])
+
+
+def test_before_anything_is_applied_the_sync_state_describes_the_open_letter(sync, pin):
+    sync.one_by_one(b.user(FullName=None), second := b.user(2, Status="Frozen"))
+    assert pin.state()["last_event_id"] == UUID(second["EventId"])
+    sync.one_by_one(third := b.user(3), b.user(4, FullName=None))
+    assert pin.state()["last_event_id"] == UUID(third["EventId"])
+
+
+def test_a_topic_that_does_not_exist_excuses_no_attempt(sync, pin):
+    Pulse("bridge").beat(str(outage(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART), "tenants")))
+    sync.together(b.user(TenantId=MISSING))
+    sync.retry(2)
+    assert pin.history() == ["dead"]
+
+
+def test_a_row_that_pin_keeps_locked_holds_up_only_its_own_events_and_uses_no_attempt(
+    sync, pin, database
+):
+    sync.together(b.user())
+    sync.store(b.user_blocked(2), b.user_unblocked(3), b.user(id=b.OTHER_USER, PhoneNumber=None))
+    with database.engine.begin() as other_code:
+        other_code.execute(text("UPDATE identity.users SET status = 'Active'"))
+        commits = list(apply_due("User", [UUID(b.USER), UUID(b.OTHER_USER)]))
+    assert [commit.locked_out for commit in commits] == [UUID(b.USER), None]
+    assert (pin.history(), pin.history(b.OTHER_USER)) == (
+        ["applied", "pending", "pending"],
+        ["applied"],
+    )
+    sync.work()
+    assert (pin.history(), pin.user()["status"]) == (["applied"] * 3, "Active")

@@ -101,3 +101,9 @@ def test_two_tasks_that_claim_the_same_numbers_at_once_leave_one_owner_each(sync
         )
         == 30
     )
+
+
+def test_other_events_use_no_attempt_of_a_restoring_snapshot_that_waits(sync, pin):
+    sync.one_by_one(b.user(), deletion := b.user_deleted(2), colleague(), b.user(3))
+    sync.one_by_one(deletion, deletion, deletion)
+    assert (pin.letters(), pin.tickets()) == ([], [])

@@ -196,6 +196,7 @@ def upgrade() -> None:
         sa.Column("version", sa.BigInteger(), server_default="-1", nullable=False),
         sa.Column("event_id", sa.Uuid()),
         sa.Column("occurred_at", sa.DateTime(timezone=True)),
+        sa.Column("left_archived", sa.Boolean(), server_default=sa.text("false"), nullable=False),
         sa.PrimaryKeyConstraint("id", "type", name=op.f("pk_aggregates")),
         schema="sync",
     )
@@ -267,6 +268,13 @@ def upgrade() -> None:
     op.create_index("ix_inbox_aggregate_id", "inbox", ["aggregate_id"], schema="sync")
     op.create_index(
         "ix_inbox_dead", "inbox", ["id"], schema="sync", postgresql_where=sa.text("state = 'dead'")
+    )
+    op.create_index(
+        "ix_inbox_dead_event_id",
+        "inbox",
+        [sa.literal_column("(event ->> 'id')")],
+        schema="sync",
+        postgresql_where=sa.text("state = 'dead'"),
     )
     op.create_index(
         "ix_inbox_due_at",
