@@ -92,7 +92,9 @@ def test_a_redelivered_id_is_a_duplicate_and_not_stale(news: News) -> None:
     assert (news.counted("applied"), news.counted("stale")) == ({"author": 1}, {})
 
 
-@pytest.mark.parametrize("message_id", [str(uuid4()).encode(), b"outbox-17", b"\xff\0"])
+@pytest.mark.parametrize(
+    "message_id", [str(uuid4()).encode(), b"outbox-17", b"\xff\0"], ids=["a UUID", "text", "bytes"]
+)
 def test_the_message_id_header_comes_before_the_event_id(news: News, message_id: bytes) -> None:
     news.receive(news.message(user(1), MessageId=message_id))
     news.receive(news.message(user(2), MessageId=message_id))
