@@ -47,6 +47,11 @@ ROWS: list[tuple[str, str, Callable[[Medians], str]]] = [
     ("Ten times the backlog", "0.7 of the rate", lambda m: _share(m, "tenfold.rate")),
     ("Largest process in that run", "250 MB", lambda m: f"{m['tenfold.megabytes']:.0f} MB"),
     (
+        "Dead rows in the inbox and outbox at its end",
+        "",
+        lambda m: f"{m['tenfold.dead']:.0f}% of the live ones",
+    ),
+    (
         "40,000 users ahead of their companies",
         "a third of the rate",
         lambda m: _share(m, "early_users.rate") + "; no dead letter",
@@ -66,6 +71,7 @@ ROWS: list[tuple[str, str, Callable[[Medians], str]]] = [
     ),
     ("The `import` process in that run", "250 MB", lambda m: f"{m['importing.megabytes']:.0f} MB"),
     ("A live block in the middle of it", "5 s", lambda m: f"{m['importing.block_seconds']:.1f} s"),
+    ("`/metrics` after it", "", lambda m: f"{m['importing.metrics_ms']:.0f} ms"),
 ]
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
+import httpx
 import psutil
 from confluent_kafka import Consumer, TopicPartition
 
@@ -182,7 +183,15 @@ def _ours(system: System) -> list[psutil.Process]:
 def tenfold(stack: Stack) -> Figures:
     with running(stack) as system:
         rate = _backlog_rate(system, CREATIONS * 10, UPDATES * 10)
-        return {"rate": rate, "megabytes": max(map(_peak_megabytes, _ours(system)))}
+        dead = system.db.value("""
+            SELECT 100.0 * sum(n_dead_tup) / sum(n_live_tup) FROM pg_stat_user_tables
+            WHERE relname IN ('inbox', 'outbox')
+        """)
+        return {
+            "rate": rate,
+            "megabytes": max(map(_peak_megabytes, _ours(system))),
+            "dead": float(dead),
+        }
 
 
 def early_users(stack: Stack) -> Figures:
@@ -274,7 +283,12 @@ def importing(stack: Stack, users: int = 1_000_000) -> Figures:
         messages = COMPANIES + 2 * (users + 1) + 2
         seconds = system.wait_for_messages(messages) - began
         system.check(users + 1, 0, messages)
-        return {"rate": users / seconds, "megabytes": megabytes, "block_seconds": block_seconds}
+        figures = {"rate": users / seconds, "megabytes": megabytes, "block_seconds": block_seconds}
+        [api] = system.deployment.start("api")
+        scrapes = [httpx.get(f"{api.url}/metrics").raise_for_status().elapsed for _ in range(5)]
+        return figures | {
+            "metrics_ms": statistics.median(each.total_seconds() * 1000 for each in scrapes)
+        }
 
 
 def _block_seconds(system: System, key: str) -> float:

@@ -9,9 +9,10 @@ from celery.exceptions import Reject
 from domain.events import AggregateType
 from domain.verdicts import Verdict
 from runtime.outages import Watch
-from tasks.applying import Commit, apply_due
+from tasks.applying import apply_due
 from tasks.guard import guarded
 from tasks.journal import log_event
+from tasks.transaction import Commit
 from tasks.wake import send_due, woken
 from worker import queues
 from worker.app import app

@@ -6,14 +6,15 @@ from sqlalchemy import Connection, text
 
 
 def prune_inbox(connection: Connection, before: datetime, limit: int) -> int:
-    """A row is deleted where its Version alone will make it stale if it comes again.
+    """A row is deleted if it would be stale or ignored, should it come again.
 
     Any other could come back as a dead letter, so its key stays, without its content.
     """
     pruned = connection.scalar(
         text("""
             WITH old AS (
-                SELECT id, dead_at IS NULL AND NOT repeat AND coalesce(reason, 'stale') = 'stale' AS guarded
+                SELECT id, dead_at IS NULL AND NOT repeat
+                    AND coalesce(reason, '') NOT IN ('superseded', 'tombstone') AS guarded
                 FROM sync.inbox WHERE finished_at < :before AND event IS NOT NULL
                 LIMIT :limit FOR UPDATE SKIP LOCKED
             ), deleted AS (

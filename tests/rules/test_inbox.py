@@ -10,7 +10,7 @@ from db.common.engine import engine
 from db.common.heartbeats import Pulse
 from db.sync import intake, overview
 from runtime.kafka import outage
-from tasks import applying
+from tasks import transaction
 from tasks.applying import apply_due
 from tests.support import builders as b
 from tests.support.inline import record
@@ -211,7 +211,7 @@ def test_a_snapshot_that_fails_unexpectedly_still_blocks_and_holds_up_no_later_e
 
 
 def test_more_events_than_one_transaction_takes_apply_in_order(sync, pin):
-    count = applying.EVENTS_PER_TRANSACTION + 3
+    count = transaction.EVENTS_PER_TRANSACTION + 3
     sync.store(*[b.user(version) for version in range(1, count + 1)])
     assert len(list(apply_due("User", [UUID(b.USER)]))) == 2
     assert (pin.user()["replica_version"], pin.user()["version"]) == (count, count)
