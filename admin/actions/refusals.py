@@ -42,6 +42,10 @@ def required_reason(reason: str | None) -> str:
     raise Invalid("reason", "is missing: say why, for the audit trail")
 
 
+def is_letter_id(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) <= 30
+
+
 def checked_code(name: str | None) -> Code | None:
     """A dead letter's code, with or without its prefix."""
     if name is None:

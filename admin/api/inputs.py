@@ -4,17 +4,28 @@ from typing import Annotated, Any
 from uuid import UUID
 
 from fastapi import Query
-from pydantic import BaseModel, Field, StrictBool, StrictInt, StringConstraints
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstraints
 
-from admin.actions.refusals import LARGEST_ID
+from admin.actions.refusals import LARGEST_ID, is_letter_id
 from admin.actions.resolving import Action, Selection
+from db.admin.lookup import SyncStatus
+
+_BlankIsAbsent = BeforeValidator(lambda value: None if value == "" else value)
 
 Limit = Annotated[int, Query(ge=1, le=1_000)]
 _CURSOR = "The `next_cursor` of the page before."
-Cursor = Annotated[int | None, Query(ge=0, le=LARGEST_ID, description=_CURSOR)]
-IdCursor = Annotated[UUID | None, Query(description=_CURSOR)]
+Cursor = Annotated[
+    Annotated[int, Field(ge=0, le=LARGEST_ID)] | None, Query(description=_CURSOR), _BlankIsAbsent
+]
+IdCursor = Annotated[UUID | None, Query(description=_CURSOR), _BlankIsAbsent]
+StatusFilter = Annotated[SyncStatus | None, Query(), _BlankIsAbsent]
 
-_Digits = Annotated[str, StringConstraints(pattern=r"^[0-9]{1,30}$")]
+
+def _digits_as_number(value: object) -> object:
+    return int(value) if isinstance(value, str) and is_letter_id(value) else value
+
+
+_LetterId = Annotated[int, Field(strict=True), BeforeValidator(_digits_as_number)]
 
 
 class Body(BaseModel, extra="forbid"):
@@ -33,14 +44,14 @@ class Resolve(Reasoned):
 class Discard(Reasoned):
     """Give exactly one of `ids`, `code` and `all`."""
 
-    ids: list[StrictInt | _Digits] = Field([], max_length=10_000)
+    ids: list[_LetterId] = Field([], max_length=10_000)
     code: str | None = None
     all: StrictBool = False
     dry_run: StrictBool = False
 
     @property
     def selection(self) -> Selection:
-        return Selection([int(each) for each in self.ids], self.code, all=self.all)
+        return Selection(self.ids, self.code, all=self.all)
 
 
 class Replay(Discard):

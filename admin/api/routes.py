@@ -8,10 +8,10 @@ from admin.actions.paging import PAGE_SIZE, Page
 from admin.actions.resolving import Resolution, Selection
 from admin.api import inputs
 from admin.api.guard import Actor, api_router
-from admin.api.inputs import Cursor, IdCursor, Limit
+from admin.api.inputs import Cursor, IdCursor, Limit, StatusFilter
 from db.admin.audit import AuditEntry
 from db.admin.letters import DeadLetter
-from db.admin.lookup import Aggregate, Awaiting, SyncState, SyncStatus
+from db.admin.lookup import Aggregate, Awaiting, SyncState
 from domain.events import AggregateType
 
 router = api_router("Admin")
@@ -25,7 +25,7 @@ def get_status() -> status.Status:
 
 @router.get("/sync-states")
 def list_sync_states(
-    status: SyncStatus | None = None, cursor: IdCursor = None, limit: Limit = PAGE_SIZE
+    status: StatusFilter = None, cursor: IdCursor = None, limit: Limit = PAGE_SIZE
 ) -> Page[SyncState]:
     return inspecting.sync_states(status, cursor, limit)
 

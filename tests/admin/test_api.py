@@ -49,6 +49,19 @@ def test_each_list_pages_to_its_end(api, sync):
     assert discarded == [[each["id"]] for each in reversed(letters)]
 
 
+@pytest.mark.parametrize("path", ["/sync-states?status=&cursor=", "/dead-letters?code=&cursor="])
+def test_an_empty_filter_or_cursor_is_the_same_as_none(api, conflict, path):
+    everything = api.get(path.partition("?")[0]).json()
+    assert everything["items"]
+    assert api.get(path).json() == everything
+
+
+@pytest.mark.parametrize("wrong", [b.USER, True, 1.5, "", "9" * 31])
+def test_an_id_that_is_no_number_is_named_once_by_its_place(api, wrong):
+    answer = api.post("/dead-letters/replay", json={"ids": [1, wrong]} | WHY)
+    assert [each["field"] for each in answer.json()["errors"]] == ["ids.1"]
+
+
 @pytest.mark.parametrize(("action", "exists"), [("replay", True), ("discard", False)])
 def test_resolve_takes_only_that_aggregates_letters(
     api, sync, pin, conflict, trail, action, exists
