@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
@@ -33,6 +34,15 @@ class Record:
     @cached_property
     def body(self) -> Any:
         return None if self.value is None else json.loads(self.value)
+
+
+def envelope(event_type: str, key: str, version: int, **fields: object) -> dict[str, Any]:
+    return {
+        "EventId": str(uuid.uuid4()),
+        "EventType": event_type,
+        "OccurredAt": datetime.now(UTC).isoformat(),
+        "Payload": {"Id": key, "Version": version, **fields},
+    }
 
 
 def talent_record(event: Mapping[str, Any], topics: Topics) -> Record:

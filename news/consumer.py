@@ -15,6 +15,7 @@ from news.events import Event, Kind
 from news.ledger import Rejection
 from news.projection import Outcome, project
 from news.report import Report
+from runtime.kafka import headers_of
 from runtime.settings import Topics
 
 
@@ -58,11 +59,7 @@ def _read(messages: list[Message], kinds: dict[str, Kind]) -> tuple[list[Event],
 
 
 def _headers(message: Message) -> decoding.Headers:
-    try:
-        headers = dict(message.headers() or ())
-    except (UnicodeDecodeError, SystemError):  # The client's two ways to refuse a header's name.
-        return {}
-    return {name: value for name, value in headers.items() if isinstance(value, bytes)}
+    return {name: value for name, value in dict(headers_of(message)).items() if value is not None}
 
 
 def _split_duplicates(

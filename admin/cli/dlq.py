@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from admin.cli.terminal import AsJson, Reason, Yes, fields, heading, print_json, say, table
+from admin.cli.terminal import AsJson, Reason, Yes, fields, heading, note, print_json, say, table
 from runtime.errors import WrongCall
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def reveal(
     if as_json:
         print_json(original)
     elif original.value is None:
-        print("The record is a tombstone: it has no body.", file=sys.stderr)
+        note("The record is a tombstone: it has no body.")
     else:
         for line in original.value.replace("\r\n", "\n").expandtabs().split("\n"):
             say(line)
@@ -146,7 +146,9 @@ def discard(
 
 
 def letter_id(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 30):
+    from admin.actions.refusals import is_letter_id
+
+    if not is_letter_id(text):
         raise WrongCall("a dead letter's id is a number: see `talent-sync dlq list`")
     return int(text)
 

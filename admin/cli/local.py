@@ -6,12 +6,14 @@ import shutil
 import sys
 import uuid
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from admin.actions.words import counted
+from admin.cli.operate import TOKEN_HOURS
+from admin.cli.terminal import note
 from devstack.folders import data_folder
 from runtime.errors import WrongCall
 
@@ -44,13 +46,13 @@ def up(data: Data = None) -> None:
     folder = _folder(data)
     tuning = Reading.load().model_dump(exclude_unset=True)
     tuning |= Work.load().model_dump(exclude_unset=True, exclude={"dlq_webhook_url"})
-    print(f"Starting PostgreSQL, Redis, Kafka and the roles in {folder}", file=sys.stderr)
+    note(f"Starting PostgreSQL, Redis, Kafka and the roles in {folder}")
     with suppress(KeyboardInterrupt), pipeline(folder, **tuning) as running:
         try:
             print(_welcome(running), flush=True)
             running.watch()
         finally:
-            print("\nStopping. The data is kept.", file=sys.stderr)
+            note("\nStopping. The data is kept.")
 
 
 @app.command()
@@ -63,7 +65,7 @@ def demo() -> None:
     from admin.demo.story import play
     from devstack.pipeline import throwaway_pipeline
 
-    print("Starting PostgreSQL, Redis, Kafka and the roles", file=sys.stderr)
+    note("Starting PostgreSQL, Redis, Kafka and the roles")
     with throwaway_pipeline() as running:
         play(Stage(running))
     print("\nEvery step happened. `talent-sync up` gives you a stack to keep.")
@@ -98,7 +100,7 @@ def send(
                 "Nothing was sent"
             ) from None
     Sender(broker).send(records)
-    print(f"Sent {len(records)} event{'' if len(records) == 1 else 's'}.")
+    print(f"Sent {counted(len(records), 'event')}.")
 
 
 def _folder(data: Path | None) -> Path:
@@ -126,9 +128,9 @@ talent-sync is up. Ctrl-C stops it.
   Redis       {HOST}:{stack.redis.port}
   Files       {folder}  (data, passwords, *.log)
 
-Open the console. This link signs you in for 12 hours, and `talent-sync token` makes more:
+Open the console. This link signs you in for {TOKEN_HOURS} hours, and `talent-sync token` makes more:
 
-  {api}/sign-in#token={tokens.issue(secret, os_user(), hours=12)}
+  {api}/sign-in#token={tokens.issue(secret, os_user(), TOKEN_HOURS)}
 
 In another terminal, send an event:
 
@@ -143,22 +145,15 @@ Then point other commands at this stack, and see the company:
 
 
 def _example_event(company: str) -> str:
+    from devstack.records import envelope
+
     tenant = {
-        "Id": company,
         "Name": "Northern Quarter",
         "Type": "Developer",
         "Status": "Active",
         "Requisites": {"LegalName": "Northern Quarter LLC", "Inn": "0274000001"},
-        "Version": 1,
     }
-    return json.dumps(
-        {
-            "EventId": str(uuid.uuid4()),
-            "EventType": "TenantUpsertedEvent",
-            "OccurredAt": datetime.now(UTC).isoformat(timespec="seconds"),
-            "Payload": tenant,
-        }
-    )
+    return json.dumps(envelope("TenantUpsertedEvent", company, 1, **tenant))
 
 
 def _program() -> str:

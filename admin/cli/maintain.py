@@ -1,10 +1,11 @@
 """Commands that set a deployment up, check it and mend it."""
 
 import json
-import sys
 from typing import Annotated
 
 import typer
+
+from admin.cli.terminal import Reason, note
 
 app = typer.Typer()
 topics = typer.Typer(
@@ -14,9 +15,7 @@ app.add_typer(topics, name="topics")
 
 
 @app.command()
-def republish(
-    reason: Annotated[str | None, typer.Option(help="Why, for the audit trail.")] = None,
-) -> None:
+def republish(reason: Reason = None) -> None:
     """Publish every replicated entity again, under a Version above any that Kafka has had.
 
     Run it after a restore, once the bridge and the workers have caught up. Safe to repeat.
@@ -29,10 +28,9 @@ def republish(
     done = republish(audit.os_user(), reason)
     print(f"Republished companies: {done.companies}, users: {done.users}. The relay sends them.")
     if done.without_row or done.pending:
-        print(
+        note(
             f"Ids on the topics with no row here: {done.without_row}. Events pending: {done.pending}. "
-            "If a restore is still catching up, run this again when it has.",
-            file=sys.stderr,
+            "If a restore is still catching up, run this again when it has."
         )
 
 

@@ -12,6 +12,8 @@ app.add_typer(inspecting.app)
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(conflicts.app, name="conflicts")
 
+TOKEN_HOURS = 12
+
 _NEXT_COMMAND = {
     "pipeline": "doctor",
     "conflicts": "conflicts list",
@@ -103,7 +105,7 @@ def audit(
 
 @app.command()
 def token(
-    hours: Annotated[int, typer.Option(min=1, max=720, help="How long it is valid.")] = 12,
+    hours: Annotated[int, typer.Option(min=1, max=720, help="How long it is valid.")] = TOKEN_HOURS,
 ) -> None:
     """Print a token for the API and the console, in your own name, signed with JWT_SECRET.
 

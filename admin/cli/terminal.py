@@ -1,6 +1,7 @@
 """Printing. Names come from outside, so nothing in them may steer the terminal."""
 
 import json
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Annotated
@@ -14,6 +15,11 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal
 
 def say(line: str = "") -> None:
     print(_escaped(line))
+
+
+def note(line: str) -> None:
+    """To stderr, so that stdout holds the result alone."""
+    print(line, file=sys.stderr)
 
 
 def heading(title: str) -> None:

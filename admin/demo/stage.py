@@ -3,9 +3,7 @@
 import json
 import subprocess
 import time
-import uuid
 from collections.abc import Callable
-from datetime import UTC, datetime
 from typing import Any
 
 import typer
@@ -97,12 +95,3 @@ class Stage:
             raise Failure(f"step {self._scene} did not happen: {done.stderr.strip()}")
         for line in done.stdout.splitlines():
             self.tell("", line)
-
-
-def envelope(event_type: str, key: str, version: int, **fields: object) -> dict[str, Any]:
-    return {
-        "EventId": str(uuid.uuid4()),
-        "EventType": event_type,
-        "OccurredAt": datetime.now(UTC).isoformat(),
-        "Payload": {"Id": key, "Version": version, **fields},
-    }

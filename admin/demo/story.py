@@ -3,7 +3,8 @@
 from typing import Any
 from uuid import UUID, uuid4
 
-from admin.demo.stage import Stage, envelope
+from admin.demo.stage import Stage
+from devstack.records import envelope
 from news.signatures import Post, signatures
 
 NORTH, SOUTH, MANAGER, EARLY, NEWCOMER, INVESTOR = (str(uuid4()) for _ in range(6))
