@@ -74,7 +74,9 @@ class Run:
         return []
 
 
-def counted(export: Export, counts: Counter[str], on_bad: OnBadItem) -> Iterator[list[Arrival]]:
+def tallied_batches(
+    export: Export, counts: Counter[str], on_bad: OnBadItem
+) -> Iterator[list[Arrival]]:
     for batch in export.batches():
         for each in batch:
             counts[_kind(each.event)] += 1
