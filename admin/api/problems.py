@@ -43,9 +43,7 @@ def problem(error: Exception) -> Problem:
             for each in error.errors()[:20]
         ]
         return _problem(422, "; ".join(f"{one.field}: {one.message}" for one in errors), errors)
-    if (
-        isinstance(error, HTTPException) and error.status_code == 400
-    ):  # A body that cannot be parsed.
+    if isinstance(error, HTTPException) and error.status_code == 400:
         error = Invalid("body", "cannot be parsed")
     if isinstance(error, HTTPException):
         return _problem(error.status_code, error.detail)

@@ -55,9 +55,13 @@ def reveal_dead_letter(request: Request, id: int, actor: Actor, reason: Text = "
     return _letter_page(request, letters.one(id), original=letters.reveal(id, actor, reason))
 
 
-def _letter_page(request: Request, letter: DeadLetter, code: int = 200, **more: object) -> Response:
+def _letter_page(
+    request: Request, letter: DeadLetter, http_status: int = 200, **more: object
+) -> Response:
     values = {"original": None, "draft": None} | more
-    return render(request, "letter", code, letter=letter, cause=CAUSES[letter.code], **values)
+    return render(
+        request, "letter", http_status, letter=letter, cause=CAUSES[letter.code], **values
+    )
 
 
 @router.get("/resolve/{action}")
@@ -93,9 +97,7 @@ def resolve(
     except Invalid as error:
         if id is None or not body:
             raise
-        return _letter_page(
-            request, letters.one(id), 422, draft=body, error=error
-        )  # Keep the edit.
+        return _letter_page(request, letters.one(id), 422, draft=body, error=error)
     return redirect("/dead-letters", done.summary)
 
 
