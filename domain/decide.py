@@ -61,10 +61,11 @@ def decide(
     turn = _Turn(replica, [entry for entry in entries if entry.code], fault)
     for entry in [entry for entry in entries if entry.due and not entry.code]:
         turn.take(entry)
-    for entry in [entry for entry in entries if entry.code]:
-        if (entry.due or (not fault and _is_let_off(entry, replica.marks))) and turn.aside.remove(
-            entry
-        ):
+    for entry in [entry for entry in entries if entry.due and entry.code]:
+        if turn.aside.remove(entry):
+            turn.take(entry)
+    for entry in list(turn.aside.snapshots.values()):
+        if not fault and _is_let_off(entry, replica.marks) and turn.aside.remove(entry):
             turn.take(entry)
     return turn.outcomes
 
@@ -107,7 +108,9 @@ class _Turn:
             return
         outcome = self._judge(entry)
         if isinstance(outcome, SetAside):
-            self.aside.add(replace(entry, state="waiting" if outcome.obstacle.retried else "dead"))
+            why = outcome.obstacle
+            state = "waiting" if why.retried else "dead"
+            self.aside.add(replace(entry, state=state, code=why.code, waits_for=why.waits_for))
         self.outcomes.append(outcome)
 
     def _judge(self, entry: Entry) -> Outcome:

@@ -45,6 +45,7 @@ def outage(error: KafkaError | None, subject: str | None = None) -> Outage:
         KafkaError.TOPIC_AUTHORIZATION_FAILED: f"{MISSING_ACL} for the Kafka topic{of}",
         KafkaError.GROUP_AUTHORIZATION_FAILED: f"{MISSING_ACL} for the Kafka group{of}",
         KafkaError.UNKNOWN_TOPIC_OR_PART: f"the Kafka topic{of} {MISSING}",
+        KafkaError._UNKNOWN_PARTITION: f"the Kafka topic{of} {MISSING}",
     }.get(error.code(), "Kafka is unavailable")
     return Outage(f"{meaning}: {error.str()}")
 

@@ -6,6 +6,7 @@ from db.common.engine import engine
 from db.common.heartbeats import Pulse
 from db.common.rows import prefer_indexes, try_lock
 from db.sync import outbox
+from runtime.errors import Outage
 from runtime.outages import Watch
 from tasks.guard import guarded
 from tasks.publishing import Publisher
@@ -44,6 +45,8 @@ def _send_batch() -> bool:
     """False if another relay is at work. Rows are marked only after Kafka has acknowledged them."""
     with engine().begin() as connection:
         if not try_lock(connection, "relay"):
+            if _watch.trouble:
+                raise Outage(_watch.trouble)  # Another's try is no sign that it has ended.
             return False
         prefer_indexes(connection)
         rows = outbox.unsent(connection, BATCH_SIZE)

@@ -1,5 +1,6 @@
 """Whatever the timing and the redeliveries, the tables end as the model says."""
 
+import os
 from random import Random
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tests.support.histories import assert_tables_match, delivery, history, model
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PROMISE_SEEDS", 24))))
 def test_any_delivery_of_a_random_history_ends_as_the_model_says(sync, database, monkeypatch, seed):
     random = Random(seed)
     monkeypatch.setenv("TALENT_SYNC_RETRY_ATTEMPTS", str(seed % 3))  # Many pass through the DLQ.
@@ -16,7 +17,7 @@ def test_any_delivery_of_a_random_history_ends_as_the_model_says(sync, database,
 
     pending = delivery(random, events, delay=random.choice([5, 40, 400]))
     while pending:
-        size = random.choice([1, 1, 2, 5, 30])
+        size = random.choice([1, 1, 2, 5, 30, 100])
         sync.store(*pending[:size])
         del pending[:size]
         random.choice([sync.work, sync.work, sync.retry, lambda: None])()

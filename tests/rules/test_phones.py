@@ -107,3 +107,9 @@ def test_other_events_use_no_attempt_of_a_restoring_snapshot_that_waits(sync, pi
     sync.one_by_one(b.user(), deletion := b.user_deleted(2), colleague(), b.user(3))
     sync.one_by_one(deletion, deletion, deletion)
     assert (pin.letters(), pin.tickets()) == ([], [])
+
+
+def test_a_user_who_is_set_aside_and_deleted_in_one_task_waits_for_nothing(sync, pin):
+    sync.together(colleague())
+    sync.together(b.user(), b.user_deleted(2))
+    assert (pin.user()["status"], pin.history()) == ("Archived", ["applied", "remembered"])
