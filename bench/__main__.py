@@ -1,4 +1,4 @@
-"""Runs each scenario three times on one local stack, and prints the medians."""
+"""Runs the scenarios on one local stack, the short ones three times, and prints the medians."""
 
 import argparse
 import statistics
@@ -10,6 +10,8 @@ from tempfile import TemporaryDirectory
 from bench import report
 from bench.scenarios import SCENARIOS
 from devstack.stack import Stack
+
+LONG = ("steady", "tenfold", "idle", "importing")  # Each is an average in itself, so it runs once.
 
 
 def main() -> None:
@@ -25,7 +27,7 @@ def main() -> None:
         # In rounds, so that a slow spell of the machine falls on every system alike.
         for run in range(options.runs):
             for name in options.only:
-                if run and name == "importing":  # A million users are an average in themselves.
+                if run and name in LONG:
                     continue
                 figures = names[name](stack)
                 print(

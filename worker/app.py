@@ -39,6 +39,7 @@ def _configuration() -> dict[str, Any]:
         "task_ignore_result": True,
         "worker_consumer": "worker.consumer:PatientConsumer",
         "worker_concurrency": Work.load().worker_concurrency,
+        "worker_proc_alive_timeout": 30,  # On a busy machine a new child needs more than 4 seconds.
         "worker_prefetch_multiplier": 1,
         # Otherwise the worker runs one task at a time after a reconnect.
         "worker_enable_prefetch_count_reduction": False,
@@ -51,6 +52,7 @@ def _configuration() -> dict[str, Any]:
     }
 
 
+app.events.dispatcher_cls = "worker.consumer:ImpatientDispatcher"
 app.add_defaults(_configuration)  # Read on first use, so that importing needs no settings.
 
 

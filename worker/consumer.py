@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, cast
 
 from celery import signals
+from celery.events import EventDispatcher
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
@@ -17,6 +18,13 @@ from runtime.stopping import exit_after_grace
 from worker.queues import REDIS_ERRORS, redis_outage
 
 _watch, _pulse = Watch(), Pulse("worker")
+
+
+class ImpatientDispatcher(EventDispatcher):
+    def publish(self, *arguments: Any, **options: Any) -> Any:
+        """Celery retries its heartbeat for as long as Redis is away, and that stops the whole loop."""
+        options["retry"] = False
+        return super().publish(*arguments, **options)
 
 
 class PatientConsumer(Consumer):
