@@ -1,6 +1,7 @@
 """Kafka clients: our defaults, then KAFKA_OPTIONS, then what the guarantees depend on."""
 
 import logging
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -11,6 +12,7 @@ from runtime.errors import MISSING, Outage, WrongCall
 from runtime.settings import PREFIX, Kafka
 
 Client = TypeVar("Client")
+Result = TypeVar("Result")
 
 MISSING_ACL = "an ACL is missing"
 
@@ -32,6 +34,20 @@ class Errors:
     def __call__(self, error: KafkaError) -> None:
         if self.last is None or error.code() != KafkaError._ALL_BROKERS_DOWN:
             self.last = error
+
+
+def properly(call: Callable[[], Result]) -> Result:
+    """Call it, turning into a KafkaException the bare KafkaError that comes out of a callback.
+
+    That is no exception class, so only a bare `except` can catch it.
+    """
+    try:
+        return call()
+    except:  # noqa: E722
+        error: object = sys.exc_info()[1]
+        if not isinstance(error, KafkaError):
+            raise
+    raise KafkaException(error)
 
 
 def outage(error: KafkaError | None, subject: str | None = None) -> Outage:

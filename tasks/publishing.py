@@ -33,22 +33,25 @@ class Publisher:
 
     def publish(self, rows: list[Unsent]) -> None:
         """Return once Kafka has acknowledged every row, or raise an outage that says why not."""
-        topics = Topics.load()
-        routed = [(topic_of(row.event_type, topics), row) for row in rows]
         fresh = self._producer is None
         producer = self._producer = self._producer or kafka.producer(self._errors)
         try:
-            # After a failure nothing is sent until all of it can be, so an outage repeats nothing.
-            for topic in {topic for topic, _ in routed} if fresh else ():
-                kafka.require_topic(producer, self._errors, topic)
-            # No user is sent before Kafka has acknowledged the company.
-            self._send(producer, [each for each in routed if each[0] == topics.pin_companies_topic])
-            self._send(producer, [each for each in routed if each[0] != topics.pin_companies_topic])
+            kafka.properly(lambda: self._send_in_turn(producer, rows, fresh))
         except (Outage, KafkaException, SystemError) as error:  # A fatal error ends in SystemError.
             refusal = self._refusal or (error if isinstance(error, Outage) else None)
             cause = error.args[0] if isinstance(error, KafkaException) else self._errors.last
             self._discard(producer)
             raise Outage(f"the outbox is held because {refusal or kafka.outage(cause)}") from None
+
+    def _send_in_turn(self, producer: Producer, rows: list[Unsent], fresh: bool) -> None:
+        topics = Topics.load()
+        routed = [(topic_of(row.event_type, topics), row) for row in rows]
+        # After a failure nothing is sent until all of it can be, so an outage repeats nothing.
+        for topic in {topic for topic, _ in routed} if fresh else ():
+            kafka.require_topic(producer, self._errors, topic)
+        # No user is sent before Kafka has acknowledged the company.
+        self._send(producer, [each for each in routed if each[0] == topics.pin_companies_topic])
+        self._send(producer, [each for each in routed if each[0] != topics.pin_companies_topic])
 
     def _send(self, producer: Producer, routed: list[tuple[str, Unsent]]) -> None:
         self._errors.last = None

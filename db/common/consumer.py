@@ -55,7 +55,7 @@ def consume(subscription: Subscription) -> None:
     collect_rarely()
     while not stop.is_set():
         try:
-            _Session(subscription, watch, pulse).run(stop)
+            kafka.properly(lambda: _Session(subscription, watch, pulse).run(stop))
         except WrongCall:
             raise
         except Exception as error:

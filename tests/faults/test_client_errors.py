@@ -1,0 +1,29 @@
+import pytest
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from runtime import kafka as clients
+from runtime.settings import PREFIX
+from tests.support.waiting import wait_for
+
+
+def test_a_timeout_while_taking_partitions_is_recognised_however_the_client_raises_it(
+    deployment, monkeypatch
+):
+    monkeypatch.setenv(f"{PREFIX}KAFKA_BOOTSTRAP_SERVERS", deployment.kafka.bootstrap_servers)
+    consumer, topic = (
+        clients.consumer(deployment.topics.bridge_group),
+        deployment.topics.users_topic,
+    )
+
+    def on_assign(client, _partitions):
+        deployment.kafka.freeze()
+        try:
+            client.committed([TopicPartition(topic, 0)], timeout=0.1)
+        finally:
+            deployment.kafka.thaw()
+
+    consumer.subscribe([topic], on_assign=on_assign)
+    with pytest.raises(KafkaException) as raised:
+        clients.properly(lambda: wait_for(lambda: consumer.poll(0.1)))
+    consumer.close()
+    assert raised.value.args[0].code() == KafkaError._TIMED_OUT
