@@ -1,4 +1,4 @@
-"""Runs the scenarios on one local stack, the short ones three times, and prints the medians."""
+"""Runs the scenarios on one local stack, and prints the table of their figures."""
 
 import argparse
 import statistics
@@ -11,7 +11,7 @@ from bench import report
 from bench.scenarios import SCENARIOS
 from devstack.stack import Stack
 
-LONG = ("steady", "tenfold", "idle", "importing")  # Each is an average in itself, so it runs once.
+REPEATED = ("backlog", "baselines")  # The ratios. Every other scenario runs once.
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
         # In rounds, so that a slow spell of the machine falls on every system alike.
         for run in range(options.runs):
             for name in options.only:
-                if run and name in LONG:
+                if run and name not in REPEATED:
                     continue
                 figures = names[name](stack)
                 print(
