@@ -9,7 +9,7 @@ from db.common.rows import prefer_indexes
 from db.sync import intake
 from db.sync.intake import Arrival
 from domain.reader import Reader
-from domain.records import Record, Source
+from domain.records import IMPORT_SOURCES, Record, Source
 from runtime.settings import Reading
 from worker import queues
 
@@ -28,7 +28,7 @@ class Intake:
     def enqueue(self, packed: bool = True) -> None:
         """Call it after the commit, or a task could look too early."""
         keys = [(each.aggregate_type, each.aggregate_id) for each in self.stored]
-        queues.send_sync(keys, packed=packed, imported=self.source in ("import", "repair"))
+        queues.send_sync(keys, packed=packed, imported=self.source in IMPORT_SOURCES)
 
 
 def store(connection: Connection, arrivals: list[Arrival], source: Source) -> Intake:

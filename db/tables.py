@@ -212,7 +212,8 @@ inbox = Table(
     Index("ux_inbox_key", "key", unique=True),
     Index("ix_inbox_aggregate_id", "aggregate_id"),
     _partial("ix_inbox_open", "aggregate_id", where="finished_at IS NULL"),
-    _partial("ix_inbox_due_at", "due_at", where="due_at IS NOT NULL"),
+    # By source first, or the sweeper would walk a whole import to look for lost live events.
+    _partial("ix_inbox_due_at", "source", "due_at", where="due_at IS NOT NULL"),
     _partial("ix_inbox_waits_for", "waits_for", where="waits_for IS NOT NULL"),
     _partial("ix_inbox_dead", "id", where="state = 'dead'"),
     _partial("ix_inbox_dead_event_id", text("(event ->> 'id')"), where="state = 'dead'"),

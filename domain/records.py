@@ -13,6 +13,7 @@ SIZE_LIMIT = 256 * 1024
 # Only a record from Kafka comes in its aggregate's order. A repair, or a new body for a dead
 # letter, overrules what was said at its own version.
 Source = Literal["kafka", "import", "repair", "replay"]
+IMPORT_SOURCES = ("import", "repair")  # Their tasks give way to those of the others.
 
 
 class Record(Struct, frozen=True, array_like=True):

@@ -1,6 +1,7 @@
 """Finding work that needs a task. It skips locked rows, so it never waits and cannot deadlock."""
 
 from collections.abc import Collection
+from typing import get_args
 from uuid import UUID
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from sqlalchemy import Connection
 from db.common.rows import as_array, load
 from domain.entities import SYNC_SOURCE
 from domain.events import AggregateType, Code
+from domain.records import IMPORT_SOURCES, Source
 
 
 class Due(Struct, frozen=True):
@@ -17,7 +19,7 @@ class Due(Struct, frozen=True):
     imported: bool
 
 
-IMPORTED = "source IN ('import', 'repair')"
+IMPORTED = f"source IN {IMPORT_SOURCES}"
 
 CAUSE_IS_GONE = f"""
     CASE code
@@ -64,8 +66,9 @@ def wake(
 
 def reclaim(connection: Connection, imported: bool, older_than: float, limit: int) -> list[Due]:
     """Work that fell due more than so many seconds ago. It is due anew, as its new task is sent."""
-    condition = f"due_at < now() - :age * interval '1 second' AND ({IMPORTED}) = :imported"
-    return _make_due(connection, condition, limit, imported=imported, age=older_than)
+    sources = [each for each in get_args(Source) if (each in IMPORT_SOURCES) == imported]
+    condition = "source = ANY(:sources) AND due_at < now() - :age * interval '1 second'"
+    return _make_due(connection, condition, limit, sources=as_array(sources), age=older_than)
 
 
 def renew(connection: Connection, kind: AggregateType, key: UUID) -> None:

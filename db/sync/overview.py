@@ -51,6 +51,7 @@ def _lag(of_tenants: bool) -> str:
 
 
 def backlog(connection: Connection) -> Backlog:
+    """Whatever is pending or waiting has a due time, whose index leads through the table in order."""
     prefer_indexes(connection)
     query = f"""
         SELECT *, (SELECT count(*) {AWAITING_SNAPSHOT}) AS awaiting_snapshot,
@@ -58,12 +59,14 @@ def backlog(connection: Connection) -> Backlog:
         FROM (
             SELECT count(*) FILTER (WHERE state = 'pending') AS pending,
                 count(*) FILTER (WHERE state = 'waiting') AS waiting,
-                count(*) FILTER (WHERE state = 'dead') AS dead_letters,
-                count(*) FILTER (WHERE state = 'dead' AND code = '{Code.PHONE_CONFLICT}') AS conflicts,
                 {_age("min(since) FILTER (WHERE state = 'pending')")} AS oldest_pending_seconds,
                 {_age("min(since) FILTER (WHERE state = 'waiting')")} AS oldest_waiting_seconds
-            FROM sync.inbox, coalesce(replayed_at, received_at) since WHERE finished_at IS NULL
+            FROM sync.inbox, coalesce(replayed_at, received_at) since WHERE due_at IS NOT NULL
         ) inbox, (
+            SELECT count(*) AS dead_letters,
+                count(*) FILTER (WHERE code = '{Code.PHONE_CONFLICT}') AS conflicts
+            FROM sync.inbox WHERE state = 'dead'
+        ) letters, (
             SELECT count(*) AS outbox, {_age("min(occurred_at)")} AS oldest_unsent_seconds
             FROM identity.outbox WHERE sent_at IS NULL
         ) outbox

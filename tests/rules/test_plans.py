@@ -7,7 +7,7 @@ import pytest
 from admin import exposition
 from db.common.engine import engine
 from db.common.rows import prefer_indexes
-from db.sync import due, outbox
+from db.sync import due, imports, outbox, overview
 from tasks.prune import prune
 from tests.support import builders as b
 from tests.support.waiting import wait_for
@@ -39,7 +39,18 @@ def fill(database):
     """)
 
 
-def rows_read(database):
+def fill_backlog(database, source):
+    """Work that fell due a minute ago, and that no task has reached."""
+    database.run(f"""
+        ALTER TABLE sync.inbox SET (autovacuum_enabled = off);
+        INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, due_at)
+        SELECT gen_random_uuid(), 'User', gen_random_uuid(), '{source}', '', '{{}}',
+            now() - interval '1 minute'
+        FROM generate_series(1, {ROWS})
+    """)
+
+
+def collect_statistics(database):
     """A server process reports what it has read when it ends."""
     engine().dispose()
     database.engine.dispose()
@@ -52,6 +63,10 @@ def rows_read(database):
             == 1
         )
     )
+
+
+def rows_read(database):
+    collect_statistics(database)
     rows = database.rows("""
         SELECT relname AS name, seq_tup_read AS read FROM pg_stat_user_tables
         UNION ALL SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes
@@ -59,13 +74,22 @@ def rows_read(database):
     return {row["name"]: row["read"] for row in rows}
 
 
-@pytest.mark.parametrize("statistics", ["none", "from when the tables were empty", "fresh"])
-def test_no_hot_query_walks_a_large_table(sync, pin, database, statistics):
-    if "empty" in statistics:
+def walked(before, after):
+    read = {name: after[name] - before[name] for name in after}
+    return {name: rows for name, rows in read.items() if rows > 50 * WORK}
+
+
+@pytest.fixture(params=["none", "from when the tables were empty", "fresh"])
+def analyze(request, database):
+    """Call it once the tables are filled, and the planner has that kind of statistics."""
+    if "empty" in request.param:
         database.run("ANALYZE")
+    return lambda: request.param == "fresh" and database.run("ANALYZE")
+
+
+def test_no_hot_query_walks_a_large_table(sync, pin, database, analyze):
     fill(database)
-    if statistics == "fresh":
-        database.run("ANALYZE")
+    analyze()
     keys, company = [b.new_id() for _ in range(WORK)], b.new_id()
     pin.add_investor(b.PHONE)
     before = rows_read(database)
@@ -81,8 +105,41 @@ def test_no_hot_query_walks_a_large_table(sync, pin, database, statistics):
     prune.run()
     exposition.render()
 
-    after = rows_read(database)
+    assert walked(before, rows_read(database)) == {}
     assert pin.user(keys[0])["status"] == "Blocked"
-    assert {
-        name: after[name] - before[name] for name in after if after[name] - before[name] > 50 * WORK
-    } == {}
+
+
+@pytest.mark.parametrize("source", ["kafka", "import"])
+def test_the_sweeper_does_not_walk_a_backlog_that_is_still_queued(database, analyze, source):
+    fill_backlog(database, source)
+    analyze()
+    before = rows_read(database)
+
+    with engine().begin() as connection:
+        prefer_indexes(connection)
+        assert due.reclaim(connection, source == "import", 120, WORK) == []
+        assert due.reclaim(connection, source != "import", 8, WORK) == []
+
+    assert walked(before, rows_read(database)) == {}
+
+
+@pytest.mark.parametrize(
+    "count", [lambda connection: overview.backlog(connection).pending, imports.unfinished]
+)
+def test_counting_a_backlog_visits_its_pages_in_order(database, analyze, count):
+    """In any other order, each row costs a page, and a large backlog empties the server's cache."""
+    visits = """
+        SELECT heap_blks_hit + heap_blks_read FROM pg_statio_user_tables WHERE relname = 'inbox'
+    """
+    fill_backlog(database, "import")
+    analyze()
+    collect_statistics(database)
+    before = database.value(visits)
+
+    with engine().begin() as connection:
+        assert count(connection) == ROWS
+
+    collect_statistics(database)
+    assert database.value(visits) - before < 2 * database.value(
+        "SELECT pg_relation_size('sync.inbox') / 8192"
+    )

@@ -279,7 +279,7 @@ def upgrade() -> None:
     op.create_index(
         "ix_inbox_due_at",
         "inbox",
-        ["due_at"],
+        ["source", "due_at"],
         schema="sync",
         postgresql_where=sa.text("due_at IS NOT NULL"),
     )
