@@ -23,15 +23,21 @@ _watch = Watch()
 
 @app.task(name="prune", send_events=False)
 def prune() -> None:
+    with guarded(_watch):
+        if not prune_for_a_turn():
+            queues.send("prune", countdown=TURN_SECONDS)
+
+
+def prune_for_a_turn() -> bool:
+    """Whether nothing old is left."""
     before = datetime.now(UTC) - timedelta(days=Work.load().retention_days)
     deadline = time.monotonic() + TURN_SECONDS
-    with guarded(_watch):
-        for pruner in _PRUNERS:
-            pruned = BATCH_SIZE
-            while pruned == BATCH_SIZE:
-                if time.monotonic() > deadline:
-                    queues.send("prune", countdown=TURN_SECONDS)
-                    return
-                with engine().begin() as connection:
-                    prefer_indexes(connection)
-                    pruned = pruner(connection, before, BATCH_SIZE)
+    for pruner in _PRUNERS:
+        pruned = BATCH_SIZE
+        while pruned == BATCH_SIZE:
+            if time.monotonic() > deadline:
+                return False
+            with engine().begin() as connection:
+                prefer_indexes(connection)
+                pruned = pruner(connection, before, BATCH_SIZE)
+    return True

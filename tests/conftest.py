@@ -115,3 +115,14 @@ def pin(request: pytest.FixtureRequest) -> Pin:
     if "deployment" in request.fixturenames:
         return Pin(request.getfixturevalue("deployment").db)
     return Pin(request.getfixturevalue("database"))
+
+
+@pytest.fixture(params=["none", "from when the tables were empty", "fresh"])
+def analyze(request, database):
+    """Call it once the tables are filled, and the planner has that kind of statistics."""
+    tables = "SELECT relid::regclass::text AS name FROM pg_stat_user_tables"
+    for table in database.rows(tables):
+        database.run(f"ALTER TABLE {table['name']} SET (autovacuum_enabled = off)")
+    if "empty" in request.param:
+        database.run("ANALYZE")
+    return lambda: request.param == "fresh" and database.run("ANALYZE")

@@ -44,13 +44,15 @@ def marks(connection: Connection, kind: AggregateType, ids: Collection[UUID]) ->
 def save(connection: Connection, kind: AggregateType, changed: Mapping[UUID, Marks]) -> None:
     if not changed:
         return
+    # Given the type as a constant, a planner without statistics compares every pair of rows.
+    rows = [asdict(each) | {"id": key, "type": kind} for key, each in changed.items()]
     new_marks = ", ".join(f"new.{name}" for name in Marks.__struct_fields__)
     connection.execute(
         text(f"""
             WITH saved AS (
                 UPDATE sync.aggregates old SET ({_MARKS}) = ({new_marks})
                 FROM json_populate_recordset(NULL::sync.aggregates, :marks) new
-                WHERE old.id = new.id AND old.type = :kind
+                WHERE (old.id, old.type) = (new.id, new.type)
                 RETURNING old.*
             )
             INSERT INTO identity.talent_sync_states
@@ -62,8 +64,5 @@ def save(connection: Connection, kind: AggregateType, changed: Mapping[UUID, Mar
                 last_event_at = excluded.last_event_at,
                 updated_at = now()
         """),
-        {
-            "kind": kind,
-            "marks": as_json([asdict(each) | {"id": key} for key, each in changed.items()]),
-        },
+        {"marks": as_json(rows)},
     )

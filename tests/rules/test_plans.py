@@ -1,30 +1,25 @@
 """The hot queries read about as many rows as they work on, however large the tables are."""
 
-import os
-
 import pytest
 
 from admin import exposition
 from db.common.engine import engine
 from db.common.rows import prefer_indexes
 from db.sync import due, imports, outbox, overview
-from tasks.prune import prune
+from tasks import prune
 from tests.support import builders as b
-from tests.support.waiting import wait_for
+from tests.support.plans import ROWS, SIZES, WORK, collect_statistics, walking_no_table
 
-ROWS = int(os.environ.get("PLAN_TEST_ROWS", 20_000))
-WORK = 100
+EVENT = "to_json(repeat('x', 400))"  # As wide as a real one: the planner judges by pages.
 
 
-def fill(database):
+def fill(database, rows):
     """Finished history, stored users, and a queue of each kind whose head is all that is needed."""
     database.run(f"""
-        ALTER TABLE sync.inbox SET (autovacuum_enabled = off);
-        ALTER TABLE identity.outbox SET (autovacuum_enabled = off);
-        CREATE TEMPORARY TABLE made AS SELECT gen_random_uuid() AS id, n FROM generate_series(1, {ROWS}) n;
+        CREATE TEMPORARY TABLE made AS SELECT gen_random_uuid() AS id, n FROM generate_series(1, {rows}) n;
         INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, state,
             due_at, finished_at)
-        SELECT id, 'User', id, 'kafka', '', '{{}}', 'applied', NULL, now() FROM made;
+        SELECT id, 'User', id, 'kafka', '', {EVENT}, 'applied', NULL, now() FROM made;
         INSERT INTO sync.aggregates (id, type, snapshot, version) SELECT id, 'User', 1, 1 FROM made;
         INSERT INTO identity.users (id, type, status, phone_number, company_id)
         SELECT id, 'Investor', 'Active', '+1' || n, '{b.COMPANY}' FROM made;
@@ -42,7 +37,6 @@ def fill(database):
 def fill_backlog(database, source):
     """Work that fell due a minute ago, and that no task has reached."""
     database.run(f"""
-        ALTER TABLE sync.inbox SET (autovacuum_enabled = off);
         INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, due_at)
         SELECT gen_random_uuid(), 'User', gen_random_uuid(), '{source}', '', '{{}}',
             now() - interval '1 minute'
@@ -50,62 +44,26 @@ def fill_backlog(database, source):
     """)
 
 
-def collect_statistics(database):
-    """A server process reports what it has read when it ends."""
-    engine().dispose()
-    database.engine.dispose()
-    wait_for(
-        lambda: (
-            database.value(
-                "SELECT count(*) FROM pg_stat_activity "
-                "WHERE datname = current_database() AND backend_type = 'client backend'"
-            )
-            == 1
-        )
-    )
-
-
-def rows_read(database):
-    collect_statistics(database)
-    rows = database.rows("""
-        SELECT relname AS name, seq_tup_read AS read FROM pg_stat_user_tables
-        UNION ALL SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes
-    """)
-    return {row["name"]: row["read"] for row in rows}
-
-
-def walked(before, after):
-    read = {name: after[name] - before[name] for name in after}
-    return {name: rows for name, rows in read.items() if rows > 50 * WORK}
-
-
-@pytest.fixture(params=["none", "from when the tables were empty", "fresh"])
-def analyze(request, database):
-    """Call it once the tables are filled, and the planner has that kind of statistics."""
-    if "empty" in request.param:
-        database.run("ANALYZE")
-    return lambda: request.param == "fresh" and database.run("ANALYZE")
-
-
-def test_no_hot_query_walks_a_large_table(sync, pin, database, analyze):
-    fill(database)
+@pytest.mark.parametrize("rows", SIZES)
+def test_no_hot_query_walks_a_table(sync, pin, database, analyze, rows):
+    fill(database, rows)
     analyze()
     keys, company = [b.new_id() for _ in range(WORK)], b.new_id()
     pin.add_investor(b.PHONE)
-    before = rows_read(database)
 
-    sync.together(
-        *[b.user(id=key, TenantId=company, PhoneNumber=b.new_phone()) for key in keys], b.user()
-    )
-    sync.together(b.tenant(id=company), *[b.user_blocked(2, key) for key in keys])
-    with engine().begin() as connection:
-        prefer_indexes(connection)
-        outbox.mark_sent(connection, [row.id for row in outbox.unsent(connection, WORK)])
-        due.reclaim(connection, False, 8, WORK)
-    prune.run()
-    exposition.render()
+    with walking_no_table(database):
+        sync.together(
+            *[b.user(id=key, TenantId=company, PhoneNumber=b.new_phone()) for key in keys], b.user()
+        )
+        sync.together(b.tenant(id=company), *[b.user_blocked(2, key) for key in keys])
+        with engine().begin() as connection:
+            prefer_indexes(connection)
+            outbox.mark_sent(connection, [row.id for row in outbox.unsent(connection, WORK)])
+            due.reclaim(connection, False, 8, WORK)
+        exposition.render()
+    with walking_no_table(database, most=3 * prune.BATCH_SIZE):
+        prune.prune_for_a_turn()
 
-    assert walked(before, rows_read(database)) == {}
     assert pin.user(keys[0])["status"] == "Blocked"
 
 
@@ -113,14 +71,11 @@ def test_no_hot_query_walks_a_large_table(sync, pin, database, analyze):
 def test_the_sweeper_does_not_walk_a_backlog_that_is_still_queued(database, analyze, source):
     fill_backlog(database, source)
     analyze()
-    before = rows_read(database)
 
-    with engine().begin() as connection:
+    with walking_no_table(database), engine().begin() as connection:
         prefer_indexes(connection)
         assert due.reclaim(connection, source == "import", 120, WORK) == []
         assert due.reclaim(connection, source != "import", 8, WORK) == []
-
-    assert walked(before, rows_read(database)) == {}
 
 
 @pytest.mark.parametrize(

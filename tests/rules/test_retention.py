@@ -1,4 +1,4 @@
-from tasks.prune import prune
+from tasks.prune import prune_for_a_turn
 from tests.support import builders as b
 from tests.support.inline import record
 
@@ -9,7 +9,7 @@ def grow_old_and_prune(database):
         "received_at = now() - interval '15 days'"
     )
     database.run("UPDATE identity.outbox SET sent_at = sent_at - interval '15 days'")
-    prune.run()
+    prune_for_a_turn()
 
 
 def test_old_finished_rows_go_and_with_them_their_personal_data(sync, pin, database):
@@ -27,7 +27,7 @@ def test_old_finished_rows_go_and_with_them_their_personal_data(sync, pin, datab
 
 def test_recent_rows_open_letters_waiting_events_and_unsent_rows_stay(sync, pin, database):
     sync.together(b.user(FullName=None), b.user(id=b.OTHER_USER, TenantId=b.new_id()))
-    prune.run()
+    prune_for_a_turn()
     assert pin.history(b.COMPANY) == ["applied"]
     grow_old_and_prune(database)
     assert (pin.history(), pin.history(b.OTHER_USER), pin.history(b.COMPANY)) == (
