@@ -17,3 +17,12 @@ class WrongCall(Failure):
 
 class Outage(Failure):
     """A service cannot be used now. It is no event's fault, and roles wait for it to end."""
+
+
+class NotMigrated(Outage):
+    def __str__(self) -> str:
+        return "the database is not migrated: run `talent-sync migrate`"
+
+
+class MissingAcl(Outage):
+    """Kafka answers, and denies this user a topic or a group."""

@@ -8,13 +8,11 @@ from typing import Any, TypeVar, cast
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
-from runtime.errors import MISSING, Outage, WrongCall
+from runtime.errors import MISSING, MissingAcl, Outage, WrongCall
 from runtime.settings import PREFIX, Kafka
 
 Client = TypeVar("Client")
 Result = TypeVar("Result")
-
-MISSING_ACL = "an ACL is missing"
 
 # librdkafka repeats each error in its own log, many times a second. The callback has them all.
 _library_log = logging.getLogger("librdkafka")
@@ -23,6 +21,11 @@ _library_log.setLevel(logging.CRITICAL)
 # With these three, what reaches a partition is always a prefix of what was produced for it: no
 # message expires or fails while a later one gets through.
 _ORDERED = {"enable.idempotence": True, "enable.gapless.guarantee": True, "message.timeout.ms": 0}
+
+_DENIED = {
+    KafkaError.TOPIC_AUTHORIZATION_FAILED: "topic",
+    KafkaError.GROUP_AUTHORIZATION_FAILED: "group",
+}
 
 
 class Errors:
@@ -55,11 +58,11 @@ def outage(error: KafkaError | None, subject: str | None = None) -> Outage:
     if error is None:
         return Outage("Kafka is unavailable: it does not answer")
     of = f" {subject}" if subject else ""
+    if denied := _DENIED.get(error.code()):
+        return MissingAcl(f"an ACL is missing for the Kafka {denied}{of}: {error.str()}")
     meaning = {
         KafkaError._AUTHENTICATION: f"Kafka refused the user or password in {PREFIX}KAFKA_OPTIONS",
         KafkaError._SSL: f"TLS to Kafka failed; check the ssl.* keys of {PREFIX}KAFKA_OPTIONS",
-        KafkaError.TOPIC_AUTHORIZATION_FAILED: f"{MISSING_ACL} for the Kafka topic{of}",
-        KafkaError.GROUP_AUTHORIZATION_FAILED: f"{MISSING_ACL} for the Kafka group{of}",
         KafkaError.UNKNOWN_TOPIC_OR_PART: f"the Kafka topic{of} {MISSING}",
         KafkaError._UNKNOWN_PARTITION: f"the Kafka topic{of} {MISSING}",
     }.get(error.code(), "Kafka is unavailable")

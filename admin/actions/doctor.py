@@ -13,10 +13,9 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from dotenv import dotenv_values
 
-from db.common.engine import NOT_MIGRATED
 from db.common.schema import REVISION, require_migrated
 from runtime import kafka
-from runtime.errors import Outage, WrongCall
+from runtime.errors import MissingAcl, NotMigrated, Outage, WrongCall
 from runtime.settings import PREFIX, Kafka, Redis, Settings, TalentApi, Topics
 from worker.app import app
 from worker.queues import REDIS_ERRORS, redis_outage
@@ -73,11 +72,11 @@ def _misspelt(known: set[str]) -> Iterator[Check]:
 def _postgres() -> Iterator[Check]:
     try:
         require_migrated()
-    except Outage as outage:
-        if str(outage) != NOT_MIGRATED:
-            yield Check("PostgreSQL", str(outage), f"Start it, or correct {PREFIX}DATABASE_URL")
-            return
+    except NotMigrated:
         schema = Check("schema", f"is not at revision {REVISION}", "Run `talent-sync migrate`")
+    except Outage as outage:
+        yield Check("PostgreSQL", str(outage), f"Start it, or correct {PREFIX}DATABASE_URL")
+        return
     else:
         schema = Check("schema", "is up to date")
     yield from (Check("PostgreSQL", "answers"), schema)
@@ -136,7 +135,7 @@ def _group(admin: AdminClient, group: str) -> Check:
         try:
             found = _answer(admin.describe_consumer_groups([group], request_timeout=SECONDS), group)
         except Outage as outage:
-            if kafka.MISSING_ACL in str(outage) or time.monotonic() > deadline:
+            if isinstance(outage, MissingAcl) or time.monotonic() > deadline:
                 return Check("group", str(outage), _mend(outage, "Check the group's coordinator"))
             time.sleep(0.2)  # A new cluster sets its coordinator up when it is first asked.
         else:
@@ -151,5 +150,5 @@ def _answer(futures: dict[Any, Future[Any]], subject: str) -> Any:
 
 
 def _mend(outage: Outage, otherwise: str) -> str:
-    denied = kafka.MISSING_ACL in str(outage)
+    denied = isinstance(outage, MissingAcl)
     return "Grant the operator's ACLs of docs/deployment.md" if denied else otherwise

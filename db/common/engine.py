@@ -8,11 +8,9 @@ import psycopg2
 from sqlalchemy import Engine, create_engine, event, make_url
 from sqlalchemy.exc import DBAPIError
 
-from runtime.errors import Failure, Outage
+from runtime.errors import Failure, NotMigrated, Outage
 from runtime.logs import describe
 from runtime.settings import Database
-
-NOT_MIGRATED = "the database is not migrated: run `talent-sync migrate`"
 
 # libpq options that notice a vanished server. The URL's own take precedence.
 _TIMEOUTS = {
@@ -74,7 +72,7 @@ def as_failure(error: Exception) -> Failure:
         return Failure(f"unexpected {describe(error)}")
     state = cause.pgcode
     if state in _MISSING_SCHEMA_STATES:
-        return Outage(NOT_MIGRATED)
+        return NotMigrated()
     if state is None and isinstance(cause, psycopg2.OperationalError | psycopg2.InterfaceError):
         return Outage(f"PostgreSQL is unavailable: {' '.join(str(cause).split())}")
     if state is None:

@@ -3,8 +3,8 @@
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
-from db.common.engine import NOT_MIGRATED, as_failure, engine
-from runtime.errors import Outage
+from db.common.engine import as_failure, engine
+from runtime.errors import NotMigrated, Outage
 
 REVISION = "0001"
 
@@ -16,7 +16,7 @@ def require_migrated() -> None:
     except DBAPIError as error:
         raise as_failure(error) from None
     if revision is None or revision < REVISION:
-        raise Outage(NOT_MIGRATED)
+        raise NotMigrated
 
 
 def refuse_unmigrated() -> None:
@@ -24,5 +24,5 @@ def refuse_unmigrated() -> None:
     try:
         require_migrated()
     except Outage as outage:
-        if str(outage) == NOT_MIGRATED:
+        if isinstance(outage, NotMigrated):
             raise
