@@ -1,10 +1,8 @@
 """Is it healthy, how far behind is it, and what needs a person."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Literal
-
-from msgspec.structs import asdict
 
 from admin.actions.words import counted, duration
 from db.admin import samples
@@ -33,22 +31,11 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Status:
+class Status(Backlog):
     """`healthy` means that events flow. What needs a person all the same is in `findings`."""
 
     healthy: bool
     findings: list[Finding]
-    pending: int
-    waiting: int
-    awaiting_snapshot: int
-    dead_letters: int
-    conflicts: int
-    outbox: int
-    oldest_pending_seconds: float
-    oldest_waiting_seconds: float
-    oldest_unsent_seconds: float
-    tenant_lag_seconds: float | None
-    user_lag_seconds: float | None
     roles: list[RoleStatus]
 
     @property
@@ -65,7 +52,9 @@ def status() -> Status:
     faults = [Finding("pipeline", text) for text in _faults(backlog, roles)]
     if backlog.outbox and (relay := seen.get("relay")) and relay.trouble:
         faults.append(Finding("pipeline", f"The relay is waiting: {relay.trouble}."))
-    return Status(not faults, faults + _chores(backlog), roles=roles, **asdict(backlog))
+    return Status(
+        **asdict(backlog), healthy=not faults, findings=faults + _chores(backlog), roles=roles
+    )
 
 
 def last_hour() -> list[Minute]:

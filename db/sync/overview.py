@@ -1,5 +1,7 @@
 """How the whole deployment stands. Each query reads a partial index, never a whole big table."""
 
+from dataclasses import dataclass
+
 from msgspec import Struct
 from sqlalchemy import Connection
 
@@ -16,7 +18,8 @@ AWAITING_SNAPSHOT = """
 """
 
 
-class Backlog(Struct, frozen=True):
+@dataclass(frozen=True)
+class Backlog:
     pending: int
     waiting: int
     awaiting_snapshot: int
