@@ -7,11 +7,20 @@ from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import report
-from bench.scenarios import SCENARIOS
+from bench import delays, report, scale, throughput
 from devstack.stack import Stack
 
-REPEATED = ("backlog", "baselines")  # The ratios. Every other scenario runs once.
+SCENARIOS = (
+    throughput.backlog,
+    throughput.baselines,
+    throughput.early_users,
+    throughput.crowding,
+    delays.latency,
+    delays.steady,
+    scale.tenfold,
+    scale.idle,
+    scale.importing,
+)
 
 
 def main() -> None:
@@ -25,10 +34,8 @@ def main() -> None:
     runs = defaultdict(list)
     with TemporaryDirectory(prefix="talent-sync-bench-") as folder, Stack(Path(folder)) as stack:
         # In rounds, so that a slow spell of the machine falls on every system alike.
-        for run in range(options.runs):
+        for _ in range(options.runs):
             for name in options.only:
-                if run and name not in REPEATED:
-                    continue
                 figures = names[name](stack)
                 print(
                     name, {key: round(value, 2) for key, value in figures.items()}, file=sys.stderr

@@ -10,6 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from tempfile import mkdtemp
 
+import psutil
+
 from bench import workloads
 from devstack.process import Process
 from devstack.records import Sender, talent_record
@@ -18,6 +20,8 @@ from devstack.stack import Stack
 from tests.support.deployment import Deployment
 
 PRODUCT, CELERY, LOOP = "talent-sync", "usual Celery build", "plain consumer loop"
+
+Figures = dict[str, float]  # What one run of a scenario returns, by name.
 
 
 class System:
@@ -43,6 +47,9 @@ class System:
     def send(self, events: Iterable[workloads.Envelope]) -> None:
         self.sender.send(talent_record(event, self.topics) for event in events)
 
+    def processes(self) -> list[psutil.Process]:
+        return [member for role in self.deployment.processes for member in role.tree()]
+
     def published(self) -> int:
         return sum(self.deployment.ends(*self.topics.outgoing).values())
 
@@ -64,6 +71,14 @@ class System:
         self.send(events)
         self.db.run("CHECKPOINT")  # So that no run pays for the writes of the one before.
         return ready_at(self.consumer.start())
+
+    def backlog_rate(self, creations: int, updates: int) -> float:
+        self.add_companies()
+        messages = workloads.COMPANIES + 2 * creations + updates
+        began = self.start_on(workloads.backlog(creations, updates))
+        seconds = self.wait_for_messages(messages) - began
+        self.check(creations, updates, messages)
+        return (creations + updates) / seconds
 
     def check(self, users: int, updated: int, messages: int) -> None:
         """No figure counts unless the work was done, exactly once."""

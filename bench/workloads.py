@@ -8,7 +8,7 @@ from tests.support import builders
 
 Envelope = dict[str, Any]
 
-COMPANIES = 400
+COMPANIES, CREATIONS, UPDATES = 400, 40_000, 20_000
 
 
 def key(kind: str, number: int) -> str:

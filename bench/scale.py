@@ -1,0 +1,107 @@
+"""What large tables cost in speed, memory and idle processor time."""
+
+import json
+import re
+import statistics
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import httpx
+import psutil
+
+from bench import workloads
+from bench.systems import Figures, System, running
+from bench.workloads import COMPANIES, CREATIONS, UPDATES
+from devstack.roles import COMMAND, environment
+from devstack.stack import Stack
+from tests.support.builders import user_blocked
+from tests.support.waiting import wait_for
+
+
+def _peak_megabytes(process: psutil.Process) -> float:
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def tenfold(stack: Stack) -> Figures:
+    with running(stack) as system:
+        rate = system.backlog_rate(CREATIONS * 10, UPDATES * 10)
+        dead = system.db.value("""
+            SELECT 100.0 * sum(n_dead_tup) / sum(n_live_tup) FROM pg_stat_user_tables
+            WHERE relname IN ('inbox', 'outbox')
+        """)
+        return {
+            "rate": rate,
+            "megabytes": max(map(_peak_megabytes, system.processes())),
+            "dead": float(dead),
+        }
+
+
+def idle(stack: Stack) -> Figures:
+    with running(stack) as system:
+        system.backlog_rate(100_000, 0)
+        system.deployment.start("news", "api", "flower")
+        wait_for(
+            lambda: system.db.value("SELECT count(*) FROM news.author_replicas") == 100_000, 600
+        )
+        time.sleep(10)
+        processes, seconds = system.processes(), 30
+        before = sum(sum(each.cpu_times()[:2]) for each in processes)
+        time.sleep(seconds)
+        return {
+            "percent": (sum(sum(each.cpu_times()[:2]) for each in processes) - before)
+            / seconds
+            * 100
+        }
+
+
+def importing(stack: Stack, users: int = 1_000_000) -> Figures:
+    """A file of bare snapshots, with a live block sent when half of it is stored."""
+    with running(stack) as system:
+        system.add_companies()
+        system.send([workloads.user(users)])
+        export = system.deployment.folder / "export.jsonl"
+        with export.open("w") as file:
+            file.writelines(
+                json.dumps(each["Payload"], ensure_ascii=False) + "\n"
+                for each in workloads.backlog(users, 0)
+            )
+        began, megabytes = time.time(), 0.0
+        command = psutil.Popen(
+            [*COMMAND, "import", export],
+            env=environment(system.deployment.env),
+            stdout=subprocess.DEVNULL,
+        )
+        block_seconds = None
+        while command.poll() is None:
+            with suppress(TypeError, OSError):  # It has just ended.
+                megabytes = _peak_megabytes(command)
+            if (
+                block_seconds is None
+                and system.db.value("SELECT max(id) FROM sync.inbox") > users / 2
+            ):
+                block_seconds = _block_seconds(system, workloads.key("user", users))
+            time.sleep(0.5)
+        assert command.returncode == 0
+        messages = COMPANIES + 2 * (users + 1) + 2
+        seconds = system.wait_for_messages(messages) - began
+        system.check(users + 1, 0, messages)
+        figures = {"rate": users / seconds, "megabytes": megabytes, "block_seconds": block_seconds}
+        [api] = system.deployment.start("api")
+        scrapes = [httpx.get(f"{api.url}/metrics").raise_for_status().elapsed for _ in range(5)]
+        return figures | {
+            "metrics_ms": statistics.median(each.total_seconds() * 1000 for each in scrapes)
+        }
+
+
+def _block_seconds(system: System, key: str) -> float:
+    began = time.time()
+    system.send([user_blocked(2, key)])
+    wait_for(
+        lambda: (
+            system.db.value("SELECT status FROM identity.users WHERE id = :id", id=key) == "Blocked"
+        )
+    )
+    return time.time() - began
