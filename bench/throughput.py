@@ -67,7 +67,7 @@ def early_users(stack: Stack) -> Figures:
         began = system.start_on(workloads.backlog(CREATIONS, 0))
         waited = "SELECT sum(value) FROM ops.counters WHERE label = 'waiting'"
         untried = (
-            "SELECT EXISTS (SELECT FROM sync.inbox WHERE finished_at IS NULL AND state = 'pending')"
+            "SELECT EXISTS (SELECT FROM sync.inbox WHERE due_at IS NOT NULL AND state = 'pending')"
         )
         wait_for(
             lambda: (system.db.value(waited) or 0) >= CREATIONS and not system.db.value(untried),

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import Any
 from uuid import UUID
 
-from celery.exceptions import Reject
+from celery.exceptions import Ignore, Reject
 
 from domain.events import AggregateType
 from domain.verdicts import Verdict
@@ -13,7 +13,7 @@ from tasks.applying import apply_due
 from tasks.guard import guarded
 from tasks.journal import log_event
 from tasks.transaction import Commit
-from tasks.wake import send_due, woken
+from tasks.wake import wake_for, wake_rows
 from worker import queues
 from worker.app import app
 
@@ -29,6 +29,9 @@ class Waiting(Exception):
 @app.task(name="sync", bind=True, max_retries=None)
 def sync(self: Any, kind: AggregateType, ids: list[str]) -> dict[str, int]:
     """Returns how many events ended in each action, which Flower shows."""
+    # Celery runs a delayed task ahead of the queue, where packs of retries would hold up a block.
+    if self.request.eta and len(ids) > 1 and queues.send_to_back(self.request):
+        raise Ignore
     imported = self.request.delivery_info.get("priority") == queues.IMPORT_PRIORITY
     actions: Counter[str] = Counter()
     last: dict[int, tuple[UUID, Verdict]] = {}
@@ -61,9 +64,8 @@ def _follow_up(commit: Commit) -> None:
     # A company can commit just after its user looked for it, and just before that user is marked
     # as waiting. So both sides look again after their own commit, and one of them sees the other.
     if commit.freed:
-        send_due(woken(causes=commit.freed))
-    if waiting := [verdict.id for _, verdict in commit.verdicts if verdict.waits_for]:
-        send_due(woken(ids=waiting))
+        wake_for(commit.freed)
+    wake_rows([verdict.id for _, verdict in commit.verdicts if verdict.waits_for])
 
 
 def _go_round(

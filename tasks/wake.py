@@ -1,6 +1,6 @@
 """Gives a task to whatever waited for a company that has come, or a number that is free."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from db.common.engine import engine
 from db.common.rows import prefer_indexes
@@ -19,21 +19,23 @@ _watch = Watch()
 def wake() -> None:
     """A sync task wakes after its commit. This makes up for one that died before it could."""
     with guarded(_watch):
-        send_due(woken())
+        wake_for(None)
 
 
-def woken(
-    causes: Collection[str] | None = None, ids: Collection[int] | None = None
-) -> list[due.Due]:
-    """Make them due, and return them. See `due.wake` for the arguments."""
-    found: list[due.Due] = []
-    while True:
+def wake_for(causes: Collection[str] | None) -> None:
+    """Wake what waited for these company ids and numbers, or else for any."""
+    with engine().begin() as connection:
+        prefer_indexes(connection)
+        ids = due.wakeable(connection, causes)
+    wake_rows(ids)
+
+
+def wake_rows(ids: Sequence[int]) -> None:
+    for start in range(0, len(ids), BATCH_SIZE):
         with engine().begin() as connection:
             prefer_indexes(connection)
-            batch = due.wake(connection, causes, ids, BATCH_SIZE)
-        found += batch
-        if len(batch) < BATCH_SIZE:
-            return found
+            woken = due.wake(connection, ids[start : start + BATCH_SIZE])
+        send_due(woken)
 
 
 def send_due(work: list[due.Due]) -> None:

@@ -62,6 +62,13 @@ def send_sync(
             send("sync", kind, texts[start : start + size], priority=priority, countdown=countdown)
 
 
+def send_to_back(request: Any) -> bool:
+    """Queue a running task again as itself, with its priority and without a delay."""
+    priority = request.delivery_info.get("priority")
+    options = {"task_id": request.id, "retries": request.retries, "priority": priority}
+    return send(request.task, *request.args, **options)
+
+
 def sync_backlog_seconds(imported: bool) -> float:
     """How long ago the oldest task that is still in the `sync` queue was sent."""
     try:

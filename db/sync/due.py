@@ -5,7 +5,7 @@ from typing import get_args
 from uuid import UUID
 
 from msgspec import Struct
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from db.common.rows import as_array, load
 from domain.entities import SYNC_SOURCE
@@ -32,6 +32,7 @@ CAUSE_IS_GONE = f"""
         )
     END
 """
+_WAITS_IN_VAIN = f"(due_at IS NULL OR due_at > now()) AND {CAUSE_IS_GONE}"
 
 
 def _make_due(
@@ -46,22 +47,21 @@ def _make_due(
     return load(connection, Due, statement, limit=limit, **parameters)
 
 
-def wake(
-    connection: Connection, causes: Collection[str] | None, ids: Collection[int] | None, limit: int
-) -> list[Due]:
+def wakeable(connection: Connection, causes: Collection[str] | None) -> list[int]:
     """Set-aside snapshots whose company has come or whose number is free, dead letters too.
 
-    `causes` narrows the search to those company ids and numbers, and `ids` to those inbox rows.
+    `causes` narrows the search to those company ids and numbers.
     """
-    # A row named by its id is not looked for in the index of all that waits.
-    among = "id = ANY(:ids) AND coalesce(waits_for, '') <> ''" if ids else "waits_for IS NOT NULL"
-    condition = f"""
-        {"waits_for = ANY(:causes)" if causes else among}
-        AND (due_at IS NULL OR due_at > now()) AND {CAUSE_IS_GONE}
-    """
-    return _make_due(
-        connection, condition, limit, causes=as_array(causes or ()), ids=as_array(ids or ())
-    )
+    among = "waits_for = ANY(:causes)" if causes else "waits_for IS NOT NULL"
+    query = text(f"SELECT id FROM sync.inbox WHERE {among} AND {_WAITS_IN_VAIN}")
+    return sorted(connection.scalars(query, {"causes": as_array(causes or ())}))
+
+
+def wake(connection: Connection, ids: Collection[int]) -> list[Due]:
+    """Those of these rows that are wakeable now."""
+    # Written so that a row named by its id is not looked for in the index of all that waits.
+    condition = f"id = ANY(:ids) AND coalesce(waits_for, '') <> '' AND {_WAITS_IN_VAIN}"
+    return _make_due(connection, condition, None, ids=as_array(ids))
 
 
 def reclaim(connection: Connection, imported: bool, older_than: float, limit: int) -> list[Due]:

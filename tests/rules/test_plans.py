@@ -6,7 +6,9 @@ from admin import exposition
 from db.common.engine import engine
 from db.common.rows import prefer_indexes
 from db.sync import due, imports, outbox, overview
+from domain.events import Code
 from tasks import prune
+from tasks.wake import wake_for
 from tests.support import builders as b
 from tests.support.plans import ROWS, SIZES, WORK, collect_statistics, walking_no_table
 
@@ -34,14 +36,16 @@ def fill(database, rows):
     """)
 
 
-def fill_backlog(database, source):
-    """Work that fell due a minute ago, and that no task has reached."""
-    database.run(f"""
-        INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, due_at)
+def fill_backlog(database, source, due_in="-1 minute", state="pending", code=None, waits_for=None):
+    """By default, work that fell due a minute ago and that no task has reached."""
+    statement = f"""
+        INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, due_at,
+            state, code, waits_for)
         SELECT gen_random_uuid(), 'User', gen_random_uuid(), '{source}', '', '{{}}',
-            now() - interval '1 minute'
+            now() + '{due_in}', '{state}', :code, :waits_for
         FROM generate_series(1, {ROWS})
-    """)
+    """
+    database.run(statement, code=code, waits_for=waits_for)
 
 
 @pytest.mark.parametrize("rows", SIZES)
@@ -98,3 +102,20 @@ def test_counting_a_backlog_visits_its_pages_in_order(database, analyze, count):
     assert database.value(visits) - before < 2 * database.value(
         "SELECT pg_relation_size('sync.inbox') / 8192"
     )
+
+
+def test_waking_reads_each_waiting_row_once_however_many_batches_it_takes(database, analyze):
+    fill_backlog(
+        database,
+        "kafka",
+        "1 hour",
+        state="waiting",
+        code=Code.COMPANY_NOT_FOUND,
+        waits_for=b.COMPANY,
+    )
+    analyze()
+
+    with walking_no_table(database, most=2 * ROWS + WORK):
+        wake_for([b.COMPANY])
+
+    assert database.value("SELECT count(*) FROM sync.inbox WHERE due_at <= now()") == ROWS

@@ -8,7 +8,7 @@ from bridge import intake
 from db.common.engine import engine
 from domain.records import Record
 from tasks.applying import apply_due
-from tasks.wake import woken
+from tasks.wake import wake_for
 
 _offsets = itertools.count()
 
@@ -42,7 +42,7 @@ class InlineSync:
                 ids[row["aggregate_type"]].append(row["aggregate_id"])
             for kind in sorted(ids):
                 list(apply_due(kind, ids[kind]))
-            woken()
+            wake_for(None)
 
     def together(self, *events, source="kafka"):
         self.store(*events, source=source)

@@ -1,0 +1,35 @@
+"""What goes first when the workers are busy."""
+
+import json
+
+from tests.support import builders as b
+from tests.support.waiting import wait_for
+
+
+def test_a_live_event_overtakes_the_due_retries_of_an_import(deployment):
+    db = deployment.db
+    deployment.start("bridge", "worker --queues sync", worker_concurrency=1, retry_base_seconds=2)
+    deployment.send(b.tenant())
+    early = [b.user(id=b.new_id(), TenantId=b.OTHER_COMPANY, PhoneNumber=None) for _ in range(2)]
+    (export := deployment.folder / "export.json").write_text(json.dumps(early))
+    assert deployment.cli("import", export).returncode == 0
+    wait_for(lambda: db.value("SELECT count(*) FROM sync.inbox WHERE state <> 'pending'") == 3)
+
+    with db.engine.begin() as holder:  # Keeps the only worker process busy.
+        holder.exec_driver_sql("SELECT FROM sync.aggregates WHERE type = 'Tenant' FOR UPDATE")
+        deployment.send(b.tenant(2))
+        wait_for(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+        retry_is_due = (
+            "SELECT max(due_at) < now() - interval '1 second' FROM sync.inbox WHERE attempts > 0"
+        )
+        wait_for(lambda: db.value(retry_is_due))
+        deployment.send(b.user())
+        wait_for(lambda: deployment.redis.llen("sync") + deployment.redis.hlen("unacked") == 3)
+        before = len(actions(deployment))
+
+    wait_for(lambda: len(actions(deployment)) >= before + 4)
+    assert actions(deployment)[before : before + 4] == ["updated", "created", "waiting", "waiting"]
+
+
+def actions(deployment):
+    return [line["action"] for line in deployment.log_lines("worker") if "action" in line]
