@@ -16,6 +16,7 @@ SCENARIOS = (
     throughput.early_users,
     throughput.crowding,
     delays.latency,
+    delays.busy,
     delays.steady,
     scale.tenfold,
     scale.idle,

@@ -83,6 +83,15 @@ def latency(stack: Stack) -> Figures:
     return figures
 
 
+def busy(stack: Stack) -> Figures:
+    """The most awkward rate: too high for a task for each event, and too low to count as a burst."""
+    with running(stack) as system:
+        system.deployment.start("news")
+        system.add_companies()
+        time.sleep(2)
+        return _percentiles("sync", _delays(system, 90, seconds=20, ticks_per_second=90)[1])
+
+
 def steady(stack: Stack) -> Figures:
     """A growing queue would show as a longer delay at the end than at the start."""
     with running(stack) as system:

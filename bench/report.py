@@ -19,7 +19,7 @@ def _times(m: Medians, key: str) -> str:
 
 
 def _delay(m: Medians, name: str) -> str:
-    return f"p50 {m[f'latency.{name}_p50']:.0f} ms, p99 {m[f'latency.{name}_p99']:.0f} ms"
+    return f"p50 {m[f'{name}_p50']:.0f} ms, p99 {m[f'{name}_p99']:.0f} ms"
 
 
 def _growth(m: Medians, name: str) -> str:
@@ -33,9 +33,14 @@ ROWS: list[tuple[str, str, Callable[[Medians], str]]] = [
     ("(a) The usual Celery build", "25 times", lambda m: _times(m, "baselines.celery")),
     ("(b) A plain consumer loop", "", lambda m: _times(m, "baselines.loop")),
     ("Ceiling: `COPY` of the final rows", "", lambda m: _times(m, "backlog.ceiling")),
-    ("Delay to `pin.identity.*` at 50 events/s", "a fifth of (a)'s", lambda m: _delay(m, "sync")),
-    ("The same for (a)", "", lambda m: _delay(m, "celery")),
-    ("Delay to the news replica", "", lambda m: _delay(m, "news")),
+    (
+        "Delay to `pin.identity.*` at 50 events/s",
+        "a fifth of (a)'s",
+        lambda m: _delay(m, "latency.sync"),
+    ),
+    ("The same for (a)", "", lambda m: _delay(m, "latency.celery")),
+    ("Delay to the news replica", "", lambda m: _delay(m, "latency.news")),
+    ("Delay to `pin.identity.*` at 90 events/s", "", lambda m: _delay(m, "busy.sync")),
     (
         "A steady 1,000 events/s for a minute",
         "no growing queue",

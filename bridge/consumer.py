@@ -9,11 +9,14 @@ from domain.records import Record
 from runtime.kafka import headers_of
 from runtime.settings import Topics
 from tasks.journal import log_event
+from worker import queues
 
 
 def run() -> None:
     topics = Topics.load()
-    consume(Subscription("bridge", topics.bridge_group, topics.incoming, _store))
+    consume(
+        Subscription("bridge", topics.bridge_group, topics.incoming, _store, queues.is_piling_up)
+    )
 
 
 def _store(connection: Connection, batch: Batch) -> AfterCommit:

@@ -17,6 +17,7 @@ from worker.app import app
 
 # Redis hands out priority 0 first, so a live event never queues behind an import.
 IMPORT_PRIORITY = 9
+PILING_UP_SECONDS = 0.2
 
 REDIS_ERRORS = (KombuError, RedisError, OSError)
 
@@ -81,3 +82,12 @@ def sync_backlog_seconds(imported: bool) -> float:
     if oldest is None:
         return 0
     return max(0.0, time.time() - float(json.loads(oldest)["headers"].get("sent_at", 0)))
+
+
+def is_piling_up() -> bool:
+    """Whether live tasks come faster than the workers take them."""
+    try:
+        return not _watch.pausing and sync_backlog_seconds(imported=False) > PILING_UP_SECONDS
+    except Outage as outage:
+        _watch.failed(outage)
+        return False

@@ -21,6 +21,7 @@ from db.common.engine import as_failure, engine
 from db.common.heartbeats import Pulse
 from db.common.positions import Partition
 from runtime import kafka
+from runtime.bursts import Bursts
 from runtime.errors import Outage, WrongCall
 from runtime.logs import log
 from runtime.memory import collect_rarely
@@ -28,7 +29,6 @@ from runtime.outages import Watch
 from runtime.stopping import stop_signal
 
 BATCH_SIZE = 2_000
-BURST_RECORDS = 100  # More than this within a second is a burst.
 BURST_LINGER_SECONDS = 0.1  # How long a burst may take to fill a batch.
 COMMIT_PERIOD_SECONDS = 1
 
@@ -47,6 +47,7 @@ class Subscription:
     group: str
     topics: list[str]
     store: Callable[[Connection, Batch], AfterCommit]
+    piling_up: Callable[[], bool] = lambda: False  # Whether what follows a batch is falling behind.
 
 
 def consume(subscription: Subscription) -> None:
@@ -74,8 +75,8 @@ class _Session:
         self.consumer = kafka.consumer(subscription.group, self.errors)
         self.stored: dict[Partition, int] = {}  # What the database must at least have.
         self.uncommitted: dict[Partition, int] = {}  # What Kafka has not been told yet.
-        self.committed_at = self.second_began = time.monotonic()
-        self.this_second = self.last_second = 0
+        self.committed_at = time.monotonic()
+        self.bursts = Bursts(subscription.piling_up)
         self.joined = False
 
     def run(self, stop: Event) -> None:
@@ -120,12 +121,11 @@ class _Session:
         first = self.consumer.poll(0.5)
         if first is None:
             return None
-        if (elapsed := time.monotonic() - self.second_began) >= 1:
-            self.last_second, self.this_second = self.this_second if elapsed < 2 else 0, 0
-            self.second_began += elapsed
-        linger = BURST_LINGER_SECONDS if self._in_burst() else 0
+        self.bursts.count(1)
+        rest = self.consumer.consume(BATCH_SIZE - 1, BURST_LINGER_SECONDS if self.bursts.on else 0)
+        self.bursts.count(len(rest))
         messages = []
-        for message in [first, *self.consumer.consume(BATCH_SIZE - 1, linger)]:
+        for message in [first, *rest]:
             if (error := message.error()) is None:
                 messages.append(message)
             elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:  # The health check names it.
@@ -133,11 +133,7 @@ class _Session:
                 raise kafka.outage(
                     error, self.subscription.group if denied_group else message.topic()
                 )
-        self.this_second += len(messages)
-        return Batch(messages, self._in_burst()) if messages else None
-
-    def _in_burst(self) -> bool:
-        return max(self.this_second, self.last_second) > BURST_RECORDS
+        return Batch(messages, self.bursts.on) if messages else None
 
     def _store(self, batch: Batch) -> None:
         role = self.subscription.role

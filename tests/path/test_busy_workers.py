@@ -1,5 +1,6 @@
-"""What goes first when the workers are busy."""
+"""What the pipeline does when the workers are busy."""
 
+import base64
 import json
 
 from tests.support import builders as b
@@ -29,6 +30,20 @@ def test_a_live_event_overtakes_the_due_retries_of_an_import(deployment):
 
     wait_for(lambda: len(actions(deployment)) >= before + 4)
     assert actions(deployment)[before : before + 4] == ["updated", "created", "waiting", "waiting"]
+
+
+def test_a_moderate_rate_shares_tasks_once_they_pile_up(deployment):
+    """No worker runs, and the events come at about 40 a second, which is no burst by itself."""
+    deployment.start("bridge")
+
+    def newest_task_is_shared():
+        deployment.send(*[b.user(id=b.new_id()) for _ in range(8)])
+        if newest := deployment.redis.lindex("sync", 0):
+            (_, keys), *_ = json.loads(base64.b64decode(json.loads(newest)["body"]))
+            return len(keys) > 1
+        return False
+
+    wait_for(newest_task_is_shared)
 
 
 def actions(deployment):
