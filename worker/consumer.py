@@ -61,6 +61,8 @@ def _is_worth_a_line(record: logging.LogRecord) -> bool:
 
 
 logging.getLogger("celery.worker.request").addFilter(_is_worth_a_line)
+# So is kombu's failure to close a channel that was lost before its first use.
+logging.getLogger("celery.bootsteps").addFilter(lambda _: not _watch.trouble)
 
 
 @signals.worker_process_init.connect

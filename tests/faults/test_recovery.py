@@ -35,6 +35,20 @@ def test_roles_that_start_before_their_services_say_so_once_and_wait(deployment,
     assert {each.name: each.exit_code for each in everyone} == {each.name: 0 for each in everyone}
 
 
+def test_redis_dying_just_as_a_worker_is_ready_is_an_outage_and_no_error(deployment, pin):
+    with deployment.db.engine.begin() as holder:  # The first heartbeat comes before the first poll.
+        holder.exec_driver_sql("LOCK ops.heartbeats")
+        deployment.start("worker")
+        deployment.redis_server.kill()
+    wait_for(lambda: outages(deployment, "worker"))
+    deployment.redis_server.start()
+    deployment.start("bridge")
+    deployment.send(b.tenant())
+
+    wait_for(lambda: pin.company())
+    assert [line for line in deployment.log_lines() if line["level"] == "error"] == []
+
+
 def test_sigterm_ends_every_role_with_0_even_when_its_services_are_frozen(deployment, rig):
     roles = deployment.start(*ROLES)
     deployment.send(*rig.new_history(2000))
