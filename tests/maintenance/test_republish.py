@@ -42,7 +42,9 @@ def test_news_follows_again_after_a_restore_and_a_republish(deployment, pin):
         return row.get("display_name"), row.get("source_version")
 
     deployment.start("bridge", "worker", "beat", "news")
-    deployment.send(b.tenant(), *map(renamed, range(1, 6)))
+    deployment.send(b.tenant())
+    wait_for(pin.company)  # Ahead of it, the five snapshots would apply as one.
+    deployment.send(*map(renamed, range(1, 6)))
     wait_for(lambda: author() == ("Образец v5", 5))
 
     # A restore takes PIN's counter back, so readers drop what is published next.
