@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.json import schema_components
 
-from domain import incoming, outgoing
-from domain.reader import EVENT_TYPES
+from admin import incoming_messages
+from domain import outgoing
+from domain.wire.reader import EVENT_TYPES
 from runtime.settings import Topics
 from tasks.publishing import topic_of
 
@@ -50,9 +51,13 @@ def document() -> Json:
 
     payload: Any
     for name, (aggregate, kind) in EVENT_TYPES.items():
-        payload = incoming.SNAPSHOTS[aggregate] if kind == "Upserted" else incoming.StatusChange
+        payload = (
+            incoming_messages.SNAPSHOTS[aggregate]
+            if kind == "Upserted"
+            else incoming_messages.StatusChange
+        )
         topic = topics.tenants_topic if aggregate == "Tenant" else topics.users_topic
-        add(topic, name, incoming.Envelope[payload], {}, {})
+        add(topic, name, incoming_messages.Envelope[payload], {}, {})
     for payload in outgoing.Payload.__subclasses__():
         name = payload.__name__
         headers = {

@@ -21,8 +21,8 @@ from sqlalchemy import create_engine, make_url, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import DeclarativeBase, Session
 
-from db import tables
-from domain.phones import normalise
+from db.tables import identity
+from domain.wire.phones import normalise
 from runtime.logs import log
 from runtime.settings import Database, Kafka, Redis, Topics, Work
 
@@ -48,11 +48,11 @@ class Base(DeclarativeBase):
 Company, User, Role, SyncState, Outbox = (
     type(table.name, (Base,), {"__table__": table})
     for table in (
-        tables.companies,
-        tables.users,
-        tables.role_assignments,
-        tables.talent_sync_states,
-        tables.outbox,
+        identity.companies,
+        identity.users,
+        identity.role_assignments,
+        identity.talent_sync_states,
+        identity.outbox,
     )
 )
 
@@ -75,7 +75,7 @@ def apply(event: dict[str, Any]) -> None:
             "finished_at": datetime.now(UTC),
         }
         if not session.execute(
-            insert(tables.inbox).values(seen | done).on_conflict_do_nothing()
+            insert(identity.inbox).values(seen | done).on_conflict_do_nothing()
         ).rowcount:
             return
         row = session.get(User if kind == "User" else Company, key, with_for_update=True)
@@ -174,7 +174,7 @@ def producer() -> Producer:
 
 @app.task(name="relay")
 def relay() -> None:
-    outbox = tables.outbox
+    outbox = identity.outbox
     routes = {
         "CompanyUpsertedKafkaEvent": topics.pin_companies_topic,
         "UserUpsertedKafkaEvent": topics.pin_users_topic,

@@ -80,7 +80,7 @@ def importing(stack: Stack, users: int = 1_000_000) -> Figures:
                 megabytes = _peak_megabytes(command)
             if (
                 block_seconds is None
-                and system.db.value("SELECT max(id) FROM sync.inbox") > users / 2
+                and system.db.value("SELECT last_value FROM sync.inbox_id_seq") > users / 2
             ):
                 block_seconds = _block_seconds(system, workloads.key("user", users))
             time.sleep(0.5)

@@ -86,7 +86,8 @@ class System:
             SELECT count(*) AS users, count(*) FILTER (WHERE last_name = 'Образцова-2') AS updated,
                 (SELECT count(*) FROM identity.role_assignments) AS roles,
                 (SELECT count(*) FROM identity.talent_sync_states WHERE aggregate_type = 'User') AS states,
-                (SELECT count(*) FROM sync.inbox WHERE state <> 'applied' OR dead_at IS NOT NULL) AS others
+                (SELECT count(*) FROM sync.history WHERE state <> 'applied' OR dead_at IS NOT NULL)
+                    + (SELECT count(*) FROM sync.inbox) AS others
             FROM identity.users
         """)
         assert found == {

@@ -30,7 +30,7 @@ def _copy_rate(stack: Stack, system: System) -> float:
     identity = ["companies", "users", "role_assignments", "talent_sync_states", "outbox"]
     dumps = {
         table: BytesIO()
-        for table in [f"identity.{name}" for name in identity] + ["sync.inbox", "sync.aggregates"]
+        for table in [f"identity.{name}" for name in identity] + ["sync.history", "sync.aggregates"]
     }
     target = Database(create_database(stack.postgres))
     with system.db.engine.connect() as source, target.engine.connect() as copy:

@@ -10,7 +10,7 @@ import httpx
 
 from domain.events import AggregateType
 from domain.records import Record
-from domain.spelling import Flawed, members
+from domain.wire.spelling import Flawed, members
 from runtime.errors import Failure, WrongCall
 from runtime.logs import log
 from runtime.settings import TalentApi

@@ -6,11 +6,11 @@ import shutil
 import signal
 import sys
 import weakref
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
-import psycopg2
-from psycopg2.errors import DuplicateDatabase
+import psycopg
+from psycopg.errors import DuplicateDatabase
 
 from devstack import programs
 from devstack.folders import kept_secret
@@ -78,9 +78,8 @@ class Postgres(Process):
         self._execute(f'DROP DATABASE IF EXISTS "{name}" WITH (FORCE)')
 
     def _execute(self, statement: str) -> None:
-        with closing(psycopg2.connect(self.url())) as connection:
-            connection.autocommit = True
-            connection.cursor().execute(statement)
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(statement)
 
     def _hand_over_home(self) -> tuple[str, list[int]]:
         """The path by which the server reaches its folder, and the handles that the path needs."""

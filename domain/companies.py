@@ -9,7 +9,7 @@ from domain.entities import Company
 from domain.events import Code, Event, Obstacle
 from domain.outgoing import CompanySuspendedKafkaEvent, Payload, company_upserted
 from domain.replica import Replica
-from domain.status import Marks
+from domain.status import StatusVersions
 
 TALENT_BLOCKED = "TalentBlocked"
 
@@ -23,8 +23,10 @@ def slug_choices(name: str, company_id: UUID) -> list[str]:
 class CompanyReplica(Replica[Company]):
     BLOCKED = "Suspended"
 
-    def __init__(self, row: Company | None, marks: Marks, taken_slugs: set[str]) -> None:
-        super().__init__(row, marks)
+    def __init__(
+        self, row: Company | None, versions: StatusVersions, taken_slugs: set[str]
+    ) -> None:
+        super().__init__(row, versions)
         self.taken_slugs = taken_slugs  # Shared by the companies of one task.
 
     def overwritten(self, snapshot: Event) -> Company:
@@ -41,18 +43,20 @@ class CompanyReplica(Replica[Company]):
             return Obstacle(Code.TYPE_CHANGED, f"Type is {row.type}, and was {self.row.type}")
         return None
 
-    def _with_status(self, row: Company, marks: Marks) -> Company:
-        row = super()._with_status(row, marks)
+    def _with_status(self, row: Company, versions: StatusVersions) -> Company:
+        row = super()._with_status(row, versions)
         reason = row.suspension_reason
-        if marks.status == "Blocked" and row.status == self.BLOCKED:
+        if versions.status == "Blocked" and row.status == self.BLOCKED:
             reason = reason or TALENT_BLOCKED
         elif reason == TALENT_BLOCKED:
             reason = None
-        return replace(row, suspension_reason=reason, last_synced_at=marks.occurred_at)
+        return replace(row, suspension_reason=reason, last_synced_at=versions.occurred_at)
 
     def _blocked_payload(self, row: Company) -> Payload:
         return CompanySuspendedKafkaEvent(row.id, row.suspension_reason, row.version)
 
-    def _accept(self, row: Company, marks: Marks) -> list[Payload]:
+    def _accept(self, row: Company, versions: StatusVersions) -> list[Payload]:
         self.taken_slugs.add(row.slug)
+        if self.row is None:
+            self.freed.append(str(row.id))
         return [company_upserted(row)]

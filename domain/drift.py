@@ -1,13 +1,13 @@
 """How PIN differs from one item of Talent's export: by what applying that item would change."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 
 from domain.companies import CompanyReplica
+from domain.entities import SYNC_SOURCE, Company, User
 from domain.events import NO_VERSION, Event, TenantFields, UserFields
-from domain.replica import Replica
-from domain.status import Marks
+from domain.status import StatusVersions
 from domain.users import Surroundings, UserReplica
 
 DriftKind = Literal["missing", "behind", "differs", "absent"]
@@ -23,42 +23,43 @@ class Drift(Struct, frozen=True):
     fields: tuple[str, ...] = ()  # Names only: the values are personal data.
 
 
-def drift(event: Event, row: Any, marks: Marks) -> Drift | None:
+def drift(event: Event, row: Company | User | None, versions: StatusVersions) -> Drift | None:
     """None if PIN agrees with the snapshot or status event, or has something newer."""
-    replica = _replica(event, row, marks)
-    if row is None or replica.is_pins_own:
+    if row is None or row.sync_source != SYNC_SOURCE:
         # A deletion is all that a compacted topic keeps of the deleted, and it makes no row.
-        settled = not event.is_snapshot and marks.status == "Deleted"
+        settled = not event.is_snapshot and versions.status == "Deleted"
         return None if settled else Drift("missing")
     version = NO_VERSION if row.replica_version is None else row.replica_version
     if event.version > version:
         return Drift("behind")
     if not event.is_snapshot:
-        return Drift("behind") if marks.after(event).status != marks.status else None
-    if event.flaw or event.version < marks.snapshot:
+        return Drift("behind") if versions.after(event).status != versions.status else None
+    if event.flaw or event.version < versions.snapshot:
         return None
-    if not (fields := _changed_by(event, replica)):
+    if not (fields := _changed_by(event, _replica(event, row, versions))):
         return None
     # Status events can carry PIN's version past a snapshot that it never had.
-    return Drift("behind" if marks.snapshot < event.version < version else "differs", fields)
+    return Drift("behind" if versions.snapshot < event.version < version else "differs", fields)
 
 
-def _changed_by(snapshot: Event, replica: Replica[Any]) -> tuple[str, ...]:
-    row, said = replica.row, replica.marks.status
+def _changed_by(snapshot: Event, replica: CompanyReplica | UserReplica) -> tuple[str, ...]:
+    row, said = replica.row, replica.versions.status
     assert row
     wanted = replica.overwritten(snapshot)
     names = _COMPARED[snapshot.aggregate_type]
     fields = tuple(name for name in names if getattr(wanted, name) != getattr(row, name))
     replica.apply(snapshot, overrule=True)
     assert replica.row
-    # PIN's own block can hide that the sync has Talent's status wrong, so the marks count too.
-    same_status = replica.row.status == row.status and replica.marks.status == said
+    # PIN's own block can hide that the sync has Talent's status wrong, so the versions count too.
+    same_status = replica.row.status == row.status and replica.versions.status == said
     return fields if same_status else (*fields, "status")
 
 
-def _replica(event: Event, row: Any, marks: Marks) -> Replica[Any]:
+def _replica(
+    event: Event, row: Company | User, versions: StatusVersions
+) -> CompanyReplica | UserReplica:
     """With no other row in its way: that is for a repair to find out."""
-    if event.aggregate_type == "Tenant":
-        return CompanyReplica(row, marks, set())
+    if isinstance(row, Company):
+        return CompanyReplica(row, versions, set())
     companies = {event.user.company_id} if event.user and event.user.company_id else set()
-    return UserReplica(row, marks, [], Surroundings(companies, {}))
+    return UserReplica(row, versions, [], Surroundings(companies, {}))

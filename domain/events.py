@@ -11,6 +11,7 @@ NIL = UUID(int=0)
 NO_VERSION = -1  # Below every real version: 0 is a valid first one.
 
 AggregateType = Literal["Tenant", "User"]
+Aggregate = tuple[AggregateType, UUID]
 TalentStatus = Literal["Active", "Blocked", "Deleted"]
 CompanyType = Literal["Developer", "Agency"]
 Kind = Literal[
@@ -78,6 +79,10 @@ class Event(Struct, frozen=True, omit_defaults=True):
     correlation_id: str | None = None
     traceparent: str | None = None
     flaw: Obstacle | None = None
+
+    @property
+    def aggregate(self) -> Aggregate:
+        return self.aggregate_type, self.aggregate_id
 
     @property
     def is_snapshot(self) -> bool:

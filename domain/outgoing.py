@@ -5,12 +5,14 @@ from typing import Generic, TypeVar
 from uuid import UUID
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from domain.entities import Company, Role, User
+from domain.entities import Company, Entity, Role, User
 
 CONTRACT_VERSION = 1
 
 Body = TypeVar("Body")
+Row = TypeVar("Row", bound=Entity)
 
 
 class Payload(Struct, frozen=True, rename="pascal"):
@@ -100,6 +102,11 @@ def message(
     key: UUID, payload: Payload, correlation_id: str | None = None, traceparent: str | None = None
 ) -> Message:
     return Message(type(payload).__name__, key, payload, correlation_id, traceparent)
+
+
+def above_any_version(row: Row, now: float) -> Row:
+    """A restore takes `version` back, but no counter rises as fast as the time in milliseconds."""
+    return replace(row, version=max(row.version + 1, int(now * 1000)))
 
 
 def company_upserted(row: Company) -> CompanyUpsertedKafkaEvent:

@@ -1,19 +1,13 @@
 """A record as it came, which is what a dead letter keeps and a replay reads again."""
 
 from hashlib import blake2b
-from typing import Literal
 from uuid import UUID
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
-from domain.events import NIL, AggregateType, Event
+from domain.events import AggregateType
 
 SIZE_LIMIT = 256 * 1024
-
-# Only a record from Kafka comes in its aggregate's order. A repair, or a new body for a dead
-# letter, overrules what was said at its own version.
-Source = Literal["kafka", "import", "repair", "replay"]
-IMPORT_SOURCES = ("import", "repair")  # Their tasks give way to those of the others.
 
 
 class Record(Struct, frozen=True, array_like=True):
@@ -25,14 +19,16 @@ class Record(Struct, frozen=True, array_like=True):
     headers: tuple[tuple[str, bytes | None], ...] = ()
     imported: bool = False
 
+    def pack(self) -> bytes:
+        return msgpack.encode(self)
+
+    @staticmethod
+    def unpack(packed: bytes) -> "Record":
+        return msgpack.decode(packed, type=Record)
+
     @property
     def fingerprint(self) -> UUID:
         """The same whenever this record is read again, and for no other record."""
         place = f"{self.position} {0 if self.imported else self.timestamp} {self.key!r} "
         digest = blake2b(place.encode() + (self.value or b""), digest_size=16)
         return UUID(bytes=digest.digest())
-
-
-def inbox_key(record: Record, event: Event) -> UUID:
-    """What the inbox holds only once (R1). An unreadable record does not use up its EventId."""
-    return record.fingerprint if event.kind == "Unreadable" or event.id == NIL else event.id

@@ -9,19 +9,21 @@ from msgspec.structs import replace
 from domain.entities import SYNC_SOURCE, Entity
 from domain.events import Event, Obstacle
 from domain.outgoing import Message, Payload, message
-from domain.status import ARCHIVED, Marks, restrict
+from domain.status import ARCHIVED, StatusVersions, restrict
 
 Row = TypeVar("Row", bound=Entity)
 
 
 class Replica(ABC, Generic[Row]):
-    """Takes events, and gathers the new row, the new marks and the messages to publish."""
+    """Takes events, and gathers the new row, the new versions and the messages to publish."""
 
     BLOCKED: ClassVar[str]
 
-    def __init__(self, row: Row | None, marks: Marks) -> None:
-        self.row, self.marks, self.stored_marks = row, marks, marks
+    def __init__(self, row: Row | None, versions: StatusVersions) -> None:
+        self.row = self.stored_row = row
+        self.versions = self.stored_versions = versions
         self.messages: list[Message] = []
+        self.freed: list[str] = []  # What others may wait for: a company's id, or a number.
 
     @property
     def is_pins_own(self) -> bool:
@@ -29,27 +31,32 @@ class Replica(ABC, Generic[Row]):
 
     def apply(self, event: Event, overrule: bool = False) -> Obstacle | None:
         """Apply a sound event whole, or change nothing and say what is in its way."""
-        marks = (self.marks.without(event.version) if overrule else self.marks).after(event)
+        before = self.versions.without(event.version) if overrule else self.versions
+        versions = self._with_restoration(before.after(event), event)
         row = self.overwritten(event) if event.is_snapshot else self.row
         if row is not None:
-            row = replace(self._with_status(row, marks), replica_version=marks.version)
+            row = replace(self._with_status(row, versions), replica_version=versions.version)
             if event.is_snapshot and (obstacle := self._obstacle(row, event)):
                 return obstacle
-            marks = self._change(row, marks, event)
-        self.marks = marks
+            versions = self._change(row, versions, event)
+        self.versions = versions
         return None
 
-    def take_away(self, snapshot: Event) -> None:
+    def apply_restrictions(self, snapshot: Event) -> None:
         """Apply the part of a set-aside snapshot that must never wait."""
-        marks = self.marks.restricted_by(snapshot)
+        versions = self._with_restoration(self.versions.restricted_by(snapshot), snapshot)
         if self.row is not None:
-            row = self._with_status(self._after_losses(self.row, snapshot), marks)
+            row = self._with_status(self._after_losses(self.row, snapshot), versions)
             if row != self.row:
-                marks = self._change(row, marks, snapshot)
-        self.marks = marks
+                versions = self._change(row, versions, snapshot)
+        self.versions = versions
 
     def rival(self, snapshot: Event) -> UUID | None:
         """The other user who holds the snapshot's number."""
+        return None
+
+    def awaited(self, event: Event) -> UUID | None:
+        """The aggregate that the event would have to wait for."""
         return None
 
     @abstractmethod
@@ -63,25 +70,28 @@ class Replica(ABC, Generic[Row]):
     def _blocked_payload(self, row: Row) -> Payload: ...
 
     @abstractmethod
-    def _accept(self, row: Row, marks: Marks) -> list[Payload]:
+    def _accept(self, row: Row, versions: StatusVersions) -> list[Payload]:
         """Carry out what follows from the new row, and return the events that announce it."""
+
+    def _with_restoration(self, versions: StatusVersions, event: Event) -> StatusVersions:
+        return versions
 
     def _after_losses(self, row: Row, snapshot: Event) -> Row:
         return row
 
-    def _with_status(self, row: Row, marks: Marks) -> Row:
-        status, local = restrict(row.status, row.local_status, marks, self.BLOCKED)
+    def _with_status(self, row: Row, versions: StatusVersions) -> Row:
+        status, local = restrict(row.status, row.local_status, versions, self.BLOCKED)
         return replace(row, status=status, local_status=local)
 
-    def _change(self, row: Row, marks: Marks, cause: Event) -> Marks:
+    def _change(self, row: Row, versions: StatusVersions, cause: Event) -> StatusVersions:
         payloads = []
         # The block goes first, so that a compacted topic always keeps a full snapshot.
         if row.status == self.BLOCKED and (self.row is None or self.row.status != self.BLOCKED):
             row = replace(row, version=row.version + 1)
             payloads.append(self._blocked_payload(row))
         row = replace(row, version=row.version + 1)
-        payloads += self._accept(row, marks)
+        payloads += self._accept(row, versions)
         self.row = row
         for payload in payloads:
             self.messages.append(message(row.id, payload, cause.correlation_id, cause.traceparent))
-        return replace(marks, left_archived=row.status == ARCHIVED)
+        return replace(versions, left_archived=row.status == ARCHIVED)

@@ -11,17 +11,18 @@ from domain.events import NO_VERSION, Event, TalentStatus
 ARCHIVED = "Archived"
 
 
-class Marks(Struct, frozen=True):
+class StatusVersions(Struct, frozen=True):
     """The versions from which Talent's status follows, in whatever order the events came."""
 
     snapshot: int = NO_VERSION  # Of the last snapshot that was applied.
-    word: int = NO_VERSION  # Of the last word on blocked or active,
-    blocked: bool = False  # and what that word was.
+    block_version: int = NO_VERSION  # Of the latest event that said Blocked or Active,
+    blocked: bool = False  # and which of the two it said.
     deletion: int = NO_VERSION
     version: int = NO_VERSION  # Of the newest applied event, with its id and time.
     event_id: UUID | None = None
     occurred_at: datetime | None = None
     left_archived: bool = False  # Whether the row was Archived when the sync last wrote it.
+    restored_to: UUID | None = None  # See `UserReplica._with_restoration`.
 
     @property
     def status(self) -> TalentStatus:
@@ -30,49 +31,49 @@ class Marks(Struct, frozen=True):
             return "Deleted"
         return "Blocked" if self.blocked else "Active"
 
-    def after(self, event: Event) -> "Marks":
+    def after(self, event: Event) -> "StatusVersions":
         """With the event applied."""
-        marks = self._with_word(event)
+        versions = self._with_status_of(event)
         if event.is_snapshot:
-            marks = replace(marks, snapshot=event.version)
+            versions = replace(versions, snapshot=event.version)
         if event.version <= self.version:
-            return marks
+            return versions
         return replace(
-            marks, version=event.version, event_id=event.id, occurred_at=event.occurred_at
+            versions, version=event.version, event_id=event.id, occurred_at=event.occurred_at
         )
 
-    def restricted_by(self, event: Event) -> "Marks":
+    def restricted_by(self, event: Event) -> "StatusVersions":
         """With only what a set-aside snapshot takes away."""
-        return self._with_word(event) if event.status in ("Blocked", "Deleted") else self
+        return self._with_status_of(event) if event.status in ("Blocked", "Deleted") else self
 
-    def without(self, version: int) -> "Marks":
+    def without(self, version: int) -> "StatusVersions":
         """With what was said at exactly that version forgotten, so that it can be said anew."""
         return replace(
             self,
-            word=self.word - (self.word == version),
-            deletion=self.deletion - (self.deletion == version),
+            block_version=version - 1 if self.block_version == version else self.block_version,
+            deletion=version - 1 if self.deletion == version else self.deletion,
         )
 
-    def _with_word(self, event: Event) -> "Marks":
+    def _with_status_of(self, event: Event) -> "StatusVersions":
         if event.status == "Deleted":
             return replace(self, deletion=max(self.deletion, event.version))
         blocked = event.status == "Blocked"
-        # Of two words at one version, the block stands.
-        if (event.version, blocked) > (self.word, self.blocked):
-            return replace(self, word=event.version, blocked=blocked)
+        # Of a block and an unblock at one version, the block stands.
+        if (event.version, blocked) > (self.block_version, self.blocked):
+            return replace(self, block_version=event.version, blocked=blocked)
         return self
 
 
 def restrict(
-    status: str, local_status: str | None, marks: Marks, blocked: str
+    status: str, local_status: str | None, versions: StatusVersions, blocked: str
 ) -> tuple[str, str | None]:
-    """An entity's `status` and `local_status` under Talent's status. `blocked` is its word for a block.
+    """An entity's `status` and `local_status` under Talent's status. `blocked` is its blocked status.
 
     Talent never lifts what PIN imposed: while Talent restricts the entity, `local_status` holds the
     status that PIN alone would give it, and `status` is the stricter of the two.
     """
-    archived_by_pin_meanwhile = status == ARCHIVED and not marks.left_archived
+    archived_by_pin_meanwhile = status == ARCHIVED and not versions.left_archived
     own = status if archived_by_pin_meanwhile or local_status is None else local_status
-    if marks.status == "Active":
+    if versions.status == "Active":
         return own, None
-    return ARCHIVED if marks.status == "Deleted" or own == ARCHIVED else blocked, own
+    return ARCHIVED if versions.status == "Deleted" or own == ARCHIVED else blocked, own

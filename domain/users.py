@@ -3,16 +3,25 @@
 from dataclasses import dataclass
 from uuid import UUID
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from domain.entities import Holder, Role, User
-from domain.events import Code, Event, Obstacle
+from domain.events import NIL, Code, Event, Obstacle
 from domain.outgoing import Payload, UserBlockedKafkaEvent, access_changed, user_upserted
 from domain.replica import Replica
-from domain.status import ARCHIVED, Marks
+from domain.status import ARCHIVED, StatusVersions
 
 USER_TYPE = "DeveloperManager"
 DEFAULT_ROLE = "developer-manager"
+
+
+class Wait(Struct, frozen=True):
+    """What a set-aside snapshot waits for: a company's id, or a number and its holder."""
+
+    code: Code
+    waits_for: str
+    holder_id: UUID | None
 
 
 @dataclass(frozen=True)
@@ -26,19 +35,33 @@ class Surroundings:
     companies: set[UUID]
     holders: dict[str, Holder]
 
+    def ends(self, wait: Wait) -> bool:
+        if wait.code == Code.COMPANY_NOT_FOUND:
+            return UUID(wait.waits_for) in self.companies
+        holder = self.holders.get(wait.waits_for)
+        return holder is None or holder.id != wait.holder_id
+
 
 class UserReplica(Replica[User]):
     BLOCKED = "Blocked"
 
     def __init__(
-        self, row: User | None, marks: Marks, roles: list[Role], surroundings: Surroundings
+        self,
+        row: User | None,
+        versions: StatusVersions,
+        roles: list[Role],
+        surroundings: Surroundings,
     ) -> None:
-        super().__init__(row, marks)
+        super().__init__(row, versions)
         self.surroundings = surroundings
         self.roles = roles  # The live ones.
         self.revoked_roles: list[Role] = []
         self.revokes_sessions = False
-        self.released_numbers: list[str] = []
+
+    @property
+    def new_company(self) -> UUID | None:
+        before = self.stored_row and self.stored_row.company_id
+        return self.row.company_id if self.row and self.row.company_id != before else None
 
     def overwritten(self, snapshot: Event) -> User:
         fields = snapshot.user
@@ -59,6 +82,11 @@ class UserReplica(Replica[User]):
     def rival(self, snapshot: Event) -> UUID | None:
         holder = self._other_holder(snapshot)
         return holder.id if holder else None
+
+    def awaited(self, event: Event) -> UUID | None:
+        if event.user and event.user.company_id not in self.surroundings.companies:
+            return event.user.company_id
+        return self.rival(event)
 
     def _other_holder(self, snapshot: Event) -> Holder | None:
         number = snapshot.user and snapshot.user.phone_number
@@ -87,37 +115,49 @@ class UserReplica(Replica[User]):
             row = replace(row, company_id=None)
         return row
 
+    def _with_restoration(self, versions: StatusVersions, event: Event) -> StatusVersions:
+        """A restored user gets no role in the company that it returns to. A later move grants one.
+
+        `restored_to` is that company, all zeros until a snapshot names it, and None after a move.
+        Set-aside snapshots count too, so that it does not matter when a company arrives.
+        """
+        if event.status == "Deleted" and versions.status == "Deleted":
+            return replace(versions, restored_to=NIL)
+        company = event.user and event.user.company_id
+        restores = company and event.status and event.version > versions.deletion
+        if versions.restored_to is None or not restores:
+            return versions
+        moved = versions.restored_to not in (NIL, company)
+        return replace(versions, restored_to=None if moved else company)
+
     def _blocked_payload(self, row: User) -> Payload:
         return UserBlockedKafkaEvent(row.id, row.version)
 
-    def _accept(self, row: User, marks: Marks) -> list[Payload]:
+    def _accept(self, row: User, versions: StatusVersions) -> list[Payload]:
         self._move_number(row)
-        if self._change_access(row, marks):
+        if self._change_access(row, versions):
             return [user_upserted(row), access_changed(row, self.roles)]
         return [user_upserted(row)]
 
     def _move_number(self, row: User) -> None:
         old, new = _held_number(self.row), _held_number(row)
         if old and old != new:
-            self.released_numbers.append(old)
+            self.freed.append(old)
         if new:
             self.surroundings.holders[new] = Holder(row.id, new, from_talent=True)
 
-    def _change_access(self, row: User, marks: Marks) -> bool:
+    def _change_access(self, row: User, versions: StatusVersions) -> bool:
         """Revoke and grant, and say whether the roles changed."""
         moved = self.row is None or self.row.company_id != row.company_id
-        if self.row is not None and (moved or marks.status != "Active"):
+        if self.row is not None and (moved or versions.status != "Active"):
             self.revokes_sessions = True
-        deleted = marks.status == "Deleted"
+        deleted = versions.status == "Deleted"
         if not (moved or deleted):
             return False  # A manager may have narrowed the role, so it is not granted again.
         before = self.roles
         self.roles = [role for role in before if not deleted and role.scope_type == "Platform"]
         self.revoked_roles += [role for role in before if role not in self.roles]
-        # For a user who was deleted while between companies, arriving is only being restored.
-        restored = (
-            self.row is not None and self.row.company_id is None and self.marks.status == "Deleted"
-        )
+        restored = versions.restored_to is not None
         granted = row.company_id is not None and row.status != ARCHIVED and not restored
         if granted:
             self.roles.append(Role(row.id, DEFAULT_ROLE, "Organization", row.company_id))

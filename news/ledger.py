@@ -6,7 +6,7 @@ from uuid import UUID
 from msgspec import Struct
 from sqlalchemy import Connection, text
 
-from db.common.rows import as_array, as_json
+from db.bulk import as_array, as_json
 
 
 class Rejection(Struct, frozen=True):

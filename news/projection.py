@@ -58,7 +58,7 @@ class Action(StrEnum):
     STALE = "stale"
 
 
-class Outcome(Struct):
+class Projected(Struct):
     """What one event did, and the fields that could not be taken as they came."""
 
     event: Event
@@ -67,14 +67,14 @@ class Outcome(Struct):
     cut_fields: list[str] = []
 
 
-def project(replica: Replica | None, events: Iterable[Event]) -> tuple[Replica, list[Outcome]]:
+def project(replica: Replica | None, events: Iterable[Event]) -> tuple[Replica, list[Projected]]:
     """Apply one author's or one company's events, at least one, in the order they came."""
     outcomes = []
     for event in events:
         if replica is not None and event.version <= replica.source_version:  # INV-REP-001
-            outcome = Outcome(event, Action.STALE)
+            outcome = Projected(event, Action.STALE)
         else:
-            outcome = Outcome(event, Action.CREATED if replica is None else Action.UPDATED)
+            outcome = Projected(event, Action.CREATED if replica is None else Action.UPDATED)
             replica = _apply(replica, event, outcome)
         outcomes.append(outcome)
     assert replica is not None
@@ -86,7 +86,7 @@ def restricts(kind: Kind, status: str | None) -> bool:
     return STATUSES[kind].get(status) != ACTIVE
 
 
-def _apply(replica: Replica | None, event: Event, outcome: Outcome) -> Replica:
+def _apply(replica: Replica | None, event: Event, outcome: Projected) -> Replica:
     status = _status(event, outcome)
     if isinstance(event, UserSnapshot):
         return _author(event, status, outcome)
@@ -98,7 +98,7 @@ def _apply(replica: Replica | None, event: Event, outcome: Outcome) -> Replica:
     return replace(replica, status=status, source_version=event.version)
 
 
-def _status(event: Event, outcome: Outcome) -> str:
+def _status(event: Event, outcome: Projected) -> str:
     if known := STATUSES[event.kind].get(event.status):
         return known
     if event.kind is Kind.AUTHOR:
@@ -108,7 +108,7 @@ def _status(event: Event, outcome: Outcome) -> str:
     return SUSPENDED
 
 
-def _author(user: UserSnapshot, status: str, outcome: Outcome) -> Author:
+def _author(user: UserSnapshot, status: str, outcome: Projected) -> Author:
     name = f"{user.first_name.strip()} {user.last_name.strip()}".strip()
     return Author(
         id=user.id,
@@ -122,7 +122,7 @@ def _author(user: UserSnapshot, status: str, outcome: Outcome) -> Author:
     )
 
 
-def _author_type(user: UserSnapshot, outcome: Outcome) -> str:
+def _author_type(user: UserSnapshot, outcome: Projected) -> str:
     if user.type in AUTHOR_TYPES:
         return user.type
     # The nearest type is the one with the least authority that fits.
@@ -130,7 +130,7 @@ def _author_type(user: UserSnapshot, outcome: Outcome) -> str:
     return "Agent" if user.company_id else "Investor"
 
 
-def _company(company: CompanySnapshot, status: str, outcome: Outcome) -> Company:
+def _company(company: CompanySnapshot, status: str, outcome: Projected) -> Company:
     return Company(
         id=company.id,
         name=_cut(company.name, COMPANY_NAME_LENGTH, "name", outcome),
@@ -153,7 +153,7 @@ def _placeholder(event: Event, status: str) -> Replica:
     )
 
 
-def _cut(text: str, length: int, field: str, outcome: Outcome) -> str:
+def _cut(text: str, length: int, field: str, outcome: Projected) -> str:
     if len(text) > length:
         outcome.cut_fields.append(field)
     return text[:length]

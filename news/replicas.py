@@ -10,7 +10,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection, text
 
-from db.common.rows import as_array, as_json, load
+from db.bulk import as_array, as_json, load
 from news.events import Kind
 from news.projection import Author, Company, Replica
 

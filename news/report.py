@@ -3,17 +3,17 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from db.common.counters import Series
+from db.counters import Series
 from news.events import Event, Kind
 from news.ledger import Rejection
-from news.projection import Action, Outcome
+from news.projection import Action, Projected
 from runtime.logs import log
 from runtime.metrics import NEWS_APPLIED, NEWS_REJECTED, NEWS_STALE, NEWS_UNKNOWN_ENUM
 
 
 @dataclass(frozen=True)
 class Report:
-    outcomes: list[Outcome]
+    outcomes: list[Projected]
     duplicates: list[Event]
     rejections: list[tuple[Kind, Rejection]]
 

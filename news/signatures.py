@@ -7,7 +7,7 @@ from uuid import UUID
 
 from sqlalchemy import ColumnElement, Connection, Row, SQLColumnExpression, Table, exists, text
 
-from db.common.rows import as_array
+from db.bulk import as_array
 from news.projection import ARCHIVED, BLOCKED, SUSPENDED
 from news.tables import author_replicas, company_replicas
 

@@ -13,8 +13,7 @@ from sqlalchemy import (
     Uuid,
 )
 
-from db.common.rows import moment
-from db.common.tables import NAMING
+from db.tables import NAMING, moment
 
 metadata = MetaData(schema="news", naming_convention=NAMING)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
-from runtime.errors import MISSING, MissingAcl, Outage, WrongCall
+from runtime.errors import MissingAcl, MissingTopic, Outage, WrongCall
 from runtime.settings import PREFIX, Kafka
 
 Client = TypeVar("Client")
@@ -39,7 +39,7 @@ class Errors:
             self.last = error
 
 
-def properly(call: Callable[[], Result]) -> Result:
+def unwrap_callback_error(call: Callable[[], Result]) -> Result:
     """Call it, turning into a KafkaException the bare KafkaError that comes out of a callback.
 
     That is no exception class, so only a bare `except` can catch it.
@@ -60,11 +60,11 @@ def outage(error: KafkaError | None, subject: str | None = None) -> Outage:
     of = f" {subject}" if subject else ""
     if denied := _DENIED.get(error.code()):
         return MissingAcl(f"an ACL is missing for the Kafka {denied}{of}: {error.str()}")
+    if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION):
+        return MissingTopic(f"the Kafka topic{of} does not exist: {error.str()}")
     meaning = {
         KafkaError._AUTHENTICATION: f"Kafka refused the user or password in {PREFIX}KAFKA_OPTIONS",
         KafkaError._SSL: f"TLS to Kafka failed; check the ssl.* keys of {PREFIX}KAFKA_OPTIONS",
-        KafkaError.UNKNOWN_TOPIC_OR_PART: f"the Kafka topic{of} {MISSING}",
-        KafkaError._UNKNOWN_PARTITION: f"the Kafka topic{of} {MISSING}",
     }.get(error.code(), "Kafka is unavailable")
     return Outage(f"{meaning}: {error.str()}")
 

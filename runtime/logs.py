@@ -12,15 +12,6 @@ from structlog.typing import EventDict, FilteringBoundLogger
 _encoder = msgspec.json.Encoder(enc_hook=str)
 
 
-def describe(error: BaseException) -> str:
-    """An error's type and place. Its own text is left out: it may quote a row's values."""
-    place = "".join(
-        f" at {frame.name}:{frame.lineno}"
-        for frame in traceback.extract_tb(error.__traceback__)[-1:]
-    )
-    return type(error).__name__ + place
-
-
 def _render(_logger: object, level: str, line: EventDict) -> bytes:
     if isinstance(error := line.pop("exc_info", None), BaseException):
         line["exception"] = type(error).__name__

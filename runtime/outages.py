@@ -2,6 +2,7 @@
 
 import time
 
+from runtime.errors import Failure
 from runtime.logs import log
 
 LONGEST_PAUSE_SECONDS = 4
@@ -9,11 +10,11 @@ LONGEST_PAUSE_SECONDS = 4
 _reported: set[str] = set()  # For the whole process: its jobs often meet the same outage.
 
 
-class Watch:
+class OutageBackoff:
     """The trouble that one job is in, and how long it should pause."""
 
     def __init__(self) -> None:
-        self.trouble: str | None = None
+        self.trouble: Failure | None = None
         self._subjects: set[str] = set()
         self._failures = 0
         self._paused_until = 0.0
@@ -22,12 +23,12 @@ class Watch:
     def pausing(self) -> bool:
         return time.monotonic() < self._paused_until
 
-    def failed(self, trouble: object) -> float:
+    def failed(self, trouble: Failure) -> float:
         """Note a failure, and return how many seconds to pause before the next try."""
-        self.trouble = str(trouble)
-        subject = self.trouble.partition(":")[0]  # The detail changes from try to try.
+        self.trouble = trouble
+        subject = str(trouble).partition(":")[0]  # The detail changes from try to try.
         if subject not in _reported:
-            log.warning("outage", cause=self.trouble)
+            log.warning("outage", cause=str(trouble))
         _reported.add(subject)
         self._subjects.add(subject)
         self._failures = min(self._failures + 1, 10)

@@ -17,7 +17,7 @@ from pydantic import (
 from pydantic.networks import AnyUrl, UrlConstraints
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from runtime.errors import WrongCall
+from runtime.errors import MissingSetting, WrongCall
 
 PREFIX = "TALENT_SYNC_"
 
@@ -72,7 +72,7 @@ class Settings(BaseSettings):
             problem = error.errors()[0]
         name = PREFIX + str(problem["loc"][0]).upper().removeprefix(PREFIX)
         if problem["type"] == "missing":
-            raise WrongCall(f"{name} is not set: put it in the environment or in .env")
+            raise MissingSetting(f"{name} is not set: put it in the environment or in .env")
         raise WrongCall(f"{name} is wrong: {problem['msg'].removeprefix('Value error, ')}")
 
 

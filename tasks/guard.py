@@ -2,23 +2,33 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
-from db.common.engine import as_failure
-from runtime.errors import Outage
+from db.errors import Refused
+from runtime.errors import Outage, as_failure
+from runtime.heartbeat import Heartbeat
 from runtime.logs import log
-from runtime.outages import Watch
+from runtime.outages import OutageBackoff
+
+
+@cache
+def health(task: str) -> tuple[OutageBackoff, Heartbeat]:
+    return OutageBackoff(), Heartbeat(task)
 
 
 @contextmanager
-def guarded(watch: Watch) -> Iterator[None]:
+def guarded(task: str) -> Iterator[None]:
     """An outage ends the block quietly: the work is still due, and beat brings it round again."""
+    backoff, heartbeat = health(task)
     try:
         yield
+    except (Outage, Refused) as outage:
+        backoff.failed(outage)
     except Exception as error:
         failure = as_failure(error)
-        if not isinstance(failure, Outage):
-            log.error("task failed", cause=str(failure), exc_info=error)
-            raise failure from None
-        watch.failed(failure)
+        log.error("task failed", cause=str(failure), exc_info=error)
+        raise failure from None
     else:
-        watch.succeeded()
+        backoff.succeeded()
+    if backoff.trouble or heartbeat.trouble:
+        heartbeat.beat(backoff.trouble)  # So that `status` can name the cause.

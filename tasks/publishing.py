@@ -6,7 +6,7 @@ from uuid import UUID
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from db.sync.outbox import Unsent
+from db.outbox import Unsent
 from domain.outgoing import CONTRACT_VERSION, Envelope
 from runtime import kafka
 from runtime.errors import Outage
@@ -36,7 +36,7 @@ class Publisher:
         fresh = self._producer is None
         producer = self._producer = self._producer or kafka.producer(self._errors)
         try:
-            kafka.properly(lambda: self._send_in_turn(producer, rows, fresh))
+            kafka.unwrap_callback_error(lambda: self._send_in_turn(producer, rows, fresh))
         except (Outage, KafkaException, SystemError) as error:  # A fatal error ends in SystemError.
             refusal = self._refusal or (error if isinstance(error, Outage) else None)
             cause = error.args[0] if isinstance(error, KafkaException) else self._errors.last
@@ -62,7 +62,7 @@ class Publisher:
                 row.occurred_at,
                 row.correlation_id,
                 CONTRACT_VERSION,
-                msgspec.Raw(row.payload),
+                row.payload,
             )
             headers: list[tuple[str, str | bytes | None]] = [
                 ("MessageId", row.event_id),

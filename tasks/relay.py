@@ -2,13 +2,10 @@
 
 import time
 
-from db.common.engine import engine
-from db.common.heartbeats import Pulse
-from db.common.rows import prefer_indexes, try_lock
-from db.sync import outbox
-from runtime.errors import Outage
-from runtime.outages import Watch
-from tasks.guard import guarded
+from db import outbox
+from db.bulk import try_lock
+from db.engine import transaction
+from tasks.guard import guarded, health
 from tasks.publishing import Publisher
 from worker import queues
 from worker.app import app
@@ -16,14 +13,15 @@ from worker.app import app
 BATCH_SIZE = 2_000
 TURN_SECONDS = 2  # Then it goes to the back of its queue, so that a worker can stop.
 
-_watch, _pulse, _publisher = Watch(), Pulse("relay"), Publisher()
+_publisher = Publisher()
+_backoff, _ = health("relay")
 
 
 @app.task(name="relay", send_events=False)
 def relay() -> None:
-    if _watch.pausing:
+    if _backoff.pausing:
         return
-    with guarded(_watch):
+    with guarded("relay"):
         deadline = time.monotonic() + TURN_SECONDS
         # A nudge that found the lock taken has gone home, trusting its holder to look once more
         # after letting go.
@@ -31,24 +29,24 @@ def relay() -> None:
             if time.monotonic() > deadline:
                 queues.send("relay")
                 break
-    if _watch.trouble or _pulse.trouble:
-        _pulse.beat(_watch.trouble)  # So that `status` can say why the outbox is held.
 
 
 def _has_unsent() -> bool:
-    with engine().begin() as connection:
-        prefer_indexes(connection)
+    with transaction() as connection:
         return outbox.has_unsent(connection)
 
 
 def _send_batch() -> bool:
-    """False if another relay is at work. Rows are marked only after Kafka has acknowledged them."""
-    with engine().begin() as connection:
+    """False if another relay is at work. Rows are marked only after Kafka has acknowledged them.
+
+    While it waits for Kafka, the transaction holds no row and no snapshot. It is open for the sake of
+    the relay's lock, which so ends the moment that its process dies.
+    """
+    with transaction(lock_seconds=60) as connection:
         if not try_lock(connection, "relay"):
-            if _watch.trouble:
-                raise Outage(_watch.trouble)  # Another's try is no sign that it has ended.
+            if _backoff.trouble:
+                raise _backoff.trouble  # Another's try is no sign that it has ended.
             return False
-        prefer_indexes(connection)
         rows = outbox.unsent(connection, BATCH_SIZE)
         _publisher.publish(rows)
         outbox.mark_sent(connection, [row.id for row in rows])

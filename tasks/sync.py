@@ -1,25 +1,22 @@
 """The sync task: apply what is due for some aggregates, then enqueue whatever follows."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
 from celery.exceptions import Ignore, Reject
 
 from domain.events import AggregateType
-from domain.verdicts import Verdict
-from runtime.outages import Watch
-from tasks.applying import apply_due
+from domain.inbox import Outcome, put_off_seconds
+from domain.users import Wait
+from tasks import scheduling
+from tasks.apply import Batch, Commit
+from tasks.event_log import log_event
 from tasks.guard import guarded
-from tasks.journal import log_event
-from tasks.transaction import Commit
-from tasks.wake import wake_for, wake_rows
+from tasks.isolation import apply_due
 from worker import queues
 from worker.app import app
-
-LOCKED_OUT_SECONDS = 2
-
-_watch = Watch()
 
 
 class Waiting(Exception):
@@ -27,59 +24,70 @@ class Waiting(Exception):
 
 
 @app.task(name="sync", bind=True, max_retries=None)
-def sync(self: Any, kind: AggregateType, ids: list[str]) -> dict[str, int]:
+def sync(self: Any, kind: AggregateType, ids: list[str], times_put_off: int = 0) -> dict[str, int]:
     """Returns how many events ended in each action, which Flower shows."""
-    # Celery runs a delayed task ahead of the queue, where packs of retries would hold up a block.
-    if self.request.eta and len(ids) > 1 and queues.send_to_back(self.request):
+    urgent = self.request.delivery_info.get("priority") != queues.BACKGROUND_PRIORITY
+    # Celery runs a delayed task ahead of the queue, where retries would hold up a block.
+    if self.request.eta and not urgent and queues.send_to_back(self.request):
         raise Ignore
-    imported = self.request.delivery_info.get("priority") == queues.IMPORT_PRIORITY
+    batch = Batch(kind, [UUID(key) for key in ids], put_off_seconds(times_put_off))
     actions: Counter[str] = Counter()
-    last: dict[int, tuple[UUID, Verdict]] = {}
-    with guarded(_watch):
-        for commit in apply_due(kind, [UUID(key) for key in ids]):
-            _follow_up(commit)
-            if commit.locked_out:
-                queues.send_sync([(kind, commit.locked_out)], countdown=LOCKED_OUT_SECONDS)
-            actions.update(verdict.action for _, verdict in commit.verdicts)
-            last |= {
-                verdict.id: (event.aggregate_id, verdict) for event, verdict in commit.verdicts
-            }
+    put_off: set[UUID] = set()
+    retries: dict[float, set[UUID]] = defaultdict(set)
+    codes = set()
+    with guarded("sync"):
+        for commit in apply_due(batch):
+            follow_up(commit)
+            put_off |= commit.put_off
+            actions.update(outcome.action for outcome in commit.outcomes)
+            for outcome in _still_waiting(commit):
+                retries[outcome.delay or 0].add(outcome.entry.event.aggregate_id)
+                codes.add(str(outcome.entry.code))
 
-    waiting: dict[float, dict[UUID, Verdict]] = defaultdict(dict)
-    for key, verdict in last.values():
-        if verdict.delay is not None:
-            waiting[verdict.delay][key] = verdict
-    if waiting:
-        _go_round(self, kind, waiting, imported)
+    queues.send_sync(
+        [(kind, key) for key in put_off],
+        urgent=urgent,
+        countdown=batch.put_off_seconds,
+        kwargs={"times_put_off": times_put_off + 1},
+    )
+    if retries:
+        _retry(self, kind, retries, Waiting(", ".join(sorted(codes))))
     return dict(actions)
 
 
-def _follow_up(commit: Commit) -> None:
+def follow_up(commit: Commit) -> None:
     if commit.published:
         queues.send("relay")
-    for event, verdict in commit.verdicts:
-        log_event(event, verdict.action, verdict.reason or verdict.error)
-    if new_letters := [verdict.id for _, verdict in commit.verdicts if verdict.new_letter]:
-        queues.send("announce", new_letters)
+    for each in commit.outcomes:
+        error = each.entry.error if each.entry.is_open else None
+        log_event(each.entry.event, each.action, each.reason or error)
+    if new_letters := [each.entry.id for each in commit.outcomes if each.is_new_dead_letter]:
+        queues.send("dlq", new_letters)
     # A company can commit just after its user looked for it, and just before that user is marked
     # as waiting. So both sides look again after their own commit, and one of them sees the other.
-    if commit.freed:
-        wake_for(commit.freed)
-    wake_rows([verdict.id for _, verdict in commit.verdicts if verdict.waits_for])
+    scheduling.wake(commit.freed)
+    entries = [each.entry for each in commit.outcomes if each.entry.is_open]
+    scheduling.wake_if_over(
+        {
+            Wait(each.code, each.waits_for, each.holder_id)
+            for each in entries
+            if each.code and each.waits_for
+        }
+    )
 
 
-def _go_round(
-    task: Any, kind: AggregateType, waiting: dict[float, dict[UUID, Verdict]], imported: bool
-) -> None:
+def _still_waiting(commit: Commit) -> list[Outcome]:
+    last = {outcome.entry.id: outcome for outcome in commit.outcomes}
+    return [outcome for outcome in last.values() if outcome.entry.state == "waiting"]
+
+
+def _retry(task: Any, kind: AggregateType, keys: dict[float, set[UUID]], cause: Waiting) -> None:
     """Retry with the keys that must wait (R4). Those on another attempt get a task of their own."""
-    soonest, *later = sorted(waiting)
+    soonest, *later = sorted(keys)
     for delay in later:
-        queues.send_sync(
-            [(kind, key) for key in waiting[delay]], imported=imported, countdown=delay
-        )
-    codes = sorted({str(verdict.code) for verdict in waiting[soonest].values()})
-    keys = [str(key) for key in waiting[soonest]]
-    try:
-        task.retry(args=(kind, keys), countdown=soonest, exc=Waiting(", ".join(codes)))
-    except Reject:
-        return  # Redis is away. The due time is in the inbox, where the sweeper finds it.
+        queues.send_sync([(kind, key) for key in keys[delay]], urgent=False, countdown=delay)
+    arguments = (kind, [str(key) for key in keys[soonest]])
+    with suppress(
+        Reject
+    ):  # Redis is away. The due time is in the inbox, where the sweeper finds it.
+        task.retry(arguments, {}, cause, countdown=soonest, priority=queues.BACKGROUND_PRIORITY)

@@ -68,7 +68,7 @@ def empty_database_url(postgres: Postgres) -> Iterator[str]:
 @pytest.fixture
 def database(database_url: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[Database]:
     """A migrated database, which the product's code in this process uses too."""
-    from db.common.engine import engine
+    from db.engine import engine
 
     monkeypatch.setenv(f"{PREFIX}DATABASE_URL", database_url)
     Settings.load.cache_clear()
@@ -117,12 +117,22 @@ def pin(request: pytest.FixtureRequest) -> Pin:
     return Pin(request.getfixturevalue("database"))
 
 
-@pytest.fixture(params=["none", "from when the tables were empty", "fresh"])
+@pytest.fixture(
+    params=["none", "from when the tables were empty", "from an emptied inbox", "fresh"]
+)
 def analyze(request, database):
     """Call it once the tables are filled, and the planner has that kind of statistics."""
     tables = "SELECT relid::regclass::text AS name FROM pg_stat_user_tables"
     for table in database.rows(tables):
         database.run(f"ALTER TABLE {table['name']} SET (autovacuum_enabled = off)")
-    if "empty" in request.param:
+    if "emptied" in request.param:  # Pages with no rows, which makes any size look like none.
+        database.run("""
+            INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, state,
+                repeat, urgent)
+            SELECT gen_random_uuid(), '', gen_random_uuid(), '', '', 'pending', false, true
+            FROM generate_series(1, 200);
+            DELETE FROM sync.inbox
+        """)
+    if "empt" in request.param:
         database.run("ANALYZE")
     return lambda: request.param == "fresh" and database.run("ANALYZE")

@@ -10,10 +10,13 @@ from kombu import Queue
 from runtime.logs import capture_library_logs
 from runtime.settings import Redis, Work
 
-QUEUES = {"sync": "sync", "announce": "dlq"}  # Every other task is brief, and goes to `outbox`.
+QUEUES = (
+    "sync",
+    "dlq",
+)  # Each has the task of its name. Every other is brief, and goes to `outbox`.
 SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "wake": 20, "sample": 15, "prune": 60}
 
-app = Celery("talent-sync", include=[f"tasks.{name}" for name in QUEUES | SCHEDULE_SECONDS])
+app = Celery("talent-sync", include=[f"tasks.{name}" for name in (*QUEUES, "relay", "maintenance")])
 
 
 def _configuration() -> dict[str, Any]:
@@ -33,11 +36,11 @@ def _configuration() -> dict[str, Any]:
         "broker_channel_error_retry": True,
         "task_queues": [Queue(name, routing_key=name) for name in ("sync", "outbox", "dlq")],
         "task_default_queue": "outbox",
-        "task_routes": {task: {"queue": queue} for task, queue in QUEUES.items()},
+        "task_routes": {name: {"queue": name} for name in QUEUES},
         "task_acks_late": True,
         "task_reject_on_worker_lost": True,
         "task_ignore_result": True,
-        "worker_consumer": "worker.consumer:PatientConsumer",
+        "worker_consumer": "worker.main_process:PatientConsumer",
         "worker_concurrency": Work.load().worker_concurrency,
         "worker_proc_alive_timeout": 30,  # On a busy machine a new child needs more than 4 seconds.
         "worker_prefetch_multiplier": 1,
@@ -52,7 +55,7 @@ def _configuration() -> dict[str, Any]:
     }
 
 
-app.events.dispatcher_cls = "worker.consumer:ImpatientDispatcher"
+app.events.dispatcher_cls = "worker.main_process:ImpatientDispatcher"
 app.add_defaults(_configuration)  # Read on first use, so that importing needs no settings.
 
 

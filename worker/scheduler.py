@@ -5,11 +5,12 @@ from typing import Any
 from celery import signals
 from celery.beat import ScheduleEntry, Scheduler
 
-from db.common.heartbeats import Pulse
+from runtime.errors import Outage
+from runtime.heartbeat import Heartbeat
 from runtime.logs import log
 from worker import queues
 
-_pulse = Pulse("beat")
+_heartbeat = Heartbeat("beat")
 
 
 class PatientScheduler(Scheduler):
@@ -18,10 +19,10 @@ class PatientScheduler(Scheduler):
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
         # Ticks expire, or they would pile up while no worker runs.
         sent = queues.send(str(entry.task), expires=30)
-        _pulse.beat(None if sent else "Redis is unavailable")
+        _heartbeat.beat(None if sent else Outage("Redis is unavailable"))
 
 
 @signals.beat_init.connect
 def _announce(**_: object) -> None:
-    _pulse.beat()
+    _heartbeat.beat()
     log.info("ready", role="beat")

@@ -7,9 +7,9 @@ from sqlalchemy import Connection
 
 from admin.actions.paging import Page, page
 from admin.actions.refusals import checked_text
-from db.admin import audit
-from db.admin.audit import AuditEntry
-from db.common.engine import engine
+from db import audit
+from db.audit import AuditEntry
+from db.engine import transaction
 
 
 def record(
@@ -27,7 +27,7 @@ def os_user() -> str:
         return f"uid {os.getuid()}"
 
 
-def trail(cursor: int | None, limit: int | None) -> Page[AuditEntry]:
+def trail(cursor: int | None, limit: int) -> Page[AuditEntry]:
     """Newest first."""
-    with engine().begin() as connection:
+    with transaction() as connection:
         return page(lambda most: audit.newest(connection, cursor, most), limit)

@@ -13,14 +13,18 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from dotenv import dotenv_values
 
-from db.common.schema import REVISION, require_migrated
+from db import rehearsal, schema
+from db.engine import transaction
+from db.errors import Refused
+from db.reports import overview
 from runtime import kafka
-from runtime.errors import MissingAcl, NotMigrated, Outage, WrongCall
+from runtime.errors import MissingAcl, MissingSetting, NewerSchema, NotMigrated, Outage, WrongCall
 from runtime.settings import PREFIX, Kafka, Redis, Settings, TalentApi, Topics
 from worker.app import app
 from worker.queues import REDIS_ERRORS, redis_outage
 
 SECONDS = 4
+_REFUSED = "Grant the privilege, or mend the trigger, lock or setting, that this names"
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ def _settings() -> Iterator[Check]:
             if group is Kafka:
                 kafka.check_options()
         except WrongCall as wrong:
-            if group is not TalentApi or "is not set" not in str(wrong):  # Only imports need it.
+            if group is not TalentApi or not isinstance(
+                wrong, MissingSetting
+            ):  # Only imports need it.
                 findings.append(Check("settings", str(wrong), "See docs/configuration.md"))
     yield from dict.fromkeys(findings) or [Check("settings", "all are valid")]
 
@@ -70,16 +76,27 @@ def _misspelt(known: set[str]) -> Iterator[Check]:
 
 
 def _postgres() -> Iterator[Check]:
+    answers = Check("PostgreSQL", "answers")
     try:
-        require_migrated()
+        with transaction() as connection:
+            schema.require_current(connection)
+            error, roles = overview.backlog(connection).internal_error, overview.roles(connection)
+            rehearsal.write_no_rows(connection)
+            connection.rollback()
     except NotMigrated:
-        schema = Check("schema", f"is not at revision {REVISION}", "Run `talent-sync migrate`")
+        says = f"is not at revision {schema.REVISION}"
+        yield from (answers, Check("schema", says, "Run `talent-sync migrate`"))
+    except NewerSchema as newer:
+        yield from (answers, Check("schema", str(newer), "Install the release that migrated it"))
     except Outage as outage:
         yield Check("PostgreSQL", str(outage), f"Start it, or correct {PREFIX}DATABASE_URL")
-        return
+    except Refused as refusal:
+        yield Check("PostgreSQL", str(refusal), _REFUSED)
     else:
-        schema = Check("schema", "is up to date")
-    yield from (Check("PostgreSQL", "answers"), schema)
+        yield from (answers, Check("schema", "is up to date"))
+        # The workers may have other credentials, and they meet real rows.
+        if error := (roles["sync"].trouble if "sync" in roles else None) or error:
+            yield Check("sync", error, _REFUSED)
 
 
 def _redis() -> Iterator[Check]:

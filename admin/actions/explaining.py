@@ -1,10 +1,10 @@
 """An aggregate's state, and each event's fate, in words. They hold no personal data."""
 
 from admin.actions.causes import CAUSES
-from db.admin.lookup import InboxRow
+from db.reports.lookup import EntryRow
 from domain.entities import SYNC_SOURCE, Company, Entity, Role, User
 from domain.events import NO_VERSION
-from domain.status import ARCHIVED, Marks
+from domain.status import ARCHIVED, StatusVersions
 
 _REASONS = {
     "duplicate": "Skipped: its EventId was seen before.",
@@ -18,13 +18,14 @@ _REASONS = {
 }
 
 
-def outcome(row: InboxRow) -> str:
+def outcome(row: EntryRow) -> str:
     if row.reason:
         return _REASONS.get(row.reason, f"Skipped: {row.reason}.")
     if row.state == "applied":
         return f"Applied{', after being set aside' if row.code else ''}: {row.action}."
     return {
-        "pending": "Replayed, and queued for a worker." if row.code else "Queued for a worker.",
+        "pending": "Queued for a worker.",
+        "replayed": "Replayed, and queued for a worker.",
         "waiting": f"Waiting for retry {row.attempts or 1}.",
         "dead": "A dead letter.",
         "discarded": "Discarded by an operator.",
@@ -32,12 +33,12 @@ def outcome(row: InboxRow) -> str:
 
 
 def user_barriers(
-    user: User | None, marks: Marks, company: Company | None, roles: list[Role]
+    user: User | None, versions: StatusVersions, company: Company | None, roles: list[Role]
 ) -> list[str]:
     """What keeps the user from signing in, or from doing anything once in."""
     if user is None:
-        return [_absence("account", marks)]
-    found = _restrictions(user, marks, "account")
+        return [_absence("account", versions)]
+    found = _restrictions(user, versions, "account")
     if user.status == ARCHIVED:
         return found
     if user.phone_number is None:
@@ -53,18 +54,18 @@ def user_barriers(
     return found
 
 
-def company_barriers(company: Company | None, marks: Marks) -> list[str]:
+def company_barriers(company: Company | None, versions: StatusVersions) -> list[str]:
     if company is None:
-        return [_absence("company", marks)]
-    return _restrictions(company, marks, "company")
+        return [_absence("company", versions)]
+    return _restrictions(company, versions, "company")
 
 
-def remarks(row: Entity | None, history: list[InboxRow]) -> list[str]:
+def remarks(row: Entity | None, history: list[EntryRow]) -> list[str]:
     """What else a person should know: above all, what has not applied and what to do about it."""
     found = []
     for each in history:
         what = "A record" if each.event.version == NO_VERSION else f"Version {each.event.version}"
-        if each.state == "pending":
+        if each.state in ("pending", "replayed"):
             found.append("An event is queued for a worker.")
         elif each.code and each.state == "waiting":
             found.append(f"{what} is waiting for a retry. {CAUSES[each.code].title}.")
@@ -80,19 +81,19 @@ def remarks(row: Entity | None, history: list[InboxRow]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _absence(noun: str, marks: Marks) -> str:
-    if marks.status == "Deleted":
+def _absence(noun: str, versions: StatusVersions) -> str:
+    if versions.status == "Deleted":
         return f"PIN has no {noun}, and Talent has deleted it."
-    if marks.version != NO_VERSION:
+    if versions.version != NO_VERSION:
         return f"PIN has no {noun}: only a status event has applied. An import supplies a snapshot."
     return f"PIN has no {noun}: no snapshot from Talent has applied."
 
 
-def _restrictions(row: Entity, marks: Marks, noun: str) -> list[str]:
+def _restrictions(row: Entity, versions: StatusVersions, noun: str) -> list[str]:
     found = []
-    if marks.status != "Active":
-        found.append(f"Talent has {marks.status.lower()} the {noun}, so it is {row.status}.")
-    own = row.status if marks.status == "Active" else row.local_status
+    if versions.status != "Active":
+        found.append(f"Talent has {versions.status.lower()} the {noun}, so it is {row.status}.")
+    own = row.status if versions.status == "Active" else row.local_status
     if own in ("Blocked", "Suspended", ARCHIVED):
         found.append(f"PIN itself made the {noun} {own}, and Talent cannot lift that.")
     return found

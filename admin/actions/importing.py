@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from msgspec.structs import replace
-
 from admin.actions import audit
 from bridge import intake
 from bridge.exports import Export
-from db.common.engine import engine
-from db.sync import imports
-from db.sync.intake import Arrival
+from db import inbox
+from db.engine import transaction
+from db.reports import imports
 from domain.events import Event
+from domain.inbox import Arrival
 from runtime.errors import Failure
+from tasks import scheduling
 
 OnBadItem = Callable[[Arrival], None]
 
@@ -39,29 +39,24 @@ class Run:
         return f"{self.source} {self.id}, "
 
     def store(self, arrivals: list[Arrival]) -> None:
-        # The record inside keeps its own position, so that a second run finds it the same.
-        placed = [
-            replace(each, position=self.prefix + each.position)
-            for each in arrivals
-            if is_usable(each.event)
-        ]
-        with engine().begin() as connection:
+        usable = [each for each in arrivals if is_usable(each.event)]
+        with transaction() as connection:
             if self.after_id is None:
                 self.after_id = imports.last_id(connection)
                 details = {"run": self.id, "origin": self.origin}
                 audit.record(connection, self.actor, self.source, self.reason, **details)
-            taken = intake.store(connection, placed, self.source)
-        taken.enqueue()
-        self.stored += len(taken.stored)
-        self.known += len(taken.known)
+            stored, known = inbox.add(connection, usable, self.prefix)
+        intake.enqueue(stored)
+        self.stored += len(stored)
+        self.known += len(known)
 
-    def wait(self, patience: float, on_progress: Callable[[int], None]) -> list[imports.Outcome]:
+    def wait(self, patience: float, on_progress: Callable[[int], None]) -> list[imports.Result]:
         """Until the workers can do no more. What waits for an absent company is not waited for."""
         before, deadline = None, 0.0
         while self.after_id is not None:
-            with engine().begin() as connection:
-                if not (left := imports.unfinished(connection)):
-                    return imports.outcomes(connection, self.after_id, self.prefix)
+            if not (left := _unfinished()):
+                with transaction() as connection:
+                    return imports.results(connection, self.after_id, self.prefix)
             if left != before:
                 before, deadline = left, time.monotonic() + patience
                 on_progress(left)
@@ -72,6 +67,16 @@ class Run:
                 )
             time.sleep(0.2 + left / 200_000)  # Counting many rows must not slow the workers.
         return []
+
+
+def _unfinished() -> int:
+    """A task wakes others only after its commit, so before saying none, it wakes them itself."""
+    with transaction() as connection:
+        if left := imports.unfinished(connection):
+            return left
+    scheduling.wake_all_that_are_over()
+    with transaction() as connection:
+        return imports.unfinished(connection)
 
 
 def tallied_batches(

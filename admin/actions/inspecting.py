@@ -12,15 +12,17 @@ from admin.actions.conflicts import Conflict
 from admin.actions.masking import shown
 from admin.actions.paging import Page, page
 from admin.actions.refusals import Invalid, NotFound, checked_text, required_reason
-from db.admin import letters, lookup
-from db.admin.lookup import Aggregate, Awaiting, InboxRow, SyncState, SyncStatus, Ticket
-from db.common.engine import engine
-from db.sync import aggregates, users
-from domain import phones, spelling
+from db import aggregates, reading_settings, users
+from db.engine import transaction
+from db.entities import COMPANIES, USERS
+from db.reports import dlq, lookup
+from db.reports.dlq import Filter
+from db.reports.lookup import Awaiting, EntryRow, Match, SyncStateRow, Ticket
 from domain.entities import Entity, Role
 from domain.events import NIL, NO_VERSION, AggregateType, Code
-from domain.status import Marks
-from runtime.settings import Reading
+from domain.status import StatusVersions
+from domain.sync_state import SyncStatus
+from domain.wire import phones, spelling
 
 
 @dataclass(frozen=True)
@@ -59,35 +61,35 @@ class Inspection:
     remarks: list[str]
     row: dict[str, Any] | None
     company_name: str | None
-    sync_state: SyncState | None
+    sync_state: SyncStateRow | None
     roles: list[dict[str, Any]]
     tickets: list[Ticket]
     conflicts: list[Conflict]
     events: list[Happening]
 
 
-def find(query: str) -> list[Aggregate]:
+def find(query: str) -> list[Match]:
     """By id, phone or email, in any spelling. The likeliest to be in trouble comes first."""
     text = checked_text(query, "query") or ""
-    with engine().begin() as connection:
+    with transaction(scans=True) as connection:
         if (key := spelling.identifier_or_nil(text)) != NIL:
             return lookup.by_id(connection, key)
         if "@" in text:
             return lookup.by_contact(connection, "email", text)
-        if number := phones.normalise(text, Reading.load().phone_region):
+        if number := phones.normalise(text, reading_settings.in_force(connection).phone_region):
             return lookup.by_contact(connection, "phone_number", number)
     raise Invalid("query", "is not an id, an email, or a phone number with its area code")
 
 
 def inspect(kind: AggregateType, key: UUID) -> Inspection:
-    with engine().begin() as connection:
+    with transaction() as connection:
         return _inspect(connection, kind, key, revealed=False)
 
 
 def reveal(kind: AggregateType, key: UUID, actor: str, reason: str | None) -> Inspection:
     """With names, phones and emails, a conflicting account's too. Asking is recorded."""
     reason = required_reason(reason)
-    with engine().begin() as connection:
+    with transaction() as connection:
         found = _inspect(connection, kind, key, revealed=True)
         holders = [each.holder["id"] for each in found.conflicts if each.holder]
         audit.record(
@@ -96,45 +98,46 @@ def reveal(kind: AggregateType, key: UUID, actor: str, reason: str | None) -> In
     return found
 
 
-def sync_state(kind: AggregateType, key: UUID) -> SyncState:
-    with engine().begin() as connection:
+def sync_state(kind: AggregateType, key: UUID) -> SyncStateRow:
+    with transaction() as connection:
         if state := lookup.sync_state(connection, kind, key):
             return state
     raise NotFound(f"{kind} {key} has no sync state")
 
 
-def sync_states(status: SyncStatus | None, cursor: UUID | None, limit: int) -> Page[SyncState]:
-    with engine().begin() as connection:
+def sync_states(status: SyncStatus | None, cursor: UUID | None, limit: int) -> Page[SyncStateRow]:
+    with transaction() as connection:
         return page(lambda most: lookup.sync_states(connection, status, cursor, most), limit)
 
 
-def awaiting(cursor: UUID | None, limit: int | None) -> Page[Awaiting]:
-    with engine().begin() as connection:
+def awaiting(cursor: UUID | None, limit: int) -> Page[Awaiting]:
+    with transaction() as connection:
         return page(lambda most: lookup.awaiting(connection, cursor, most), limit)
 
 
 def _inspect(connection: Connection, kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
-    if key == NIL or Aggregate(kind, key) not in lookup.by_id(connection, key):
+    if key == NIL or Match(kind, key) not in lookup.by_id(connection, key):
         raise NotFound(f"PIN knows no {kind} with the id {key}")
-    marks = aggregates.marks(connection, kind, [key]).get(key, Marks())
+    versions = aggregates.read(connection, kind, [key]).get(key, StatusVersions())
     history = lookup.history(connection, kind, key)
     row: Entity | None
     roles: list[Role] = []
     if kind == "User":
-        row = user = lookup.users(connection, [key]).get(key)
-        company = lookup.company(connection, user.company_id if user else None)
+        row = user = USERS.read(connection, [key]).get(key)
+        company_id = (user and user.company_id) or NIL
+        company = COMPANIES.read(connection, [company_id]).get(company_id)
         roles = users.live_roles(connection, [key])[key]
-        barriers = explaining.user_barriers(user, marks, company, roles)
+        barriers = explaining.user_barriers(user, versions, company, roles)
         verdict = (
             "This user cannot sign in or work in PIN."
             if barriers
             else "Nothing that the sync knows of keeps this user from signing in."
         )
     else:
-        row = company = lookup.company(connection, key)
-        barriers = explaining.company_barriers(company, marks)
+        row = company = COMPANIES.read(connection, [key]).get(key)
+        barriers = explaining.company_barriers(company, versions)
         verdict = f"This company is {'not usable' if barriers else 'usable'} in PIN."
-    clashes = letters.listed(connection, code=Code.PHONE_CONFLICT, aggregate=(kind, key))
+    clashes = dlq.listed(connection, Filter(None, Code.PHONE_CONFLICT, (kind, key)), None, 50)
     return Inspection(
         aggregate_type=kind,
         id=key,
@@ -152,7 +155,7 @@ def _inspect(connection: Connection, kind: AggregateType, key: UUID, revealed: b
     )
 
 
-def _happening(row: InboxRow, revealed: bool) -> Happening:
+def _happening(row: EntryRow, revealed: bool) -> Happening:
     event = row.event
     snapshot = event.user or event.tenant
     fields = shown(snapshot, revealed) if snapshot else {}

@@ -1,6 +1,6 @@
 """Lists in pages. A cursor is the last item's id, so a list may change while it is being read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -15,9 +15,16 @@ class Page(Generic[Item]):
     next_cursor: str | None
 
 
-def page(fetch: Callable[[int | None], list[Item]], limit: int | None) -> Page[Item]:
-    """`fetch` takes the most items to give. With no limit, the one page holds them all."""
-    if limit is None:
-        return Page(fetch(None), None)
+def page(fetch: Callable[[int], list[Item]], limit: int) -> Page[Item]:
+    """`fetch` takes the most items to give."""
     items: list[Any] = fetch(limit + 1)  # The spare one tells whether another page follows.
     return Page(items[:limit], str(items[limit - 1].id) if len(items) > limit else None)
+
+
+def everything(fetch: Callable[[Any, int], Page[Item]], limit: int = 1_000) -> Iterator[Item]:
+    """The items of all pages, with only one page in memory. `fetch` takes a cursor and a limit."""
+    found: Page[Any] = fetch(None, limit)
+    yield from found.items
+    while found.next_cursor:
+        found = fetch(found.items[-1].id, limit)
+        yield from found.items

@@ -1,12 +1,23 @@
 """Why an action is not carried out, and the checks on what an operator types."""
 
-from domain import spelling
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy import Connection
+
+from db.engine import transaction
+from db.errors import Locked
 from domain.events import Code
+from domain.wire import spelling
 from runtime.errors import Failure, WrongCall
 
 CODE_PREFIX = "IDENTITY_SYNC_"
 LARGEST_ID = 2**63 - 1
 LONGEST_TEXT = 1_000
+LOCK_TRIES = 10
+
+Result = TypeVar("Result")
 
 
 class NotFound(Failure):
@@ -23,6 +34,17 @@ class Invalid(WrongCall):
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field} {problem}")
         self.field = field
+
+
+def patiently(work: Callable[[Connection], Result]) -> Result:
+    """Do it in one transaction. If it meets a lock, let go of everything, and try again."""
+    for _ in range(LOCK_TRIES):
+        try:
+            with transaction(lock_seconds=0.5) as connection:
+                return work(connection)
+        except Locked:
+            time.sleep(0.5)
+    raise NotNow("another transaction keeps a row locked that this needs: try again later")
 
 
 def checked_text(value: str | None, field: str) -> str | None:

@@ -1,96 +1,100 @@
 """Publishes every replicated entity again, under a Version that no reader will drop as stale."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import get_args
 from uuid import UUID
 
-from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from admin.actions import audit
-from admin.actions.published import highest_versions
-from db.common.engine import engine
-from db.common.rows import prefer_indexes
-from db.common.schema import require_migrated
-from db.sync import companies, outbox, overview, republishing, users
-from domain import outgoing
-from domain.entities import Entity
-from domain.events import NIL
-from domain.outgoing import Message, message
+from db import aggregates, entities, outbox, schema, users
+from db.engine import transaction
+from db.entities import COMPANIES, USERS
+from db.reports import overview
+from domain.events import NIL, AggregateType
+from domain.outgoing import (
+    above_any_version,
+    access_changed,
+    company_upserted,
+    message,
+    user_upserted,
+)
 from worker import queues
 
 BATCH_SIZE = 1_000
-
-Row = TypeVar("Row", bound=Entity)
-Published = Mapping[UUID, int]
 
 
 @dataclass(frozen=True)
 class Republished:
     companies: int
     users: int
-    without_row: int  # Ids on the topics that the database does not have, or not yet.
     pending: int  # Events that the workers have not tried yet.
 
 
-def republish(actor: str, reason: str | None) -> Republished:
+def republish(actor: str, reason: str | None, tell: Callable[[str], None]) -> Republished:
     """It commits batch by batch, and is safe to interrupt and to repeat."""
-    require_migrated()
-    with engine().connect() as connection:
-        with connection.begin():
-            republishing.begin(connection)
-        for versions in highest_versions():
-            with connection.begin():
-                republishing.note(connection, versions)
-        with connection.begin():
-            audit.record(connection, actor, "republish", reason)
-        company_count = _publish_all(connection, "companies", _company_messages)
-        user_count = _publish_all(connection, "users", _user_messages)
-        without_row = republishing.count_without_row(connection)
-        pending = overview.backlog(connection).pending
-    return Republished(company_count, user_count, without_row, pending)
+    with transaction() as connection:
+        schema.require_current(connection)
+        audit.record(connection, actor, "republish", reason)
+    done = {kind: _publish_all(kind) for kind in get_args(AggregateType)}
+    for kind, (_, ids) in done.items():
+        if ids:
+            tell(f"Waiting for {len(ids)} row(s) that other code keeps locked, such as {ids[0]}.")
+        while ids := _publish(kind, ids):
+            time.sleep(1)
+    with transaction() as connection:
+        return Republished(done["Tenant"][0], done["User"][0], overview.backlog(connection).pending)
 
 
-def _publish_all(
-    connection: Connection,
-    table: republishing.Table,
-    messages: Callable[[Connection, Published], list[Message]],
-) -> int:
+def _publish_all(kind: AggregateType) -> tuple[int, list[UUID]]:
+    """How many there are, and those of them that were locked."""
+    locked: list[UUID] = []
     count, last = 0, NIL
     while True:
-        with connection.begin():
-            prefer_indexes(connection)
-            published = republishing.replicas_after(connection, table, last, BATCH_SIZE)
-            if not published:
-                return count
-            outbox.add(connection, messages(connection, published))
+        with transaction() as connection:
+            ids = entities.of_type(kind).replicas_after(connection, last, BATCH_SIZE)
+        if not ids:
+            return count, locked
+        locked += _publish(kind, ids)
+        count, last = count + len(ids), ids[-1]
+
+
+def _publish(kind: AggregateType, ids: list[UUID]) -> list[UUID]:
+    """Returns those that were locked."""
+    locked: list[UUID] = []
+    while ids:
+        with transaction() as connection:
+            size = aggregates.batch_size(
+                aggregates.read(connection, kind, ids[:BATCH_SIZE]).values()
+            )
+            size = min(size, BATCH_SIZE)
+            locked += _publish_again(connection, kind, ids[:size])
         queues.send("relay")
-        count, last = count + len(published), max(published)
+        ids = ids[size:]
+    return locked
 
 
-def _company_messages(connection: Connection, published: Published) -> list[Message]:
-    rows = _raise(connection, "companies", companies.lock_rows(connection, published), published)
-    return [message(row.id, outgoing.company_upserted(row)) for row in rows]
-
-
-def _user_messages(connection: Connection, published: Published) -> list[Message]:
-    rows = _raise(connection, "users", users.lock_rows(connection, published), published)
-    roles = users.live_roles(connection, published)
-    return [
-        message(row.id, payload)
+def _publish_again(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> set[UUID]:
+    """Returns those left out, whose rows other code keeps locked."""
+    now = time.time()
+    if kind == "Tenant":
+        stored, locked = COMPANIES.lock_free(connection, ids)
+        companies = [above_any_version(row, now) for row in stored.values()]
+        COMPANIES.save(connection, companies)
+        outbox.add(connection, [message(row.id, company_upserted(row)) for row in companies])
+        return locked
+    held, locked = USERS.lock_free(connection, ids)
+    rows, roles = (
+        [above_any_version(row, now) for row in held.values()],
+        users.live_roles(connection, held),
+    )
+    USERS.save(connection, rows)
+    payloads = [
+        (row, each)
         for row in rows
-        for payload in (outgoing.user_upserted(row), outgoing.access_changed(row, roles[row.id]))
+        for each in (user_upserted(row), access_changed(row, roles[row.id]))
     ]
-
-
-def _raise(
-    connection: Connection,
-    table: republishing.Table,
-    rows: Mapping[UUID, Row],
-    published: Published,
-) -> list[Row]:
-    """Whatever was published since the topics were read has raised the row's own version."""
-    versions = {key: max(row.version, published[key]) + 1 for key, row in rows.items()}
-    republishing.save_versions(connection, table, versions)
-    return [replace(row, version=versions[key]) for key, row in rows.items()]
+    outbox.add(connection, [message(row.id, payload) for row, payload in payloads])
+    return locked

@@ -1,12 +1,12 @@
-"""Replaying and discarding dead letters."""
+"""Replaying and discarding dead letters, a batch at a time."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
-from uuid import UUID, uuid4
+from uuid import UUID
 
-from msgspec.structs import replace
+from msgspec import structs
 from sqlalchemy import Connection
 
 from admin.actions import audit
@@ -16,25 +16,26 @@ from admin.actions.refusals import (
     NotFound,
     checked_code,
     checked_text,
+    patiently,
     required_reason,
 )
 from admin.actions.words import counted
 from bridge import intake
-from db.admin import letters
-from db.admin.letters import DeadLetter, Stored
-from db.common.engine import engine
-from db.common.rows import prefer_indexes
-from db.sync import aggregates
-from db.sync.intake import Arrival, unpack
-from db.sync.letters import close, settle
-from domain.events import NIL, AggregateType, Event
-from domain.records import Source, inbox_key
+from db import aggregates, inbox, reading_settings
+from db.engine import transaction
+from db.reports import dlq
+from db.reports.dlq import DeadLetter, Filter
+from domain import inbox as transitions
+from domain.events import NIL, Aggregate, AggregateType
+from domain.inbox import Arrival, Entry, Outcome
+from tasks import outcomes
 from worker import queues
 
 BATCH_SIZE = 1_000
 
-Key = tuple[AggregateType, UUID]
 Action = Literal["replay", "discard"]
+# Takes locked dead letters, and returns their outcomes and the aggregates that now need a task.
+Request = Callable[[Connection, list[Entry]], tuple[list[Outcome], list[Aggregate]]]
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Selection:
 
     ids: Sequence[int] = ()
     code: str | None = None
-    aggregate: Key | None = None
+    aggregate: Aggregate | None = None
     all: bool = False
 
 
@@ -77,14 +78,16 @@ def replay(
         raise Invalid("body", "corrects one dead letter: give exactly one id")
     chosen = _choose(selection)
     if body is not None:
-        with engine().begin() as connection:
-            _read_again(letters.stored(connection, [each.id for each in chosen]), body)
+        with transaction() as connection:
+            _read_again(connection, inbox.dead_letters(connection, selection.ids), body)
 
-    def act(connection: Connection, batch: list[Stored]) -> list[Key]:
-        _record(connection, actor, "replay", reason, batch, corrected=body is not None)
-        return requeue(connection, batch, body)
+    def request(
+        connection: Connection, letters: list[Entry]
+    ) -> tuple[list[Outcome], list[Aggregate]]:
+        _audit(connection, actor, "replay", reason, letters, corrected=body is not None)
+        return _replay(connection, letters, body)
 
-    return _resolve("replay", selection, chosen, None if dry_run else act)
+    return _resolve("replay", chosen, None if dry_run else request)
 
 
 def discard(
@@ -93,136 +96,114 @@ def discard(
     """Close the letters unapplied. They stay in their aggregates' history."""
     reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
 
-    def act(connection: Connection, batch: list[Stored]) -> list[Key]:
-        _record(connection, actor, "discard", reason, batch)
-        close(connection, [each.id for each in batch], "discarded")
-        _by_type(settle, connection, [_key(each.event) for each in batch])
-        return []
+    def request(
+        connection: Connection, letters: list[Entry]
+    ) -> tuple[list[Outcome], list[Aggregate]]:
+        _audit(connection, actor, "discard", reason, letters)
+        return [transitions.discard(letter) for letter in letters], []
 
-    return _resolve("discard", selection, _choose(selection), None if dry_run else act)
-
-
-def lock(connection: Connection, chosen: Sequence[DeadLetter]) -> list[Stored]:
-    """Those that are still open once their aggregates are ours, so two operators act only once."""
-    prefer_indexes(connection)
-    keys = [(each.aggregate_type, each.external_id or NIL) for each in chosen]
-    _by_type(aggregates.lock, connection, keys)
-    return letters.stored(connection, [each.id for each in chosen])
+    return _resolve("discard", _choose(selection), None if dry_run else request)
 
 
-def requeue(connection: Connection, batch: list[Stored], body: bytes | None = None) -> list[Key]:
-    """Make locked letters due again, and return the aggregates to enqueue after the commit.
+def carry_out(chosen: Sequence[DeadLetter], request: Request) -> list[Entry]:
+    """The one path of an operator's request. Returns the letters that were still open for it.
 
-    An aggregate whose letter is on its way keeps its sync state and its ticket until a worker has
-    judged the letter. So `Synced` never comes early, and a second failure reopens nothing.
+    They are looked at only once their aggregates are ours, so two operators act only once.
     """
-    same: dict[int, Event] = {}
-    successors: list[tuple[Stored, Arrival]] = []
-    for old, new in zip(batch, _read_again(batch, body), strict=True):
-        same_id = new.key == inbox_key(unpack(old.record), old.event)
-        if same_id and body is None and _key(new.event) == _key(old.event):
-            same[old.id] = new.event
-        else:  # Under the letter's own EventId, R1 would take it for a duplicate.
-            successors.append((old, replace(new, key=uuid4()) if same_id else new))
-    letters.make_pending(connection, same)
-    return [_key(event) for event in same.values()] + _replace(connection, successors)
+
+    def work(connection: Connection) -> tuple[list[Entry], list[Aggregate]]:
+        ids: dict[AggregateType, set[UUID]] = {kind: set() for kind in get_args(AggregateType)}
+        for each in chosen:
+            ids[each.aggregate_type].add(each.external_id or NIL)
+        held = {kind: aggregates.lock(connection, kind, keys) for kind, keys in ids.items() if keys}
+        if not (letters := inbox.dead_letters(connection, [each.id for each in chosen])):
+            return [], []
+        done, due = request(connection, letters)
+        for kind, versions in held.items():
+            own = [each for each in done if each.entry.event.aggregate_type == kind]
+            outcomes.record(connection, kind, own, versions)
+        return letters, due
+
+    letters, due = patiently(work)
+    queues.send_sync(due, urgent=len(letters) <= queues.FEW_KEYS)
+    return letters
 
 
-def _replace(connection: Connection, successors: list[tuple[Stored, Arrival]]) -> list[Key]:
-    """Close each letter, which keeps its bytes, and store the new reading as a row of its own."""
-    if not successors:
-        return []
-    close(connection, [old.id for old, _ in successors], "replaced")
-    by_source: dict[Source, list[Arrival]] = {"replay": [], "repair": []}
-    for old, new in successors:
-        by_source["repair" if old.source == "repair" else "replay"].append(new)
-    stored = {
-        each.record: each
-        for source, arrivals in by_source.items()
-        for each in intake.store(connection, arrivals, source).stored
-    }
-    duplicates = [old.id for old, new in successors if new.record not in stored]
-    close(connection, duplicates, "duplicate")
-    heirs = {
-        old.id: stored[new.record].key
-        for old, new in successors
-        if new.record in stored and _key(new.event) == _key(old.event)
-    }
-    letters.hand_down(connection, heirs)
-    _by_type(settle, connection, [_key(old.event) for old, _ in successors if old.id not in heirs])
-    return [_key(each.event) for each in stored.values()]
+def _replay(
+    connection: Connection, letters: list[Entry], body: bytes | None
+) -> tuple[list[Outcome], list[Aggregate]]:
+    """A letter that still reads as the same event keeps its id. Any other is closed, with its bytes."""
+    same, successors = [], {}
+    for letter, new in zip(letters, _read_again(connection, letters, body), strict=True):
+        old = Arrival(new.record, Entry(letter.event))
+        if body is None and (new.event.aggregate, new.key) == (old.event.aggregate, old.key):
+            same.append(transitions.replay(letter, new.event))
+        else:
+            successors[letter] = Arrival(new.record, transitions.successor(letter, new.event))
+    stored, known = inbox.add(connection, list(successors.values())) if successors else ([], [])
+    duplicates = set(known)
+    closed = [
+        transitions.finish(letter, "skipped", "duplicate" if new in duplicates else "replaced")
+        for letter, new in successors.items()
+    ]
+    return same + closed, [each.entry.event.aggregate for each in same] + [
+        each.event.aggregate for each in stored
+    ]
 
 
-def _read_again(batch: list[Stored], body: bytes | None) -> list[Arrival]:
-    records = [unpack(each.record) for each in batch]
-    if body is None:
-        return intake.read(records)
-    arrivals = intake.read(replace(record, value=body) for record in records)
-    for each in arrivals:
-        if each.event.flaw:
-            raise Invalid("body", f"cannot be used: {each.event.flaw.detail}")
+def _read_again(connection: Connection, letters: list[Entry], body: bytes | None) -> list[Arrival]:
+    stored = inbox.records(connection, [letter.id for letter in letters])
+    records = [stored[letter.id] for letter in letters]
+    if body is not None:
+        records = [structs.replace(record, value=body) for record in records]
+    arrivals = intake.read(records, reading_settings.in_force(connection), "replay")
+    if body is not None and arrivals and (flaw := arrivals[0].event.flaw):
+        raise Invalid("body", f"cannot be used: {flaw.detail}")
     return arrivals
 
 
-def _choose(selection: Selection) -> list[DeadLetter]:
-    """Chosen once, at the start: a letter that fails again meanwhile is not taken a second time."""
+def _choose(selection: Selection) -> Filter:
     ways = (selection.ids, selection.code is not None, selection.aggregate, selection.all)
     if sum(map(bool, ways)) != 1:
         raise Invalid("ids", "or a code or all must be given, and only one of the three")
     code = checked_code(selection.code)
-    with engine().begin() as connection:
+    with transaction() as connection:
         possible = [each for each in selection.ids if 0 < each <= LARGEST_ID]
-        if unknown := set(selection.ids) - letters.ever_dead(connection, possible):
+        if unknown := set(selection.ids) - dlq.ever_dead(connection, possible):
             raise NotFound(f"no dead letter has the id {min(unknown)}, so nothing was changed")
-        return letters.listed(
-            connection, ids=selection.ids or None, code=code, aggregate=selection.aggregate
-        )
+    return Filter(set(selection.ids) or None, code, selection.aggregate)
 
 
-def _resolve(
-    action: Action,
-    selection: Selection,
-    chosen: list[DeadLetter],
-    act: Callable[[Connection, list[Stored]], list[Key]] | None,
-) -> Resolution:
-    """Without `act` it is a dry run. Each batch commits alone, so no worker waits long for a lock."""
-    codes: Counter[str] = Counter()
-    for start in range(0, len(chosen), BATCH_SIZE):
-        part = chosen[start : start + BATCH_SIZE]
-        if act is None:
-            codes.update(each.code for each in part)
-            continue
-        with engine().begin() as connection:
-            batch = lock(connection, part)
-            due = act(connection, batch) if batch else []
-        queues.send_sync(due)
-        codes.update(each.code for each in batch)
-    asked = len(set(selection.ids) or chosen)
-    return Resolution(action, act is None, codes.total(), dict(codes), asked - codes.total())
+def _resolve(action: Action, chosen: Filter, request: Request | None) -> Resolution:
+    """Without a request it is a dry run. Each batch commits alone, so no worker waits long for a lock."""
+    with transaction() as connection:
+        tallies = dlq.tallies(connection, chosen)
+    codes = Counter({str(each.code): each.count for each in tallies})
+    asked = len(chosen.ids) if chosen.ids else codes.total()
+    if request:
+        # In the order of their ids, so that a letter that fails again is not taken a second time.
+        chosen = replace(chosen, up_to=max((each.last_id for each in tallies), default=0))
+        codes, after = Counter(), 0
+        while batch := _next_batch(chosen, after):
+            codes.update(str(letter.code) for letter in carry_out(batch, request))
+            after = batch[-1].id
+    return Resolution(
+        action, not request, codes.total(), dict(codes), max(0, asked - codes.total())
+    )
 
 
-def _record(
+def _next_batch(chosen: Filter, after: int) -> list[DeadLetter]:
+    with transaction() as connection:
+        return dlq.listed(connection, chosen, after, BATCH_SIZE, to_load=True)
+
+
+def _audit(
     connection: Connection,
     actor: str,
     action: Action,
     reason: str | None,
-    batch: list[Stored],
+    letters: list[Entry],
     **details: object,
 ) -> None:
-    ids, codes = [each.id for each in batch], sorted({each.code for each in batch})
+    ids, codes = [each.id for each in letters], sorted({str(each.code) for each in letters})
     audit.record(connection, actor, action, reason, dead_letters=ids, codes=codes, **details)
-
-
-def _by_type(
-    call: Callable[[Connection, AggregateType, set[UUID]], None],
-    connection: Connection,
-    keys: Sequence[Key],
-) -> None:
-    """Tenants before users: the one order in which locks are taken."""
-    for kind in get_args(AggregateType):
-        if ids := {key for each, key in keys if each == kind}:
-            call(connection, kind, ids)
-
-
-def _key(event: Event) -> Key:
-    return event.aggregate_type, event.aggregate_id

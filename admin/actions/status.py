@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from admin.actions.words import counted, duration
-from db.admin import samples
-from db.admin.samples import Minute
-from db.common.engine import engine
-from db.sync import overview
-from db.sync.overview import Backlog, RoleHealth
+from db import samples
+from db.engine import transaction
+from db.reports import overview
+from db.reports.overview import Backlog, RoleHealth
+from db.samples import Minute
 from runtime.liveness import ROLES
 
 LATE_SECONDS = 300
@@ -26,7 +26,7 @@ class RoleStatus:
 
 @dataclass(frozen=True)
 class Finding:
-    subject: Literal["pipeline", "dead_letters", "conflicts", "awaiting_snapshot"]
+    subject: Literal["pipeline", "dead_letters", "conflicts", "awaiting_snapshot", "refusals"]
     text: str
 
 
@@ -46,19 +46,21 @@ class Status(Backlog):
 
 
 def status() -> Status:
-    with engine().begin() as connection:
+    with transaction() as connection:
         backlog, seen = overview.backlog(connection), overview.roles(connection)
     roles = [_role(name, seen.get(name)) for name in ROLES]
     faults = [Finding("pipeline", text) for text in _faults(backlog, roles)]
-    if backlog.outbox and (relay := seen.get("relay")) and relay.trouble:
-        faults.append(Finding("pipeline", f"The relay is waiting: {relay.trouble}."))
+    # A task's trouble outlives its cause by a few seconds, so it counts only while it holds work up.
+    for task, work in (("sync", backlog.pending + backlog.waiting), ("relay", backlog.outbox)):
+        if work and task in seen and seen[task].trouble:
+            faults.append(Finding("pipeline", f"The {task} task is waiting: {seen[task].trouble}."))
     return Status(
         **asdict(backlog), healthy=not faults, findings=faults + _chores(backlog), roles=roles
     )
 
 
 def last_hour() -> list[Minute]:
-    with engine().begin() as connection:
+    with transaction() as connection:
         return samples.last_hour(connection)
 
 
@@ -84,6 +86,8 @@ def _faults(backlog: Backlog, roles: list[RoleStatus]) -> list[str]:
 
 def _chores(backlog: Backlog) -> list[Finding]:
     chores = []
+    if error := backlog.internal_error:
+        chores.append(Finding("refusals", f"An event is being retried after {error}."))
     if count := backlog.conflicts:
         chores.append(Finding("conflicts", f"{counted(count, 'phone conflict')} to settle."))
     if count := backlog.dead_letters - backlog.conflicts:

@@ -3,7 +3,6 @@
 import uvicorn
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
-from sqlalchemy.exc import DBAPIError
 from starlette.exceptions import HTTPException
 
 from admin.api import news, probes, problems, routes
@@ -18,7 +17,7 @@ def create_app() -> FastAPI:
     for module in (probes, routes, news, session, pages):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(packages=[("admin.console", "static")]))
-    for kind in (HTTPException, DBAPIError, Failure):
+    for kind in (HTTPException, Failure):
         app.add_exception_handler(kind, problems.respond)
     return app
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstr
 
 from admin.actions.refusals import LARGEST_ID, is_letter_id
 from admin.actions.resolving import Action, Selection
-from db.admin.lookup import SyncStatus
+from domain.sync_state import SyncStatus
 
 _BlankIsAbsent = BeforeValidator(lambda value: None if value == "" else value)
 

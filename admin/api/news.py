@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from admin.api.guard import AnyCallerRoute, api_router
-from db.common.engine import engine
+from db.engine import transaction
 from news.signatures import Post, Signature, signatures
 
 router = api_router("News", AnyCallerRoute)
@@ -20,5 +20,5 @@ class Signatures(BaseModel):
 @router.post("/news/signatures")
 def sign_posts(given: Posts) -> Signatures:
     """Who signs each post, and whether a public feed may show it, in the order given."""
-    with engine().connect() as connection:
+    with transaction() as connection:
         return Signatures(posts=signatures(connection, given.posts))

@@ -3,8 +3,9 @@
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from admin import exposition
-from db.common.schema import require_migrated
+from admin import prometheus
+from db import schema
+from db.engine import transaction
 
 router = APIRouter(tags=["Probes"])
 
@@ -18,11 +19,12 @@ async def livez() -> dict[str, str]:
 @router.get("/healthz")
 def healthz() -> dict[str, str]:
     """The database answers and is migrated. Otherwise 503."""
-    require_migrated()
+    with transaction() as connection:
+        schema.require_current(connection)
     return {"status": "ok"}
 
 
 @router.get("/metrics", response_class=Response)
 def metrics() -> Response:
     """The whole deployment's metrics, for Prometheus."""
-    return Response(exposition.render(), media_type=CONTENT_TYPE_LATEST)
+    return Response(prometheus.render(), media_type=CONTENT_TYPE_LATEST)

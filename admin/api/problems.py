@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 
 from admin.actions.refusals import Invalid, NotFound, NotNow
 from admin.tokens import Forbidden, Unauthenticated
-from db.common.engine import as_failure
-from runtime.errors import NotMigrated, Outage
+from db.errors import Refused
+from runtime.errors import Outage, WrongSchema, as_failure
 from runtime.logs import log
 
 MEDIA_TYPE = "application/problem+json"
@@ -52,9 +52,9 @@ def problem(error: Exception) -> Problem:
     if type(error) in _STATUSES:
         return _problem(_STATUSES[type(error)], str(error))
     failure = as_failure(error)
-    if isinstance(failure, NotMigrated):
+    if isinstance(failure, WrongSchema):
         return _problem(503, str(failure))
-    if isinstance(failure, Outage):  # What follows the colon names hosts and users.
+    if isinstance(failure, Outage | Refused):  # What follows the colon names hosts and users.
         return _problem(503, str(failure).partition(":")[0])
     log.error("request failed", cause=str(failure), exc_info=error)
     return _problem(500, "an unexpected error, which the api's log describes")

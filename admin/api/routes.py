@@ -3,15 +3,15 @@
 import json
 from uuid import UUID
 
-from admin.actions import audit, conflicts, inspecting, letters, resolving, status
+from admin.actions import audit, conflicts, dead_letters, inspecting, resolving, status
 from admin.actions.paging import PAGE_SIZE, Page
 from admin.actions.resolving import Resolution, Selection
 from admin.api import inputs
 from admin.api.guard import Actor, api_router
 from admin.api.inputs import Cursor, IdCursor, Limit, StatusFilter
-from db.admin.audit import AuditEntry
-from db.admin.letters import DeadLetter
-from db.admin.lookup import Aggregate, Awaiting, SyncState
+from db.audit import AuditEntry
+from db.reports.dlq import DeadLetter
+from db.reports.lookup import Awaiting, Match, SyncStateRow
 from domain.events import AggregateType
 
 router = api_router("Admin")
@@ -26,12 +26,12 @@ def get_status() -> status.Status:
 @router.get("/sync-states")
 def list_sync_states(
     status: StatusFilter = None, cursor: IdCursor = None, limit: Limit = PAGE_SIZE
-) -> Page[SyncState]:
+) -> Page[SyncStateRow]:
     return inspecting.sync_states(status, cursor, limit)
 
 
 @router.get("/sync-states/{aggregate_type}/{id}")
-def get_sync_state(aggregate_type: AggregateType, id: UUID) -> SyncState:
+def get_sync_state(aggregate_type: AggregateType, id: UUID) -> SyncStateRow:
     return inspecting.sync_state(aggregate_type, id)
 
 
@@ -50,13 +50,13 @@ def list_dead_letters(
     code: str | None = None, cursor: Cursor = None, limit: Limit = PAGE_SIZE
 ) -> Page[DeadLetter]:
     """The open ones, oldest first. The code's prefix may be left out."""
-    return letters.listed(code or None, cursor, limit)
+    return dead_letters.listed(code or None, cursor, limit)
 
 
 @router.get("/dead-letters/causes")
-def list_causes() -> Page[letters.Group]:
+def list_causes() -> Page[dead_letters.Group]:
     """How many are open for each code, and what to do about them."""
-    return Page(letters.by_cause(), None)
+    return Page(dead_letters.by_cause(), None)
 
 
 @router.post("/dead-letters/replay")
@@ -74,9 +74,9 @@ def discard_dead_letters(given: inputs.Discard, actor: Actor) -> Resolution:
 
 
 @router.post("/dead-letters/{id}/reveal")
-def reveal_dead_letter(id: int, given: inputs.Reasoned, actor: Actor) -> letters.Original:
+def reveal_dead_letter(id: int, given: inputs.Reasoned, actor: Actor) -> dead_letters.Original:
     """The record as it came. It is personal data, so asking is recorded."""
-    return letters.reveal(id, actor, given.reason)
+    return dead_letters.reveal(id, actor, given.reason)
 
 
 @router.get("/conflicts")
@@ -92,7 +92,7 @@ def take_number(id: int, given: inputs.Reasoned, actor: Actor) -> conflicts.Take
 
 
 @router.post("/aggregates/search")
-def search_aggregates(given: inputs.Search) -> Page[Aggregate]:
+def search_aggregates(given: inputs.Search) -> Page[Match]:
     """A POST, so that no phone or email ends up in a proxy's log of URLs."""
     return Page(inspecting.find(given.query), None)
 

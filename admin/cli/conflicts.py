@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from admin.cli.dlq import letter_id
-from admin.cli.terminal import AsJson, Reason, heading, print_json, say, table
+from admin.cli.terminal import AsJson, Reason, heading, listing, print_json, say, table
 
 if TYPE_CHECKING:
     from admin.actions.conflicts import Conflict
@@ -25,15 +25,12 @@ def list_conflicts(as_json: AsJson = False) -> None:
     Example: talent-sync conflicts list
     """
     from admin.actions import conflicts
+    from admin.actions.paging import everything
 
-    found = conflicts.listed(None, None).items
-    if as_json:
-        print_json(found)
-    elif not found:
-        say("No open phone conflicts.")
-    else:
-        for conflict in found:
-            print_conflict(conflict)
+    for conflict in (
+        listing(everything(conflicts.listed), as_json, "No open phone conflicts.") or ()
+    ):
+        print_conflict(conflict)
 
 
 @app.command()

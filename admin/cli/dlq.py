@@ -2,11 +2,23 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from admin.cli.terminal import AsJson, Reason, Yes, fields, heading, note, print_json, say, table
+from admin.cli.terminal import (
+    AsJson,
+    Reason,
+    Yes,
+    fields,
+    heading,
+    listing,
+    note,
+    print_json,
+    say,
+    table,
+)
 from runtime.errors import WrongCall
 
 if TYPE_CHECKING:
@@ -29,20 +41,19 @@ def list_letters(code: Code = None, as_json: AsJson = False) -> None:
 
     Example: talent-sync dlq list --code COMPANY_NOT_FOUND
     """
-    from admin.actions import letters
+    from admin.actions import dead_letters
+    from admin.actions.paging import everything
 
-    found = letters.listed(code, None, None).items
-    if as_json:
-        print_json(found)
-    elif not found:
-        say("No open dead letters" + (" with that code." if code else "."))
-    else:
+    found = everything(partial(dead_letters.listed, code))
+    if letters := listing(
+        found, as_json, f"No open dead letters{' with that code' if code else ''}."
+    ):
         table(
             ("ID", "SINCE", "TYPE", "EXTERNAL ID", "ERROR"),
-            [
+            (
                 (one.id, one.dead_at, one.aggregate_type, one.external_id, one.error)
-                for one in found
-            ],
+                for one in letters
+            ),
         )
 
 
@@ -52,9 +63,9 @@ def causes(as_json: AsJson = False) -> None:
 
     Example: talent-sync dlq causes
     """
-    from admin.actions import letters
+    from admin.actions import dead_letters
 
-    groups = letters.by_cause()
+    groups = dead_letters.by_cause()
     if as_json:
         print_json(groups)
     elif not groups:
@@ -77,9 +88,9 @@ def reveal(
 
     Example: talent-sync dlq reveal 17 --reason "to correct it" > body.json
     """
-    from admin.actions import audit, letters
+    from admin.actions import audit, dead_letters
 
-    original = letters.reveal(letter_id(letter), audit.os_user(), reason)
+    original = dead_letters.reveal(letter_id(letter), audit.os_user(), reason)
     if as_json:
         print_json(original)
     elif original.value is None:

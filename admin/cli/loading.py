@@ -43,7 +43,7 @@ def import_(
 
     counts: Counter[str] = Counter()
     try:
-        with sources.export(file, from_api) as (export, show):
+        with sources.export(file, from_api, needs_database=not dry_run) as (export, show):
             run = Run("import", export.name, os_user(), reason)
             for batch in tallied_batches(export, counts, reports.bad_item):
                 if not dry_run:
@@ -97,7 +97,7 @@ def verify(
         if repair:
             tell = note if as_json else say
             run = Run("repair", export.name, os_user(), reason)
-            comparison.repair(run)
+            comparison.repair(run, export.settings)
             tell(f"Stored {run.stored} for the workers to repair.")
             if wait:
                 reports.wait_for_workers(run, patience, tell)
@@ -124,14 +124,15 @@ def validate(
     from admin.actions.validate import describe, kafka_records
     from bridge import files
     from bridge.exports import Export
+    from runtime.settings import Reading
 
     counts: Counter[str] = Counter()
     with sources.opened(file) as (stream, name):
         records = files.records(stream, name)
-        export = Export(name, kafka_records(records) if kafka else records)
+        export = Export(name, kafka_records(records) if kafka else records, Reading.load())
         for batch in tallied_batches(export, counts, lambda _: None):
             for each in batch:
-                say(f"{each.position}: {describe(each.event, values)}")
+                say(f"{each.record.position}: {describe(each.event, values)}")
     say(reports.items_read(counts))
     if counts["bad"]:
         raise typer.Exit(1)

@@ -6,6 +6,7 @@ import sys
 import typer
 
 from admin.cli import loading, local, maintain, operate, roles
+from runtime.errors import as_failure
 
 app = typer.Typer(
     help="Keeps PIN's replica of Talent Identity, and republishes each change.",
@@ -36,8 +37,6 @@ def main() -> None:
         )
         sys.exit(error.exit_code)
     except Exception as error:
-        from db.common.engine import as_failure
-
         failure = as_failure(error)
         print(f"talent-sync: {failure}", file=sys.stderr)
         sys.exit(failure.exit_code)

@@ -16,7 +16,7 @@ app.add_typer(topics, name="topics")
 
 @app.command()
 def republish(reason: Reason = None) -> None:
-    """Publish every replicated entity again, under a Version above any that Kafka has had.
+    """Publish every replicated entity again, under a Version above any that it has had.
 
     Run it after a restore, once the bridge and the workers have caught up. Safe to repeat.
 
@@ -25,11 +25,11 @@ def republish(reason: Reason = None) -> None:
     from admin.actions import audit
     from admin.actions.republish import republish
 
-    done = republish(audit.os_user(), reason)
+    done = republish(audit.os_user(), reason, note)
     print(f"Republished companies: {done.companies}, users: {done.users}. The relay sends them.")
-    if done.without_row or done.pending:
+    if done.pending:
         note(
-            f"Ids on the topics with no row here: {done.without_row}. Events pending: {done.pending}. "
+            f"Events pending: {done.pending}. "
             "If a restore is still catching up, run this again when it has."
         )
 

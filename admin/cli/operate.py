@@ -1,11 +1,12 @@
 """Gathers the operators' commands, and holds the short ones."""
 
+from itertools import islice
 from typing import Annotated
 
 import typer
 
 from admin.cli import conflicts, dlq, inspecting
-from admin.cli.terminal import AsJson, heading, print_json, say, table
+from admin.cli.terminal import AsJson, heading, listing, print_json, say, table
 
 app = typer.Typer()
 app.add_typer(inspecting.app)
@@ -18,6 +19,7 @@ _NEXT_COMMAND = {
     "pipeline": "doctor",
     "conflicts": "conflicts list",
     "dead_letters": "dlq causes",
+    "refusals": "doctor",
     "awaiting_snapshot": "awaiting",
 }
 
@@ -70,14 +72,10 @@ def awaiting(as_json: AsJson = False) -> None:
     Example: talent-sync awaiting
     """
     from admin.actions.inspecting import awaiting as read_awaiting
+    from admin.actions.paging import everything
 
-    found = read_awaiting(None, None).items
-    if as_json:
-        print_json(found)
-    elif not found:
-        say("Nothing is awaiting a snapshot.")
-    else:
-        rows = [(each.aggregate_type, each.id, each.version, each.occurred_at) for each in found]
+    if found := listing(everything(read_awaiting), as_json, "Nothing is awaiting a snapshot."):
+        rows = ((each.aggregate_type, each.id, each.version, each.occurred_at) for each in found)
         table(("TYPE", "ID", "VERSION", "OCCURRED"), rows)
 
 
@@ -91,15 +89,12 @@ def audit(
     Example: talent-sync audit --limit 10
     """
     from admin.actions.audit import trail
+    from admin.actions.paging import PAGE_SIZE, everything
     from admin.actions.words import in_brief
 
-    found = trail(None, limit).items
-    if as_json:
-        print_json(found)
-    elif not found:
-        say("No operator has done anything yet.")
-    else:
-        rows = [(one.at, one.actor, one.action, one.reason, in_brief(one.details)) for one in found]
+    newest = islice(everything(trail, PAGE_SIZE), limit)
+    if found := listing(newest, as_json, "No operator has done anything yet."):
+        rows = ((one.at, one.actor, one.action, one.reason, in_brief(one.details)) for one in found)
         table(("WHEN", "WHO", "DID", "WHY", "DETAILS"), rows)
 
 

@@ -10,7 +10,7 @@ from admin.cli.terminal import note, say
 
 if TYPE_CHECKING:
     from admin.actions.importing import Run
-    from db.sync.intake import Arrival
+    from domain.inbox import Arrival
 
 _DRIFT_KINDS = ("missing", "behind", "differs", "absent")
 
@@ -37,7 +37,7 @@ def items_read(counts: Counter[str]) -> str:
 def bad_item(bad: "Arrival") -> None:
     from admin.actions.validate import describe
 
-    note(f"{bad.position}: {describe(bad.event, values=False)}")
+    note(f"{bad.record.position}: {describe(bad.event, values=False)}")
 
 
 def drift_as_lines(findings: Iterator[dict[str, Any]], counts: Counter[str]) -> int:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from runtime.errors import Outage, WrongSchema
+
 app = typer.Typer()
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
@@ -16,8 +18,9 @@ API_PORT, FLOWER_PORT = 8000, 5555
 
 
 def _check_start(*groups: str) -> None:
-    """Refuse a wrong setting or an unmigrated database now, and not at the first event."""
-    from db.common.schema import refuse_unmigrated
+    """Refuse a wrong setting or a wrong schema now, and not at the first event."""
+    from db import schema
+    from db.engine import transaction
     from runtime import kafka, logs, settings
 
     logs.capture_library_logs()
@@ -25,7 +28,13 @@ def _check_start(*groups: str) -> None:
         getattr(settings, group).load()
     if "Kafka" in groups:
         kafka.check_options()
-    refuse_unmigrated()
+    try:
+        with transaction() as connection:
+            schema.require_current(connection)
+    except WrongSchema:
+        raise
+    except Outage:
+        pass  # A database that does not answer is waited for.
 
 
 def _celery(*arguments: str) -> None:
@@ -40,10 +49,11 @@ def migrate() -> None:
 
     Example: talent-sync migrate
     """
-    from db.migrate import upgrade
-    from runtime.settings import Database
+    from db import schema
+    from db.engine import transaction
 
-    upgrade(Database.load().database_url)
+    with transaction(lock_seconds=3_600, scans=True) as connection:
+        schema.upgrade(connection)
     print("The database is up to date.")
 
 
@@ -53,7 +63,7 @@ def bridge() -> None:
 
     Example: talent-sync bridge
     """
-    from bridge.consumer import run
+    from bridge.kafka_reader import run
 
     _check_start("Redis", "Kafka", "Topics", "Reading", "Work")
     run()
@@ -90,9 +100,9 @@ def news() -> None:
 
     Example: talent-sync news
     """
-    from news.consumer import run
+    from news.subscriber import run
 
-    _check_start("Kafka", "Topics")
+    _check_start("Kafka", "Topics", "Work")
     run()
 
 

@@ -9,12 +9,13 @@ from typing import IO, TYPE_CHECKING
 
 import typer
 
-from runtime.errors import WrongCall
+from runtime.errors import MissingSetting, Outage, WrongCall
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
     from bridge.exports import Export
+    from runtime.settings import Reading
 
 
 @contextmanager
@@ -32,15 +33,15 @@ def opened(file: str) -> Iterator[tuple[IO[bytes], str]]:
 
 
 @contextmanager
-def export(file: str | None, url: str | None) -> Iterator[tuple["Export", Callable[[int], None]]]:
+def export(
+    file: str | None, url: str | None, needs_database: bool = True
+) -> Iterator[tuple["Export", Callable[[int], None]]]:
     """The export, and a function that moves its progress bar."""
     from bridge import files, talent_api
     from bridge.exports import Export
-    from runtime.settings import Reading
 
     if (file is None) == (url is None):
         raise WrongCall("give either FILE or --from-api URL")
-    Reading.load()
     with ExitStack() as stack:
         bar = stack.enter_context(progress_bar())
         task = bar.add_task("Reading", total=None)
@@ -52,7 +53,25 @@ def export(file: str | None, url: str | None) -> Iterator[tuple["Export", Callab
             if file != "-" and (size := os.fstat(stream.fileno()).st_size):
                 stream = bar.wrap_file(stream, size, task_id=task)  # type: ignore[arg-type]
             records = files.records(stream, name)
-        yield Export(name, records), lambda count: bar.update(task, description=f"{count} read")
+        yield (
+            Export(name, records, _settings(needs_database)),
+            lambda count: bar.update(task, description=f"{count} read"),
+        )
+
+
+def _settings(needs_database: bool) -> "Reading":
+    """A dry run needs no server. With one, it reads as the real run would."""
+    from db import reading_settings
+    from db.engine import transaction
+    from runtime.settings import Reading
+
+    try:
+        with transaction() as connection:
+            return reading_settings.in_force(connection)
+    except (MissingSetting, Outage):
+        if needs_database:
+            raise
+        return Reading.load()
 
 
 def progress_bar() -> "Progress":

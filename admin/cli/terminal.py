@@ -2,11 +2,14 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Annotated
+from itertools import chain, islice
+from typing import Annotated, TypeVar
 
 import typer
+
+Item = TypeVar("Item")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Reason = Annotated[str | None, typer.Option(help="Why. It goes into the audit trail.")]
@@ -28,9 +31,10 @@ def heading(title: str) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Nothing is cut or wrapped, so that ids can be copied and lines can be searched."""
-    cells = [[_cell(value) for value in row] for row in ([header, *rows] if header else rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
+    cells = ([_cell(value) for value in row] for row in chain([header] if header else [], rows))
+    first = list(islice(cells, 10_000))  # They set the widths, so that no more are held in memory.
+    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    for row in chain(first, cells):
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
@@ -44,6 +48,23 @@ def print_json(value: object) -> None:
     document = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=2)
     for line in document.split("\n"):
         say(line)
+
+
+def listing(items: Iterator[Item], as_json: bool, if_none: str) -> Iterator[Item] | None:
+    """Print the items as a JSON array, or say that there are none, or else hand them back."""
+    first = next(items, None)
+    if first is None:
+        say("[]" if as_json else if_none)
+        return None
+    if not as_json:
+        return chain([first], items)
+    import msgspec
+
+    for index, item in enumerate(chain([first], items)):
+        line = json.dumps(msgspec.to_builtins(item), ensure_ascii=False)
+        print(",\n " if index else "[\n ", _escaped(line), end="")
+    print("\n]")
+    return None
 
 
 def _cell(value: object) -> str:

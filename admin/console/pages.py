@@ -5,7 +5,7 @@ from uuid import UUID
 
 from fastapi import APIRouter, Form, Query, Request, Response
 
-from admin.actions import audit, conflicts, inspecting, letters, resolving, status
+from admin.actions import audit, conflicts, dead_letters, inspecting, resolving, status
 from admin.actions.causes import CAUSES
 from admin.actions.refusals import Invalid, checked_code
 from admin.actions.resolving import Action, Selection
@@ -15,7 +15,7 @@ from admin.api.inputs import Cursor, IdCursor
 from admin.console.charts import chart
 from admin.console.rendering import redirect, render
 from admin.console.session import COOKIE, OperatorPage
-from db.admin.letters import DeadLetter
+from db.reports.dlq import DeadLetter
 from domain.events import AggregateType
 
 ROWS = 50
@@ -40,19 +40,23 @@ def overview(request: Request) -> Response:
 
 
 @router.get("/dead-letters")
-def dead_letters(request: Request, code: str | None = None, cursor: Cursor = None) -> Response:
-    page = letters.listed(code, cursor, ROWS)
-    return render(request, "letters", groups=letters.by_cause(), code=checked_code(code), page=page)
+def dead_letter_list(request: Request, code: str | None = None, cursor: Cursor = None) -> Response:
+    page = dead_letters.listed(code, cursor, ROWS)
+    return render(
+        request, "letters", groups=dead_letters.by_cause(), code=checked_code(code), page=page
+    )
 
 
 @router.get("/dead-letters/{id}")
 def dead_letter(request: Request, id: int) -> Response:
-    return _letter_page(request, letters.one(id))
+    return _letter_page(request, dead_letters.one(id))
 
 
 @router.post("/dead-letters/{id}")
 def reveal_dead_letter(request: Request, id: int, actor: Actor, reason: Text = "") -> Response:
-    return _letter_page(request, letters.one(id), original=letters.reveal(id, actor, reason))
+    return _letter_page(
+        request, dead_letters.one(id), original=dead_letters.reveal(id, actor, reason)
+    )
 
 
 def _letter_page(
@@ -97,7 +101,7 @@ def resolve(
     except Invalid as error:
         if id is None or not body:
             raise
-        return _letter_page(request, letters.one(id), 422, draft=body, error=error)
+        return _letter_page(request, dead_letters.one(id), 422, draft=body, error=error)
     return redirect("/dead-letters", done.summary)
 
 

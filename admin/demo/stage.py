@@ -9,7 +9,7 @@ from typing import Any
 import typer
 from sqlalchemy import text
 
-from db.common.engine import connect
+from db.engine import connect
 from devstack.pipeline import Pipeline
 from devstack.records import Sender, read_topic, talent_record
 from devstack.roles import COMMAND, environment

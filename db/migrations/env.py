@@ -1,4 +1,4 @@
-"""Alembic's entry point. `db.migrate` gives it the connection."""
+"""Alembic's entry point. `db.schema` gives it the connection."""
 
 from alembic import context
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from db.common.engine import engine
+from db.engine import engine
 from tests.admin.credentials import OPERATOR
 from tests.support import builders as b
 from tests.support.inline import record

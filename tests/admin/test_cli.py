@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from db.common.heartbeats import Pulse
+from runtime.heartbeat import Heartbeat
 from runtime.liveness import ROLES
 from tests.support import builders as b
 
@@ -17,7 +17,7 @@ class Terminal(io.StringIO):
 def test_status_tells_a_held_up_sync_from_one_that_needs_a_person(cli, sync, database):
     assert "Not running: bridge, worker, beat, news." in cli("status").out
     for role in ROLES:
-        Pulse(role).beat()
+        Heartbeat(role).beat()
     assert cli("status").out.startswith("All is well.")
     sync.together(b"not json", b.user_blocked(2))
     ran = cli("status")

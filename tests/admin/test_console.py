@@ -3,9 +3,9 @@
 import json
 import re
 
-from db.admin import samples
-from db.common.engine import engine
-from tasks.sample import take_sample
+from db import samples
+from db.engine import engine
+from tasks.maintenance import sample
 from tests.support import builders as b
 
 
@@ -60,12 +60,12 @@ def test_a_body_is_corrected_in_a_form(console, sync, pin, conflict):
 
 
 def test_samples_give_the_last_hours_throughput_and_lag(console, sync, database):
-    take_sample()
+    sample()
     database.run("UPDATE sync.samples SET at = at - interval '2 hours'")
-    take_sample()
+    sample()
     sync.together(b.tenant(), b.user(), b.user(id=b.OTHER_USER, TenantId=b.OTHER_COMPANY))
     database.run("UPDATE identity.outbox SET occurred_at = now() - interval '7 minutes'")
-    take_sample()
+    sample()
     with engine().connect() as connection:
         assert len(samples.last_hour(connection)) == 60
     assert database.value("SELECT count(*) FROM sync.samples") == 2

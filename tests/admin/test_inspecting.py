@@ -55,7 +55,7 @@ def test_each_event_has_its_fate_and_a_pruned_one_is_left_out(cli, sync, databas
         "dead",
         "pending",
     ]
-    database.run("UPDATE sync.inbox SET event = NULL WHERE reason = 'duplicate'")
+    database.run("UPDATE sync.history SET event = NULL WHERE reason = 'duplicate'")
     assert len(cli("inspect", b.USER, "--json").json["events"]) == 4
 
 

@@ -8,8 +8,8 @@ import pytest
 from admin.actions import resolving
 from admin.actions.audit import os_user
 from admin.actions.resolving import Selection
-from db.common.engine import engine
-from db.sync import aggregates
+from db import aggregates
+from db.engine import engine
 from tests.support import builders as b
 from tests.support.inline import record
 from tests.support.waiting import wait_for
@@ -101,7 +101,7 @@ def test_a_correction_applies_under_the_same_event_id(correct, sync, pin, databa
     sync.work()
     assert (pin.user()["phone_number"], pin.state()["status"]) == (b.PHONE, "Synced")
     assert pin.history() == ["replaced", "applied"]
-    original = database.value("SELECT record FROM sync.inbox WHERE reason = 'replaced'")
+    original = database.value("SELECT record FROM sync.history WHERE reason = 'replaced'")
     assert b"call me" in bytes(original)
 
 

@@ -8,7 +8,7 @@ import pytest
 from jsonschema import Draft7Validator, FormatChecker
 
 from admin.asyncapi import document
-from domain.reader import EVENT_TYPES, Reader
+from domain.wire.reader import EVENT_TYPES, Reader
 from tests.support import builders as b
 from tests.support.inline import record
 from tests.support.waiting import wait_for

@@ -12,7 +12,7 @@ from devstack.roles import environment
 
 HEAVY = {
     *("alembic", "celery", "confluent_kafka", "fastapi", "httpx", "jinja2", "jwt", "phonenumbers"),
-    *("psycopg2", "pydantic", "redis", "sqlalchemy", "structlog"),
+    *("psycopg", "pydantic", "redis", "sqlalchemy", "structlog"),
 }
 
 

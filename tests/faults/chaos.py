@@ -8,8 +8,8 @@ from shutil import rmtree
 from tempfile import mkdtemp
 
 from devstack.stack import Stack
+from tests.faults.injections import FAULTS
 from tests.faults.rig import ROLES, Rig
-from tests.faults.strikes import STRIKES
 from tests.support.deployment import Deployment
 
 
@@ -19,7 +19,7 @@ def main():
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--events", type=int, default=100_000)
     options = parser.parse_args()
-    strikes = Random(options.seed).choices(STRIKES, k=options.faults)
+    faults = Random(options.seed).choices(FAULTS, k=options.faults)
 
     folder = Path(mkdtemp(prefix="talent-sync-chaos-"))
     print(f"Logs are in {folder}, and stay there if the run fails.", flush=True)
@@ -30,14 +30,14 @@ def main():
         deployment.start(*ROLES, *ROLES)
         rig, began = Rig(deployment, options.seed, longest_outage_seconds=8), time.monotonic()
         pending = rig.new_history(options.events)
-        share = -(-len(pending) // len(strikes))
-        for number, strike in enumerate(strikes):
+        share = -(-len(pending) // len(faults))
+        for number, inject in enumerate(faults):
             print(
-                f"{time.monotonic() - began:5.0f} s  {number + 1:3}  {strike.__name__}", flush=True
+                f"{time.monotonic() - began:5.0f} s  {number + 1:3}  {inject.__name__}", flush=True
             )
             with rig.sending(pending[number * share : (number + 1) * share], seconds=2):
-                strike(rig)
-        struck = time.monotonic()
+                inject(rig)
+        injected = time.monotonic()
         rig.settle(seconds=600)
         settled = time.monotonic()
         rig.verify()
@@ -47,10 +47,10 @@ def main():
         written = rig.db.value("SELECT count(*) FROM identity.outbox")
     rmtree(folder)
     print(
-        f"Seed {options.seed}: {len(strikes)} faults of {len(set(strikes))} kinds "
-        f"in {struck - began:.0f} s, "
+        f"Seed {options.seed}: {len(faults)} faults of {len(set(faults))} kinds "
+        f"in {injected - began:.0f} s, "
         f"{len(rig.events)} events, {written} outgoing messages and {on_kafka - written} redeliveries. "
-        f"Quiet {settled - struck:.0f} s after the last fault. "
+        f"Quiet {settled - injected:.0f} s after the last fault. "
         "The tables, the topics and the news replicas match the model."
     )
 

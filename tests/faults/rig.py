@@ -65,7 +65,7 @@ class Rig:
     def settle(self, seconds=90):
         """Wait until every queue is empty, from the first to the last."""
         outgoing = (self.topics.pin_companies_topic, self.topics.pin_users_topic)
-        unfinished = "SELECT count(*) FROM sync.inbox WHERE finished_at IS NULL AND state <> 'dead'"
+        unfinished = "SELECT count(*) FROM sync.inbox WHERE state <> 'dead'"
         wait_for(lambda: self.read_to_the_end("bridge", self.topics.incoming), seconds)
         wait_for(lambda: self.db.value(unfinished) == 0 and Pin(self.db).quiet(), seconds)
         wait_for(lambda: self.read_to_the_end("news", outgoing), seconds)
@@ -83,7 +83,7 @@ class Rig:
         # The counter rises with each application, and the inbox has each EventId once.
         applied = self.db.one(
             "SELECT count(*) AS rows, count(DISTINCT event->>'id') AS ids "
-            "FROM sync.inbox WHERE state = 'applied'"
+            "FROM sync.history WHERE state = 'applied'"
         )
         counted = self.db.value(
             "SELECT sum(value) FROM ops.counters "

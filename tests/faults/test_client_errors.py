@@ -24,6 +24,6 @@ def test_a_timeout_while_taking_partitions_is_recognised_however_the_client_rais
 
     consumer.subscribe([topic], on_assign=on_assign)
     with pytest.raises(KafkaException) as raised:
-        clients.properly(lambda: wait_for(lambda: consumer.poll(0.1)))
+        clients.unwrap_callback_error(lambda: wait_for(lambda: consumer.poll(0.1)))
     consumer.close()
     assert raised.value.args[0].code() == KafkaError._TIMED_OUT

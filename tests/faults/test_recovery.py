@@ -6,8 +6,8 @@ import pytest
 
 from devstack.process import start_all, stop_all
 from runtime.topics import create_topics
+from tests.faults.injections import reset_the_offsets_to_zero
 from tests.faults.rig import ROLES
-from tests.faults.strikes import reset_the_offsets_to_zero
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
@@ -114,6 +114,7 @@ def test_an_offset_reset_reads_everything_again_and_changes_and_publishes_nothin
             "identity.talent_sync_states",
             "identity.outbox",
             "sync.inbox",
+            "sync.history",
             "news.author_replicas",
         )
         rows = [rig.db.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables]

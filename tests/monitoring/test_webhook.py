@@ -6,10 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from db.sync import notices
+from db import notifications
 from devstack.ports import free_port
 from runtime.settings import Settings
-from tasks import announce as task
+from tasks import dlq as task
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
@@ -54,14 +54,14 @@ def webhook():
 
 
 @pytest.fixture
-def announce(database, redis_server, monkeypatch):
+def notify(database, redis_server, monkeypatch):
     """Run the task in this process, for whatever is due."""
     monkeypatch.setenv("TALENT_SYNC_REDIS_URL", redis_server.url())
 
     def run(url):
         monkeypatch.setenv("TALENT_SYNC_DLQ_WEBHOOK_URL", url)
         Settings.load.cache_clear()
-        task.announce([row["letter_id"] for row in database.rows("SELECT * FROM sync.notices")])
+        task.dlq([row["letter_id"] for row in database.rows("SELECT * FROM sync.notifications")])
 
     return run
 
@@ -73,7 +73,7 @@ def test_a_conflict_and_its_ticket_arrive_after_a_timeout_and_errors(deployment,
 
     deployment.send(b.tenant(), b.user())
 
-    wait_for(lambda: len(webhook.taken) == 2 and not deployment.db.rows("TABLE sync.notices"))
+    wait_for(lambda: len(webhook.taken) == 2 and not deployment.db.rows("TABLE sync.notifications"))
     [letter], code = pin.letters(), "IDENTITY_SYNC_PHONE_CONFLICT"
     assert sorted(webhook.taken, key=lambda body: body["kind"]) == [
         {
@@ -94,54 +94,58 @@ def test_a_conflict_and_its_ticket_arrive_after_a_timeout_and_errors(deployment,
     ]
     errors = [line["event"] for line in deployment.log_lines() if line["level"] == "error"]
     assert sorted(errors) == ["care ticket", "dead letter"]
-    assert "the webhook is unavailable: ReadTimeout" in deployment.logs()
+    assert "the webhook is unavailable: TimeoutError" in deployment.logs()
     assert SECRET not in deployment.logs()
 
 
-def test_a_refused_notice_backs_off_and_holds_up_no_other(sync, database, announce, webhook):
+def test_a_refused_notification_backs_off_and_holds_up_no_other(sync, database, notify, webhook):
     sync.together(b.tenant(Type="Bank"), b.tenant(id=b.OTHER_COMPANY, Type="Bank"))
-    database.run("UPDATE sync.notices SET attempts = 8")
+    database.run("UPDATE sync.notifications SET attempts = 8")
     webhook.answers = [500]
 
-    announce(webhook.url)
-    announce(webhook.url)
+    notify(webhook.url)
+    notify(webhook.url)
 
     assert (len(webhook.tried), len(webhook.taken)) == (2, 1)
-    assert database.value("SELECT attempts FROM sync.notices") == 9
+    assert database.value("SELECT attempts FROM sync.notifications") == 9
 
-    database.run("UPDATE sync.notices SET due_at = now()")
-    announce(webhook.url)
+    database.run("UPDATE sync.notifications SET due_at = now()")
+    notify(webhook.url)
 
     assert {body["external_id"] for body in webhook.taken} == {b.COMPANY, b.OTHER_COMPANY}
 
 
 def test_each_failure_doubles_the_wait_up_to_five_minutes(sync, database):
     sync.together(b.tenant(Type="Bank"))
-    ids, waits = [database.value("SELECT id FROM sync.notices")], []
+    ids, waits = [database.value("SELECT id FROM sync.notifications")], []
     with database.engine.begin() as connection:  # In one transaction, now() stands still.
         for _ in range(11):
-            notices.postpone(connection, ids, task.LONGEST_BACKOFF_SECONDS)
-            wait = connection.exec_driver_sql("SELECT due_at - now() FROM sync.notices").scalar()
+            notifications.postpone(connection, ids, task.LONGEST_BACKOFF_SECONDS)
+            wait = connection.exec_driver_sql(
+                "SELECT due_at - now() FROM sync.notifications"
+            ).scalar()
             waits.append(wait.total_seconds())
 
     assert waits == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
 
 
-def test_a_closed_port_keeps_the_notice_and_its_url_out_of_the_log(sync, database, announce, capfd):
+def test_a_closed_port_keeps_the_notification_and_its_url_out_of_the_log(
+    sync, database, notify, capfd
+):
     sync.together(b.tenant(Type="Bank"))
 
-    announce(f"http://user:{SECRET}@127.0.0.1:{free_port()}/{SECRET}")
+    notify(f"http://user:{SECRET}@127.0.0.1:{free_port()}/{SECRET}")
 
     log = capfd.readouterr().err
-    assert database.value("SELECT attempts FROM sync.notices") == 1
+    assert database.value("SELECT attempts FROM sync.notifications") == 1
     assert '"dead letter"' in log
     assert SECRET not in log
 
 
-def test_without_a_webhook_the_log_line_is_the_announcement(sync, database, announce, capfd):
+def test_without_a_webhook_the_log_line_is_the_notification(sync, database, notify, capfd):
     sync.together(b.tenant(Type="Bank"))
 
-    announce("")
+    notify("")
 
     assert "IDENTITY_SYNC_UNKNOWN_ENUM" in capfd.readouterr().err
-    assert database.rows("TABLE sync.notices") == []
+    assert database.rows("TABLE sync.notifications") == []

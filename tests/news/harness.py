@@ -9,11 +9,11 @@ from uuid import UUID
 import pytest
 from confluent_kafka import Message
 
-from db.common import counters
-from db.common.consumer import Batch
-from db.common.engine import engine
-from news.consumer import store
+from db import counters
+from db.engine import engine, transaction
 from news.signatures import Post, Signature, signatures
+from news.subscriber import store
+from runtime.polling import Fetched
 from runtime.settings import Topics
 from tests.news.messages import COMPANY, USER, Body, encode, is_about_a_company
 from tests.support.database import Database
@@ -38,13 +38,13 @@ class News:
             headers=list(headers.items()),
         )
 
-    def batch(self, *items: Message | Body | bytes | None) -> Batch:
+    def batch(self, *items: Message | Body | bytes | None) -> Fetched:
         messages = [item if isinstance(item, Message) else self.message(item) for item in items]
-        return Batch(messages, burst=False)
+        return Fetched(messages, burst=False)
 
     def receive(self, *items: Message | Body | bytes | None) -> None:
         """Store them as one batch."""
-        with engine().begin() as connection:
+        with transaction() as connection:
             after_commit = store(connection, self.batch(*items))
         after_commit()
 

@@ -2,17 +2,15 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
 from uuid import UUID, uuid4
 
 import pytest
 from msgspec.structs import replace
 
-from db.common.engine import engine
-from news import replicas
-from news.consumer import store
+from db.engine import engine
+from news import replicas, retention
 from news.events import Kind
-from news.retention import prune
+from news.subscriber import store
 from tests.news.harness import News, has
 from tests.news.messages import USER, Body, blocked, company, suspended, user
 from tests.support.waiting import wait_for
@@ -163,16 +161,21 @@ def test_the_sql_itself_refuses_an_older_version(news: News) -> None:
     assert news.author()["status"] == "Active"
 
 
-def test_pruning_forgets_only_old_messages_and_no_more_than_its_limit(news: News) -> None:
+def test_pruning_forgets_only_old_messages_and_no_more_than_its_limit(
+    news: News, monkeypatch
+) -> None:
+    monkeypatch.setenv("TALENT_SYNC_RETENTION_DAYS", "1")
+    monkeypatch.setattr(retention, "BATCH_SIZE", 2)
     old = [user(1), user(2), user(3)]
     news.receive(*old, b"?", b"?")
     news.db.run("UPDATE news.seen_messages SET seen_at = now() - interval '2 days'")
     news.db.run("UPDATE news.rejected_messages SET rejected_at = now() - interval '2 days'")
     news.receive(user(4), b"?")
 
-    with engine().begin() as connection:
-        before = datetime.now(UTC) - timedelta(days=1)
-        assert [prune(connection, before, 2) for _ in range(4)] == [2, 2, 1, 0]
+    for left in (2, 1, 1):
+        with engine().begin() as connection:
+            retention.prune(connection)
+        assert news.db.value("SELECT count(*) FROM news.seen_messages") == left
 
     assert news.db.value("SELECT count(*) FROM news.seen_messages") == len(news.rejections()) == 1
     news.receive(*old)

@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from db.common.engine import engine
+from db.engine import engine
 from news.signatures import Post, signatures
 from tests.news import messages
 from tests.support.plans import ROWS, SIZES, WORK, walking_no_table

@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 
 from news.decoding import read
 from news.events import Kind
-from news.projection import Outcome, project
+from news.projection import Projected, project
 from tests.news.harness import has
 from tests.news.messages import (
     COMPANY,
@@ -24,7 +24,7 @@ from tests.news.messages import (
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
 
-def after(*bodies: Body) -> tuple[dict[str, object], Outcome]:
+def after(*bodies: Body) -> tuple[dict[str, object], Projected]:
     """The replica, and what the last event did to it."""
     kind = Kind.COMPANY if is_about_a_company(bodies[0]) else Kind.AUTHOR
     readings = [read(kind, encode(body), {}, NOW) for body in bodies]

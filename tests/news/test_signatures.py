@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from sqlalchemy import Integer, Uuid, column, event, select, table
 
-from db.common.engine import engine
+from db.engine import engine
 from news.signatures import (
     NEUTRAL_NAME,
     AuthorSignature,

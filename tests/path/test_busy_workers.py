@@ -16,10 +16,19 @@ def test_a_live_event_overtakes_the_due_retries_of_an_import(deployment):
     assert deployment.cli("import", export).returncode == 0
     wait_for(lambda: db.value("SELECT count(*) FROM sync.inbox WHERE state <> 'pending'") == 3)
 
+    db.run("""
+        CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            WHILE NOT pg_try_advisory_xact_lock(1) LOOP PERFORM pg_sleep(0.05); END LOOP;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER gate BEFORE UPDATE ON identity.companies FOR EACH ROW EXECUTE FUNCTION gate()
+    """)
     with db.engine.begin() as holder:  # Keeps the only worker process busy.
-        holder.exec_driver_sql("SELECT FROM sync.aggregates WHERE type = 'Tenant' FOR UPDATE")
+        holder.exec_driver_sql("SELECT pg_advisory_xact_lock(1)")
         deployment.send(b.tenant(2))
-        wait_for(lambda: db.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+        wait_for(
+            lambda: db.value("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
+        )
         retry_is_due = (
             "SELECT max(due_at) < now() - interval '1 second' FROM sync.inbox WHERE attempts > 0"
         )
@@ -36,14 +45,14 @@ def test_a_moderate_rate_shares_tasks_once_they_pile_up(deployment):
     """No worker runs, and the events come at about 40 a second, which is no burst by itself."""
     deployment.start("bridge")
 
-    def newest_task_is_shared():
+    def newest_task_is_a_batch():
         deployment.send(*[b.user(id=b.new_id()) for _ in range(8)])
         if newest := deployment.redis.lindex("sync", 0):
             (_, keys), *_ = json.loads(base64.b64decode(json.loads(newest)["body"]))
             return len(keys) > 1
         return False
 
-    wait_for(newest_task_is_shared)
+    wait_for(newest_task_is_a_batch)
 
 
 def actions(deployment):

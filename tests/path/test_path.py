@@ -138,7 +138,7 @@ def test_flower_shows_the_retries_of_a_waiting_user_who_then_becomes_a_dead_lett
 
     [letter] = [each for each in pin.letters() if str(each["aggregate_id"]) == key]
     [announced] = wait_for(lambda: flower_tasks(deployment, f"([{letter['id']}],)"))
-    assert announced["name"] == "announce"
+    assert announced["name"] == "dlq"
     wait_for(
         lambda: any(
             line["event"] == "dead letter" and line["external_id"] == key

@@ -2,8 +2,8 @@
 
 import json
 
-from domain.reader import Reader
 from domain.records import Record
+from domain.wire.reader import Reader
 
 KAFKA_TIME = 1_796_106_600_000  # 2026-12-01 06:30 UTC.
 

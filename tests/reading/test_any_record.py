@@ -1,16 +1,16 @@
 """Whatever comes, the reader gives an event or a refusal that can be stored and shown."""
 
 import json
-from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
-from db.sync import inbox, intake
-from domain.reader import Reader
+from db import inbox
+from db.engine import engine
+from domain.inbox import Arrival, Entry
 from domain.records import Record
+from domain.wire.reader import Reader
 from tests.support import builders as b
 
 seeded = settings(
@@ -82,26 +82,22 @@ records = st.builds(
 
 def check(database, pairs):
     """PostgreSQL takes the events, and gives back the same ones."""
-    arrivals = [
-        replace(intake.arrival(record, reader.read(record)), key=uuid4())
-        for record, reader in pairs
-    ]
+    # A repair is stored even if its EventId is known.
+    arrivals = [Arrival(record, Entry(reader.read(record), "repair")) for record, reader in pairs]
     for each in arrivals:
         event = each.event
         assert event.flaw or event.status or event.kind == "Ignored"
         shown = event.flaw.detail if event.flaw else ""
         assert shown.isascii()
         assert not any(part in shown for part in ("Sample", "sample", "916"))
-    with database.engine.connect() as connection:
-        stored, _ = intake.store(connection, arrivals, "import")
+    with engine().connect() as connection:
+        stored, _ = inbox.add(connection, arrivals)
         connection.exec_driver_sql("SELECT event::jsonb FROM sync.inbox")  # Unescapes each text.
+        ids = {each.event.aggregate_id for each in stored}
         back = [
             entry.event
             for kind in ("Tenant", "User")
-            for entries in inbox.entries(
-                connection, kind, {each.aggregate_id for each in stored}, len(stored)
-            ).values()
-            for entry in entries
+            for entry in inbox.due(connection, kind, ids, len(stored))
         ]
     assert len(back) == len(arrivals)
     assert set(back) == {each.event for each in stored}

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from domain.phones import normalise
+from domain.wire.phones import normalise
 from tests.reading.records import read
 from tests.support import builders as b
 

@@ -6,12 +6,12 @@ import pytest
 from confluent_kafka import KafkaError
 from sqlalchemy import text
 
-from db.common.engine import engine
-from db.common.heartbeats import Pulse
-from db.sync import intake, overview
+from db.engine import transaction
+from db.reports import overview
+from domain.records import Record
+from runtime.errors import Outage
+from runtime.heartbeat import Heartbeat
 from runtime.kafka import outage
-from tasks import transaction
-from tasks.applying import apply_due
 from tests.support import builders as b
 from tests.support.inline import record
 
@@ -62,7 +62,7 @@ def test_records_that_are_read_again_change_nothing_dead_letters_and_resends_inc
     wrong = b.user(2, Status="Frozen")
     records = [record(each) for each in (b.user(), wrong, wrong, b"junk")]
     sync.one_by_one(*records)
-    tables = ("sync.inbox", "identity.outbox", "ops.counters", "sync.notices")
+    tables = ("sync.inbox", "identity.outbox", "ops.counters", "sync.notifications", "sync.history")
     before = [database.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables]
     sync.together(*records)
     assert [
@@ -104,17 +104,17 @@ def test_the_companys_arrival_applies_whatever_waited_even_as_a_dead_letter(sync
 def test_a_duplicate_task_uses_no_attempt(sync, database):
     sync.together(b.user(TenantId=MISSING))
     for _ in range(5):
-        list(apply_due("User", [UUID(b.USER)]))
+        sync.task("User", b.USER)
     assert database.value("SELECT attempts FROM sync.inbox WHERE state = 'waiting'") == 1
 
 
 def test_no_attempt_is_used_while_the_bridge_is_cut_off_from_kafka(sync, pin):
-    pulse = Pulse("bridge")
-    pulse.beat("Kafka is unavailable")
+    heartbeat = Heartbeat("bridge")
+    heartbeat.beat(Outage("Kafka is unavailable"))
     sync.together(b.user(TenantId=MISSING))
     sync.retry(5)
     assert pin.history() == ["waiting"]
-    pulse.beat()
+    heartbeat.beat()
     sync.retry(3)
     assert pin.history() == ["dead"]
 
@@ -123,7 +123,7 @@ def test_no_attempt_is_used_while_the_companys_event_is_in_our_own_queue(sync, p
     sync.store(b.user(TenantId=MISSING), b.tenant(id=MISSING))
     for _ in range(5):
         database.run("UPDATE sync.inbox SET due_at = now() WHERE state = 'waiting'")
-        list(apply_due("User", [UUID(b.USER)]))
+        sync.task("User", b.USER)
     assert pin.history() == ["waiting"]
 
 
@@ -155,7 +155,7 @@ def test_conflict_outranks_other_dead_letters_in_the_sync_state(sync, pin):
 def test_an_unreadable_record_belongs_to_the_aggregate_that_its_key_names(sync, pin):
     sync.together(junk := record(b"{", key=b.USER, headers=(("origin", b"x"),)))
     [letter] = pin.letters()
-    assert intake.unpack(letter["record"]) == junk
+    assert Record.unpack(bytes(letter["record"])) == junk
     assert (pin.state()["last_event_id"], pin.state()["last_event_at"]) == (
         UUID(ZEROS),
         letter["received_at"],
@@ -174,7 +174,7 @@ def test_a_tombstone_is_a_dead_letter_for_a_live_user_only(sync, pin):
 
 def test_an_aggregate_with_only_a_status_event_awaits_a_snapshot_unless_it_was_deleted(sync):
     def awaiting():
-        with engine().begin() as connection:
+        with transaction() as connection:
             return overview.backlog(connection).awaiting_snapshot
 
     sync.together(b.user_blocked(3), b.user_deleted(2, b.OTHER_USER))
@@ -211,19 +211,31 @@ def test_a_snapshot_that_fails_unexpectedly_still_blocks_and_holds_up_no_later_e
 
 
 def test_more_events_than_one_transaction_takes_apply_in_order(sync, pin):
-    count = transaction.EVENTS_PER_TRANSACTION + 3
+    count = 5_000
     sync.store(*[b.user(version) for version in range(1, count + 1)])
-    assert len(list(apply_due("User", [UUID(b.USER)]))) == 2
+    assert len(sync.task("User", b.USER)) == 2
     assert (pin.user()["replica_version"], pin.user()["version"]) == (count, count)
 
 
-@pytest.mark.parametrize("wrong_id", [b.INVESTOR, "?"])
-def test_r1_a_letter_that_is_sent_again_with_its_id_corrected_is_replayed_too(sync, pin, wrong_id):
-    pin.add_investor(b.OTHER_PHONE)
+@pytest.mark.parametrize("beside", [(), (b"junk",)])
+def test_r1_a_letter_that_named_nobody_is_replayed_when_sent_again_with_its_id(sync, pin, beside):
     good = b.user()
-    sync.one_by_one(corrected(good, Id=wrong_id), good)
-    assert (pin.user()["status"], pin.letters()) == ("Invited", [])
-    assert pin.state(b.INVESTOR).get("status", "Synced") == "Synced"
+    sync.together(corrected(good, Id="?"))
+    sync.together(good, *beside)
+    assert (pin.user()["status"], len(pin.letters())) == ("Invited", len(beside))
+
+
+def test_r1_one_event_id_on_two_aggregates_is_two_events(sync, pin):
+    sync.together(b.user(), b.user(id=b.OTHER_USER, PhoneNumber=None))
+    block = b.user_blocked(2)
+    sync.one_by_one(block, corrected(block, Id=b.OTHER_USER))
+    assert (pin.user()["status"], pin.user(b.OTHER_USER)["status"]) == ("Blocked", "Blocked")
+
+
+def test_r1_another_aggregates_event_closes_no_letter_with_its_event_id(sync, pin):
+    good = b.user()
+    sync.one_by_one(corrected(good, Id=b.OTHER_USER, FullName=None), good)
+    assert (pin.history(), pin.history(b.OTHER_USER)) == (["applied"], ["dead"])
 
 
 def test_r1_the_new_body_of_a_letter_also_decides_its_status(sync, pin):
@@ -249,7 +261,7 @@ def test_before_anything_is_applied_the_sync_state_describes_the_open_letter(syn
 
 
 def test_a_topic_that_does_not_exist_excuses_no_attempt(sync, pin):
-    Pulse("bridge").beat(str(outage(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART), "tenants")))
+    Heartbeat("bridge").beat(outage(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART), "tenants"))
     sync.together(b.user(TenantId=MISSING))
     sync.retry(2)
     assert pin.history() == ["dead"]
@@ -262,11 +274,11 @@ def test_a_row_that_pin_keeps_locked_holds_up_only_its_own_events_and_uses_no_at
     sync.store(b.user_blocked(2), b.user_unblocked(3), b.user(id=b.OTHER_USER, PhoneNumber=None))
     with database.engine.begin() as other_code:
         other_code.execute(text("UPDATE identity.users SET status = 'Active'"))
-        commits = list(apply_due("User", [UUID(b.USER), UUID(b.OTHER_USER)]))
-    assert [commit.locked_out for commit in commits] == [UUID(b.USER), None]
+        commits = sync.task("User", b.USER, b.OTHER_USER)
+    assert [commit.put_off for commit in commits] == [{UUID(b.USER)}]
     assert (pin.history(), pin.history(b.OTHER_USER)) == (
         ["applied", "pending", "pending"],
         ["applied"],
     )
-    sync.work()
+    sync.retry()
     assert (pin.history(), pin.user()["status"]) == (["applied"] * 3, "Active")

@@ -127,12 +127,10 @@ def test_r5_what_pin_owns_is_never_written(sync, pin):
 def test_r5_a_sign_in_that_commits_while_the_sync_works_is_not_undone(sync, pin, database):
     sync.together(b.user())
     sync.store(b.user(2, Email=None))
-    with ThreadPoolExecutor(1) as pool:
-        with database.engine.begin() as signing_in:
-            signing_in.execute(text("UPDATE identity.users SET status = 'Active', version = 9"))
-            working = pool.submit(sync.work)
-            wait_for(lambda: database.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
-        working.result()
+    with database.engine.begin() as signing_in:
+        signing_in.execute(text("UPDATE identity.users SET status = 'Active', version = 9"))
+        sync.work()
+    sync.retry()
     assert (pin.user()["status"], pin.user()["email"], pin.user()["version"]) == (
         "Active",
         None,

@@ -1,10 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
-from uuid import UUID
 
 import pytest
 from sqlalchemy.exc import IntegrityError
 
-from tasks.applying import apply_due
 from tests.support import builders as b
 
 
@@ -88,12 +86,13 @@ def test_a_restored_user_does_not_take_back_a_number_that_has_a_new_owner(sync, 
 
 def test_two_tasks_that_claim_the_same_numbers_at_once_leave_one_owner_each(sync, database):
     numbers = [b.new_phone() for _ in range(30)]
-    packs = [{b.new_id(): number for number in order} for order in (numbers, numbers[::-1])]
+    batches = [{b.new_id(): number for number in order} for order in (numbers, numbers[::-1])]
     sync.store(
-        *[b.user(id=key, PhoneNumber=number) for pack in packs for key, number in pack.items()]
+        *[b.user(id=key, PhoneNumber=number) for batch in batches for key, number in batch.items()]
     )
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda pack: list(apply_due("User", list(map(UUID, pack)))), packs))
+        list(pool.map(lambda batch: sync.task("User", *batch), batches))
+    sync.retry()  # A claim that met the other's uncommitted one may have been put off.
     assert database.value("SELECT count(*) FROM identity.users") == 30
     assert (
         database.value(

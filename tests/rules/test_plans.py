@@ -2,14 +2,14 @@
 
 import pytest
 
-from admin import exposition
-from db.common.engine import engine
-from db.common.rows import prefer_indexes
-from db.sync import due, imports, outbox, overview
-from domain.events import Code
-from tasks import prune
-from tasks.wake import wake_for
+from admin import prometheus
+from db import inbox, outbox
+from db.engine import transaction
+from db.reports import imports, overview
+from domain.events import NIL, Code
+from tasks import maintenance, scheduling
 from tests.support import builders as b
+from tests.support.inline import record
 from tests.support.plans import ROWS, SIZES, WORK, collect_statistics, walking_no_table
 
 EVENT = "to_json(repeat('x', 400))"  # As wide as a real one: the planner judges by pages.
@@ -19,9 +19,9 @@ def fill(database, rows):
     """Finished history, stored users, and a queue of each kind whose head is all that is needed."""
     database.run(f"""
         CREATE TEMPORARY TABLE made AS SELECT gen_random_uuid() AS id, n FROM generate_series(1, {rows}) n;
-        INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, state,
-            due_at, finished_at)
-        SELECT id, 'User', id, 'kafka', '', {EVENT}, 'applied', NULL, now() FROM made;
+        INSERT INTO sync.history (id, key, aggregate_type, aggregate_id, source, position, event, state,
+            repeat)
+        SELECT -n, id, 'User', id, 'kafka', '', {EVENT}, 'applied', false FROM made;
         INSERT INTO sync.aggregates (id, type, snapshot, version) SELECT id, 'User', 1, 1 FROM made;
         INSERT INTO identity.users (id, type, status, phone_number, company_id)
         SELECT id, 'Investor', 'Active', '+1' || n, '{b.COMPANY}' FROM made;
@@ -40,9 +40,9 @@ def fill_backlog(database, source, due_in="-1 minute", state="pending", code=Non
     """By default, work that fell due a minute ago and that no task has reached."""
     statement = f"""
         INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, due_at,
-            state, code, waits_for)
+            state, code, waits_for, repeat, urgent)
         SELECT gen_random_uuid(), 'User', gen_random_uuid(), '{source}', '', '{{}}',
-            now() + '{due_in}', '{state}', :code, :waits_for
+            now() + '{due_in}', '{state}', :code, :waits_for, false, {(source, state) == ("kafka", "pending")}
         FROM generate_series(1, {ROWS})
     """
     database.run(statement, code=code, waits_for=waits_for)
@@ -60,13 +60,12 @@ def test_no_hot_query_walks_a_table(sync, pin, database, analyze, rows):
             *[b.user(id=key, TenantId=company, PhoneNumber=b.new_phone()) for key in keys], b.user()
         )
         sync.together(b.tenant(id=company), *[b.user_blocked(2, key) for key in keys])
-        with engine().begin() as connection:
-            prefer_indexes(connection)
+        with transaction() as connection:
             outbox.mark_sent(connection, [row.id for row in outbox.unsent(connection, WORK)])
-            due.reclaim(connection, False, 8, WORK)
-        exposition.render()
-    with walking_no_table(database, most=3 * prune.BATCH_SIZE):
-        prune.prune_for_a_turn()
+            inbox.reclaim(connection, True, 8, WORK)
+        prometheus.render()
+    with walking_no_table(database, most=3 * maintenance.PRUNE_BATCH_SIZE):
+        maintenance.prune()
 
     assert pin.user(keys[0])["status"] == "Blocked"
 
@@ -76,10 +75,9 @@ def test_the_sweeper_does_not_walk_a_backlog_that_is_still_queued(database, anal
     fill_backlog(database, source)
     analyze()
 
-    with walking_no_table(database), engine().begin() as connection:
-        prefer_indexes(connection)
-        assert due.reclaim(connection, source == "import", 120, WORK) == []
-        assert due.reclaim(connection, source != "import", 8, WORK) == []
+    with walking_no_table(database), transaction() as connection:
+        assert inbox.reclaim(connection, source != "import", 120, WORK) == []
+        assert inbox.reclaim(connection, source == "import", 8, WORK) == []
 
 
 @pytest.mark.parametrize(
@@ -95,7 +93,7 @@ def test_counting_a_backlog_visits_its_pages_in_order(database, analyze, count):
     collect_statistics(database)
     before = database.value(visits)
 
-    with engine().begin() as connection:
+    with transaction() as connection:
         assert count(connection) == ROWS
 
     collect_statistics(database)
@@ -116,6 +114,41 @@ def test_waking_reads_each_waiting_row_once_however_many_batches_it_takes(databa
     analyze()
 
     with walking_no_table(database, most=2 * ROWS + WORK):
-        wake_for([b.COMPANY])
+        scheduling.wake([b.COMPANY])
 
     assert database.value("SELECT count(*) FROM sync.inbox WHERE due_at <= now()") == ROWS
+
+
+@pytest.mark.parametrize("owner", [NIL, b.USER])
+def test_a_task_does_not_walk_the_dead_letters_of_one_aggregate(
+    sync, pin, database, analyze, owner
+):
+    sync.together(record(b"{", key=str(owner)))
+    database.run(f"""
+        INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, state, code,
+            error, repeat, urgent, due_at)
+        SELECT gen_random_uuid(), aggregate_type, aggregate_id, source, position, event, state, code,
+            error, repeat, urgent, due_at
+        FROM sync.inbox, generate_series(1, {ROWS})
+    """)
+    analyze()
+
+    with walking_no_table(database):
+        sync.store(record(b"[", key=str(owner)), b.user(id=b.OTHER_USER))
+        sync.task("User", owner, b.OTHER_USER)
+
+    assert len(pin.letters()) == ROWS + 2
+
+
+def test_a_task_does_not_walk_the_backlog_of_other_tasks(sync, pin, database, analyze):
+    fill_backlog(database, "kafka")
+    analyze()
+    keys = [b.new_id() for _ in range(WORK)]
+
+    with walking_no_table(database):
+        sync.store(
+            *[b.user(id=key, PhoneNumber=None) for key in keys[1:]], b.user(id=keys[0], Status="?")
+        )
+        sync.task("User", *keys)
+
+    assert (pin.history(keys[0]), pin.history(keys[1])) == (["dead"], ["applied"])

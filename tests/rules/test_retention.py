@@ -1,33 +1,30 @@
-from tasks.prune import prune_for_a_turn
+from tasks.maintenance import prune
 from tests.support import builders as b
 from tests.support.inline import record
 
 
 def grow_old_and_prune(database):
     database.run(
-        "UPDATE sync.inbox SET finished_at = finished_at - interval '15 days', "
-        "received_at = now() - interval '15 days'"
+        "UPDATE sync.history SET finished_at = finished_at - interval '15 days'; "
+        "UPDATE sync.inbox SET received_at = now() - interval '15 days'"
     )
     database.run("UPDATE identity.outbox SET sent_at = sent_at - interval '15 days'")
-    prune_for_a_turn()
+    prune()
 
 
 def test_old_finished_rows_go_and_with_them_their_personal_data(sync, pin, database):
     sync.one_by_one(b.user(FullName=None), b.user(2))
     database.run("UPDATE identity.outbox SET sent_at = now()")
-    database.run(
-        "INSERT INTO news.seen_messages VALUES (gen_random_uuid(), now() - interval '15 days')"
-    )
     grow_old_and_prune(database)
-    assert database.rows("SELECT event, record FROM sync.inbox") == [
+    assert database.rows("SELECT event, record FROM sync.history") == [
         {"event": None, "record": None}
     ]
-    assert (pin.outbox(), database.rows("SELECT * FROM news.seen_messages")) == ([], [])
+    assert pin.outbox() == []
 
 
 def test_recent_rows_open_letters_waiting_events_and_unsent_rows_stay(sync, pin, database):
     sync.together(b.user(FullName=None), b.user(id=b.OTHER_USER, TenantId=b.new_id()))
-    prune_for_a_turn()
+    prune()
     assert pin.history(b.COMPANY) == ["applied"]
     grow_old_and_prune(database)
     assert (pin.history(), pin.history(b.OTHER_USER), pin.history(b.COMPANY)) == (

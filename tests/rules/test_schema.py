@@ -1,14 +1,13 @@
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from db import tables
-from db.common import schema
-from db.common import tables as common_tables
+from db import schema
+from db.tables import identity, ops, sync
 from news import tables as news_tables
 
 
 def test_the_migrations_give_the_declared_schema(database):
-    declared = [tables.metadata, common_tables.metadata, news_tables.metadata]
+    declared = [identity.metadata, sync.metadata, ops.metadata, news_tables.metadata]
     options = {
         "include_schemas": True,
         "version_table_schema": "ops",

@@ -55,14 +55,21 @@ def drop_database(postgres: Postgres, url: str) -> None:
     postgres.drop_database(url.rpartition("/")[2])
 
 
-def _ensure_template(postgres: Postgres) -> None:
-    from db.migrate import upgrade
+def migrate(url: str) -> None:
+    from db import engine, schema
 
+    pool = engine.connect(url)
+    with pool.begin() as connection:
+        schema.upgrade(connection)
+    pool.dispose()
+
+
+def _ensure_template(postgres: Postgres) -> None:
     server = Database(postgres.url())
     try:
         if not server.one("SELECT 1 FROM pg_database WHERE datname = :name", name=_TEMPLATE):
             # Named last, so that a failed migration is never taken for a finished one.
-            upgrade(postgres.create_database("draft"))
+            migrate(postgres.create_database("draft"))
             server.run(
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'draft'"
             )

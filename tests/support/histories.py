@@ -135,7 +135,7 @@ def assert_tables_match(db, ends):
             else [default]
         )
         assert roles.get(key) in allowed, (key, roles.get(key), end)
-    assert db.rows("SELECT id, state, error FROM sync.inbox WHERE finished_at IS NULL") == []
+    assert db.rows("SELECT id, state, error FROM sync.inbox") == []
     assert db.rows("SELECT * FROM identity.care_tickets WHERE status = 'Open'") == []
 
 

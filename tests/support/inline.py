@@ -3,12 +3,17 @@
 import itertools
 import json
 from collections import defaultdict
+from uuid import UUID
 
 from bridge import intake
-from db.common.engine import engine
+from db import inbox
+from db.engine import transaction
+from domain.inbox import put_off_seconds
 from domain.records import Record
-from tasks.applying import apply_due
-from tasks.wake import wake_for
+from runtime.settings import Reading
+from tasks import scheduling
+from tasks.apply import Batch
+from tasks.isolation import apply_due
 
 _offsets = itertools.count()
 
@@ -28,8 +33,12 @@ class InlineSync:
 
     def store(self, *events, source="kafka"):
         records = [each if isinstance(each, Record) else record(each) for each in events]
-        with engine().begin() as connection:
-            return intake.store(connection, intake.read(records), source)
+        with transaction() as connection:
+            return inbox.add(connection, intake.read(records, Reading.load(), source))
+
+    def task(self, kind, *ids):
+        """One task's commits."""
+        return list(apply_due(Batch(kind, [UUID(str(key)) for key in ids], put_off_seconds(10))))
 
     def work(self):
         """Do what is due, as the tasks would, until nothing is."""
@@ -41,8 +50,8 @@ class InlineSync:
             for row in due:
                 ids[row["aggregate_type"]].append(row["aggregate_id"])
             for kind in sorted(ids):
-                list(apply_due(kind, ids[kind]))
-            wake_for(None)
+                self.task(kind, *ids[kind])
+            scheduling.wake_all_that_are_over()
 
     def together(self, *events, source="kafka"):
         self.store(*events, source=source)
@@ -53,7 +62,7 @@ class InlineSync:
             self.together(event, source=source)
 
     def retry(self, times=1):
-        """Let the time of each waiting event's next retry come."""
+        """Let the time of each entry's next try come."""
         for _ in range(times):
-            self.db.run("UPDATE sync.inbox SET due_at = now() WHERE state = 'waiting'")
+            self.db.run("UPDATE sync.inbox SET due_at = now() WHERE due_at IS NOT NULL")
             self.work()

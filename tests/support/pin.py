@@ -2,6 +2,12 @@
 
 from tests.support.builders import COMPANY, INVESTOR, PHONE, USER, new_id
 
+_SHARED = "id, key, aggregate_id, source, position, event, record, state, code, error, dead_at"
+# Open and finished alike.
+ENTRIES = f"""(
+    SELECT {_SHARED}, NULL AS reason FROM sync.inbox UNION ALL SELECT {_SHARED}, reason FROM sync.history
+) entries"""
+
 
 class Pin:
     def __init__(self, db):
@@ -94,7 +100,7 @@ class Pin:
 
     def history(self, id=USER):
         """What became of each record: its reason if it has one, or else its state."""
-        query = "SELECT coalesce(reason, state) AS end FROM sync.inbox WHERE aggregate_id = :id ORDER BY id"
+        query = f"SELECT coalesce(reason, state) AS end FROM {ENTRIES} WHERE aggregate_id = :id ORDER BY id"
         return [row["end"] for row in self.db.rows(query, id=id)]
 
     def outbox(self, id=USER):

@@ -3,7 +3,7 @@
 import os
 from contextlib import contextmanager
 
-from db.common.engine import engine
+from db.engine import engine
 from tests.support.waiting import wait_for
 
 ROWS = int(os.environ.get("PLAN_TEST_ROWS", 20_000))

@@ -6,13 +6,16 @@ from uuid import UUID
 from msgspec.structs import replace
 
 from domain.companies import CompanyReplica
-from domain.decide import Entry, SetAside, decide
+from domain.decide import decide
 from domain.entities import Holder
-from domain.reader import Reader
-from domain.status import Marks
+from domain.inbox import Entry, Retries
+from domain.status import StatusVersions
 from domain.users import Surroundings, UserReplica
+from domain.wire.reader import Reader
 from tests.support.builders import COMPANY, INVESTOR, OTHER_COMPANY, OTHER_USER
 from tests.support.inline import record
+
+RETRIES = Retries(base_seconds=1, max_seconds=300, attempts=13, jitter=1)
 
 
 class Aggregate:
@@ -26,13 +29,13 @@ class Aggregate:
     def gets(self, *events, source="kafka"):
         """Decide these new events together, and return how each ended."""
         entries = [
-            Entry(next(self._ids), Reader().read(record(event, key=self.key)), source)
+            Entry(Reader().read(record(event, key=self.key)), source, id=next(self._ids))
             for event in events
         ]
-        return self._decide([*self.aside.values(), *entries])
+        return self._decide(entries)
 
     def retries(self):
-        return self._decide([replace(entry, due=True) for entry in self.aside.values()])
+        return self._decide(list(self.aside.values()))
 
     def pin_sets(self, **columns):
         self.replica.row = replace(self.row, **columns)
@@ -50,24 +53,18 @@ class Aggregate:
 
     def _decide(self, entries):
         ends = []
-        for outcome in decide(self.replica, entries):
+        for outcome in decide(self.replica, entries, list(self.aside.values()), RETRIES):
             self.aside.pop(outcome.entry.id, None)
-            if isinstance(outcome, SetAside):
-                code, state = (
-                    outcome.obstacle.code,
-                    "waiting" if outcome.obstacle.retried else "dead",
-                )
-                self.aside[outcome.entry.id] = replace(
-                    outcome.entry, code=code, state=state, due=False
-                )
-                ends.append(code.name)
+            if outcome.entry.is_open:
+                self.aside[outcome.entry.id] = outcome.entry
+                ends.append(outcome.entry.code.name)
             else:
                 ends.append(outcome.reason or outcome.action)
         return ends
 
 
 def a_company(*events, taken_slugs=()):
-    company = Aggregate(CompanyReplica(None, Marks(), set(taken_slugs)))
+    company = Aggregate(CompanyReplica(None, StatusVersions(), set(taken_slugs)))
     company.gets(*events)
     company.published()
     return company
@@ -79,7 +76,7 @@ def a_user(*events, investor_has=None, colleague_has=None):
         colleague_has: Holder(UUID(OTHER_USER), colleague_has, from_talent=True),
     }
     around = Surroundings({UUID(COMPANY), UUID(OTHER_COMPANY)}, holders)
-    user = Aggregate(UserReplica(None, Marks(), [], around))
+    user = Aggregate(UserReplica(None, StatusVersions(), [], around))
     user.gets(*events)
     user.published()
     return user

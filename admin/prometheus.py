@@ -1,0 +1,76 @@
+"""`/metrics`: the whole deployment's figures, read from PostgreSQL at each scrape."""
+
+from collections.abc import Iterator, Mapping
+from typing import get_args
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.metrics_core import Metric as Family
+from prometheus_client.registry import Collector
+
+from db import counters, positions
+from db.engine import transaction
+from db.reports import overview
+from domain.events import AggregateType, Code
+from domain.inbox import Action
+from runtime import metrics
+from runtime.liveness import ROLES
+from runtime.metrics import Metric
+
+Values = Mapping[str, float | None]  # By the label's value. None leaves the series out.
+
+# A counter shows 0 before its first event, or Prometheus would miss that first increase.
+_COUNTER_LABELS = {
+    metrics.EVENTS: get_args(Action),
+    metrics.STALE: get_args(AggregateType),
+    metrics.DEAD_LETTERS: tuple(Code),
+    metrics.CONFLICTS: ("User",),
+    metrics.NEWS_APPLIED: ("author", "company"),
+    metrics.NEWS_STALE: ("author", "company"),
+    metrics.NEWS_REJECTED: ("author", "company"),
+    metrics.NEWS_UNKNOWN_ENUM: ("user_type", "user_status", "company_status"),
+}
+
+
+def _values() -> dict[Metric, Values]:
+    with transaction() as connection:
+        totals = counters.totals(connection)
+        roles = overview.roles(connection)
+        backlog = overview.backlog(connection)
+        read = {role: sum(positions.read(connection, role).values()) for role in ("bridge", "news")}
+    return {
+        **{
+            metric: {label: totals.get((metric.name, label), 0) for label in labels}
+            for metric, labels in _COUNTER_LABELS.items()
+        },
+        metrics.LAG: {"Tenant": backlog.tenant_lag_seconds, "User": backlog.user_lag_seconds},
+        metrics.UNFINISHED: {"pending": backlog.pending, "waiting": backlog.waiting},
+        metrics.OLDEST_UNFINISHED: {
+            "pending": backlog.oldest_pending_seconds,
+            "waiting": backlog.oldest_waiting_seconds,
+        },
+        metrics.UNSENT: {"": backlog.outbox},
+        metrics.OLDEST_UNSENT: {"": backlog.oldest_unsent_seconds},
+        metrics.OPEN_DEAD_LETTERS: {"": backlog.dead_letters},
+        metrics.OPEN_CONFLICTS: {"": backlog.conflicts},
+        metrics.AWAITING: {"": backlog.awaiting_snapshot},
+        metrics.HEARTBEAT: {name: roles[name].seen_at if name in roles else 0 for name in ROLES},
+        metrics.OUTAGE: {name: role.trouble is not None for name, role in roles.items()},
+        metrics.BEHIND: {name: role.behind for name, role in roles.items()},
+        metrics.POSITION: read,
+    }
+
+
+class _Deployment(Collector):
+    def collect(self) -> Iterator[Family]:
+        for metric, values in _values().items():
+            kind = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
+            family = kind(metric.name, metric.help, labels=[metric.label] if metric.label else [])
+            for label, value in values.items():
+                if value is not None:
+                    family.add_metric([label], value)
+            yield family
+
+
+def render() -> bytes:
+    return generate_latest(_Deployment())

@@ -1,1 +1,0 @@
-"""The SQL behind what operators see and do."""

@@ -1,0 +1,64 @@
+"""Many rows in one statement, each way as one JSON document: far cheaper than row by row."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar, cast
+from uuid import UUID
+
+import msgspec
+import psycopg
+from sqlalchemy import Connection, CursorResult, text
+
+Row = TypeVar("Row")
+
+BATCH_BYTES = 8 * 2**20  # A batch takes several times this in memory, as it changes form.
+
+
+def as_json(rows: object) -> str:
+    """The parameter for `json_to_recordset` or `json_populate_recordset`."""
+    return msgspec.json.encode(rows).decode()
+
+
+def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> str:
+    """The parameter for `= ANY(:ids)`, several times faster than the driver makes it.
+
+    JSON and PostgreSQL quote alike, except for control characters, which no id holds.
+    """
+    return "{" + as_json(list(ids))[1:-1] + "}"
+
+
+def run(
+    connection: Connection, statement: str, /, **parameters: object
+) -> CursorResult[*tuple[Any, ...]]:
+    return connection.execute(text(statement), parameters)
+
+
+def load(connection: Connection, kind: type[Row], query: str, /, **parameters: object) -> list[Row]:
+    """Run a query, and give its rows as structs whose fields are named like its columns."""
+    query = f"WITH found AS ({query}) SELECT coalesce(json_agg(found), '[]')::text FROM found"
+    rows = run(connection, query, **parameters).scalar_one()
+    return msgspec.json.decode(rows, type=list[kind])  # type: ignore[valid-type]
+
+
+def copy(
+    connection: Connection, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[object]]
+) -> None:
+    """Insert rows in binary form. `columns` gives their types, with `bytea` for encoded JSON."""
+    cursor = cast("psycopg.Cursor[Any]", connection.connection.cursor())
+    with cursor.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)") as stream:
+        stream.set_types(list(columns.values()))
+        for row in rows:
+            stream.write_row(row)
+
+
+def within_bytes(query: str) -> str:
+    """The first rows of a query, by `id`, whose `size` fits in a batch. Never none of them."""
+    return f"""
+        SELECT * FROM (SELECT *, sum(size) OVER (ORDER BY id) - size AS before FROM ({query}) rows) sums
+        WHERE before < {BATCH_BYTES} ORDER BY id
+    """
+
+
+def try_lock(connection: Connection, name: str) -> bool:
+    """Become the only transaction that does the named job, or return False at once."""
+    query = "SELECT pg_try_advisory_xact_lock(hashtext('talent-sync ' || :name))"
+    return bool(run(connection, query, name=name).scalar())

@@ -1,1 +1,0 @@
-"""What the sync and news share. Nothing here knows of identity."""

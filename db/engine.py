@@ -1,0 +1,95 @@
+"""The connection pool, and the one way to open a transaction."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+
+import psycopg
+from sqlalchemy import Connection, Engine, create_engine, make_url
+from sqlalchemy.engine.interfaces import IsolationLevel
+from sqlalchemy.exc import DBAPIError
+
+from db.errors import translate
+from runtime.settings import Database
+
+# libpq options that notice a vanished server. The URL's own take precedence.
+_TIMEOUTS = {
+    "application_name": "talent-sync",
+    "connect_timeout": "3",
+    "keepalives_idle": "10",
+    "keepalives_interval": "3",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "20000",
+}
+# A frozen process must not keep its locks, and no query of ours runs long enough to repay JIT.
+_SETTINGS = ["timezone = 'UTC'", "idle_in_transaction_session_timeout = '60s'", "jit = off"]
+# A first load has no statistics. The planner then scans a table for each batch of ids, and sorts a
+# whole queue to take its head.
+_BY_INDEX = [f"enable_{way} = off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")]
+
+
+def connect(database_url: str) -> Engine:
+    """psycopg 3 sends values apart from the statement, which PostgreSQL logs when it fails."""
+    url = make_url(database_url).set(drivername="postgresql+psycopg")
+    return create_engine(
+        url.set(query={**_TIMEOUTS, **url.query}),
+        connect_args={"prepare_threshold": None},  # A prepared statement is session state.
+        pool_pre_ping=True,
+        hide_parameters=True,
+        isolation_level="READ COMMITTED",
+        client_encoding="utf8",
+        use_native_hstore=False,
+    )
+
+
+@cache
+def engine() -> Engine:
+    return connect(Database.load().database_url)
+
+
+def _forget_parent_connections() -> None:
+    if engine.cache_info().currsize:
+        engine().dispose(close=False)
+
+
+os.register_at_fork(after_in_child=_forget_parent_connections)
+
+
+@contextmanager
+def transaction(
+    on: Connection | None = None, *, lock_seconds: float = 2, scans: bool = False
+) -> Iterator[Connection]:
+    """Commits when the block ends. Only with `scans` may the planner read whole tables."""
+    settings = [
+        *_SETTINGS,
+        f"lock_timeout = {lock_seconds * 1000:.0f}",
+        *([] if scans else _BY_INDEX),
+    ]
+    with (
+        _translating(),
+        nullcontext(on) if on else engine().connect() as connection,
+        connection.begin(),
+    ):
+        connection.exec_driver_sql("; ".join(f"SET LOCAL {each}" for each in settings))
+        yield connection
+
+
+def own_connection(isolation: IsolationLevel) -> Connection:
+    """One that is really closed in the end, so that its temporary tables go with it."""
+    with _translating():
+        connection = engine().connect().execution_options(isolation_level=isolation)
+    connection.detach()
+    return connection
+
+
+@contextmanager
+def _translating() -> Iterator[None]:
+    try:
+        yield
+    except (DBAPIError, psycopg.Error) as error:
+        cause = error.orig if isinstance(error, DBAPIError) else error
+        assert isinstance(cause, psycopg.Error)
+        if isinstance(cause, psycopg.errors.ReadOnlySqlTransaction):
+            engine().dispose()  # After a failover, the pool leads to a standby and passes a ping.
+        raise translate(cause).with_traceback(error.__traceback__) from None

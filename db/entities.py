@@ -1,0 +1,92 @@
+"""Reading, locking and writing the rows of companies and users, which other PIN code shares."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+from uuid import UUID
+
+from sqlalchemy import Connection
+
+from db.bulk import as_array, as_json, load, run
+from domain.entities import SYNC_SOURCE, Company, Entity, User
+from domain.events import AggregateType
+from runtime.errors import Failure
+
+Row = TypeVar("Row", bound=Entity)
+
+
+@dataclass(frozen=True)
+class EntityTable(Generic[Row]):
+    name: str
+    row: type[Row]
+    lock: str
+    unique: str
+    at_creation: Mapping[str, str]  # The SQL for the columns that are set only once.
+
+    def read(
+        self, connection: Connection, ids: Collection[UUID], locking: str = ""
+    ) -> dict[UUID, Row]:
+        columns = ", ".join(self.row.__struct_fields__)
+        query = f"SELECT {columns} FROM {self.name} WHERE id = ANY(:ids) {locking}"
+        return {row.id: row for row in load(connection, self.row, query, ids=as_array(ids))}
+
+    def lock_free(
+        self, connection: Connection, ids: Collection[UUID]
+    ) -> tuple[dict[UUID, Row], set[UUID]]:
+        """The rows that we now hold, as they were last committed, and those that others hold."""
+        held = self.read(connection, ids, f"FOR {self.lock} SKIP LOCKED")
+        others = set(ids) - held.keys()
+        return held, set(self.read(connection, others) if others else ())
+
+    def replicas_after(self, connection: Connection, after: UUID, limit: int) -> list[UUID]:
+        query = f"""
+            SELECT id FROM {self.name} WHERE id > :after AND sync_source = '{SYNC_SOURCE}'
+            ORDER BY id LIMIT :limit
+        """
+        return list(run(connection, query, after=after, limit=limit).scalars())
+
+    def write_back(self, connection: Connection, key: UUID) -> None:
+        self.save(connection, list(self.lock_free(connection, [key])[0].values()))
+
+    def save(self, connection: Connection, rows: Sequence[Row]) -> None:
+        """In the order of the unique column, so two tasks that claim the same values cannot deadlock."""
+        values = {name: name for name in self.row.__struct_fields__} | dict(self.at_creation)
+        updated = [name for name in values if name != "id" and name not in self.at_creation]
+        statement = f"""
+            INSERT INTO {self.name} AS old ({", ".join(values)})
+            SELECT {", ".join(values.values())}
+            FROM json_populate_recordset(NULL::{self.name}, :rows)
+            ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in updated)}
+            WHERE old.sync_source = '{SYNC_SOURCE}'
+        """
+        ordered = sorted(rows, key=lambda row: getattr(row, self.unique) or "")
+        if rows and run(connection, statement, rows=as_json(ordered)).rowcount != len(rows):
+            raise Failure("PIN created a row with the same id meanwhile")  # The next try sees it.
+
+
+# NO KEY, so that users can be added to a company while it is being changed.
+COMPANIES = EntityTable(
+    "identity.companies",
+    Company,
+    lock="NO KEY UPDATE",
+    unique="slug",
+    at_creation={"slug": "slug", "type": "type", "external_talent_tenant_id": "id"},
+)
+# The full lock also stops a new session or role, whose foreign key needs the row, from slipping in
+# between our revoking and our commit.
+USERS = EntityTable(
+    "identity.users",
+    User,
+    lock="UPDATE",
+    unique="phone_number",
+    at_creation={
+        "type": "type",
+        "external_talent_user_id": "id",
+        "contacts_managed_by": "'TalentSync'",
+        "registered_via": "'TalentSync'",
+    },
+)
+
+
+def of_type(kind: AggregateType) -> EntityTable[Company] | EntityTable[User]:
+    return USERS if kind == "User" else COMPANIES

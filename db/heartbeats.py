@@ -1,0 +1,52 @@
+"""The last sign of life of each running instance, and the trouble that it is in."""
+
+from datetime import datetime
+
+from sqlalchemy import Connection
+
+from db.bulk import run
+
+FRESH = "seen_at > now() - interval '20 seconds'"
+
+
+def save(
+    connection: Connection,
+    role: str,
+    instance: str,
+    behind: int | None,
+    trouble: str | None,
+    cut_off: bool,
+) -> None:
+    statement = """
+        INSERT INTO ops.heartbeats (role, instance, behind, trouble, cut_off)
+        VALUES (:role, :instance, :behind, :trouble, :cut_off)
+        ON CONFLICT (role, instance) DO UPDATE
+        SET seen_at = now(), behind = :behind, trouble = :trouble, cut_off = :cut_off
+    """
+    run(
+        connection,
+        statement,
+        role=role,
+        instance=instance,
+        behind=behind,
+        trouble=trouble,
+        cut_off=cut_off,
+    )
+
+
+def is_cut_off(connection: Connection, role: str) -> bool:
+    query = f"SELECT EXISTS (SELECT FROM ops.heartbeats WHERE role = :role AND {FRESH} AND cut_off)"
+    return bool(run(connection, query, role=role).scalar())
+
+
+def prune(connection: Connection, before: datetime, limit: int) -> int:
+    """Forget instances that are long gone, but never the last sign of a role."""
+    statement = """
+        DELETE FROM ops.heartbeats WHERE (role, instance) IN (
+            SELECT role, instance FROM ops.heartbeats old
+            WHERE seen_at < least(:before, now() - interval '1 hour')
+                AND seen_at < (SELECT max(seen_at) FROM ops.heartbeats WHERE role = old.role)
+            LIMIT :limit FOR UPDATE SKIP LOCKED
+        )
+    """
+    return run(connection, statement, before=before, limit=limit).rowcount

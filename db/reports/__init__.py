@@ -1,0 +1,1 @@
+"""What operators read. Nothing here locks or changes a stored row."""

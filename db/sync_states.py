@@ -1,0 +1,58 @@
+"""Storing sync states and care tickets. Hold the aggregates' lock."""
+
+from collections.abc import Collection, Sequence
+from uuid import UUID
+
+from sqlalchemy import Connection
+
+from db.bulk import as_array, as_json, run
+from domain.events import AggregateType
+from domain.sync_state import SyncState
+
+
+def save(connection: Connection, kind: AggregateType, states: Sequence[SyncState]) -> None:
+    """A state with no last event makes no row, but clears one that a dead letter left."""
+    upsert = """
+        INSERT INTO identity.talent_sync_states AS old (aggregate_type, external_id, local_id,
+            last_applied_version, last_event_id, last_event_at, status, last_error)
+        SELECT :kind, external_id, external_id,
+            last_applied_version, last_event_id, last_event_at, status, last_error
+        FROM json_populate_recordset(NULL::identity.talent_sync_states, :states)
+        ON CONFLICT (aggregate_type, external_id) DO UPDATE SET
+            last_applied_version = excluded.last_applied_version,
+            last_event_id = excluded.last_event_id, last_event_at = excluded.last_event_at,
+            status = excluded.status, last_error = excluded.last_error, updated_at = now()
+        WHERE (old.last_applied_version, old.last_event_id, old.last_error)
+            IS DISTINCT FROM (excluded.last_applied_version, excluded.last_event_id, excluded.last_error)
+    """
+    # Given `= :kind`, a planner without statistics walks every row of that type.
+    clear = """
+        UPDATE identity.talent_sync_states SET status = 'Synced', last_error = NULL, updated_at = now()
+        WHERE local_id = ANY(:ids) AND aggregate_type IS NOT DISTINCT FROM :kind AND last_error IS NOT NULL
+    """
+    if described := [state for state in states if state.last_event_id]:
+        run(connection, upsert, kind=kind, states=as_json(described))
+    if blank := [state.external_id for state in states if not state.last_event_id]:
+        run(connection, clear, kind=kind, ids=as_array(blank))
+
+
+def open_tickets(
+    connection: Connection, user_ids: Collection[UUID]
+) -> dict[tuple[UUID, UUID], UUID]:
+    """Their ids, by user and holder."""
+    query = "SELECT * FROM identity.care_tickets WHERE user_id = ANY(:ids) AND status = 'Open'"
+    rows = run(connection, query, ids=as_array(user_ids))
+    return {(row.user_id, row.holder_user_id): row.id for row in rows}
+
+
+def save_tickets(
+    connection: Connection, opened: Sequence[dict[str, object]], closed: Collection[UUID]
+) -> None:
+    statement = """
+        WITH closed AS (
+            UPDATE identity.care_tickets SET status = 'Closed', closed_at = now() WHERE id = ANY(:closed)
+        )
+        INSERT INTO identity.care_tickets (id, user_id, holder_user_id)
+        SELECT id, user_id, holder_user_id FROM json_populate_recordset(NULL::identity.care_tickets, :opened)
+    """
+    run(connection, statement, opened=as_json(opened), closed=as_array(closed))

@@ -1,0 +1,49 @@
+"""An aggregate's sync state and care tickets, which follow from its set-aside entries."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+from uuid import UUID
+
+from msgspec import Struct
+
+from domain.events import NIL, Code
+from domain.inbox import Entry
+from domain.status import StatusVersions
+
+SyncStatus = Literal["Synced", "Conflict", "DeadLettered"]
+
+
+class SyncState(Struct, frozen=True):
+    external_id: UUID
+    last_applied_version: int
+    last_event_id: UUID | None  # None if nothing has applied, and no dead letter is open.
+    last_event_at: datetime | None
+    status: SyncStatus = "Synced"
+    last_error: str | None = None
+
+
+def sync_state(key: UUID, versions: StatusVersions, aside: Sequence[Entry]) -> SyncState:
+    """A conflict outranks other dead letters. Until an event applies, the last event is the letter."""
+    version, event_id, at = max(versions.version, 0), versions.event_id, versions.occurred_at
+    letters = [entry for entry in aside if entry.is_dead_letter]
+    if not letters:
+        return SyncState(key, version, event_id, at)
+    worst = max(letters, key=lambda entry: (entry.code == Code.PHONE_CONFLICT, entry.id))
+    if event_id is None and worst.event.kind == "Unreadable":
+        event_id, at = NIL, worst.received_at
+    elif event_id is None:
+        event_id, at = worst.event.id, worst.event.occurred_at or worst.received_at
+    status: SyncStatus = "Conflict" if worst.code == Code.PHONE_CONFLICT else "DeadLettered"
+    return SyncState(key, version, event_id, at, status, worst.error)
+
+
+def conflicts(aside: Sequence[Entry]) -> list[Entry]:
+    """The dead letters that call for a ticket between their user and the number's holder."""
+    return [entry for entry in aside if entry.state == "dead" and entry.code == Code.PHONE_CONFLICT]
+
+
+def rivals(versions: StatusVersions, aside: Sequence[Entry]) -> set[UUID]:
+    """The holders whose tickets stay open: the user, not deleted since, still wants their number."""
+    wanting = [entry for entry in aside if entry.event.version > versions.deletion]
+    return {entry.holder_id for entry in wanting if entry.holder_id}

@@ -1,0 +1,1 @@
+"""Reading Talent's records, however they are spelled."""

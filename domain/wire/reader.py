@@ -1,0 +1,228 @@
+"""Turns any record into an `Event`. It never raises: what cannot be read comes back as a flaw."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from domain.events import NIL, NO_VERSION, AggregateType, Code, Event, Kind, Obstacle, TalentStatus
+from domain.records import SIZE_LIMIT, Record
+from domain.wire import spelling
+from domain.wire.snapshots import Snapshot
+from domain.wire.spelling import Flawed, fold, members
+
+Parts = dict[str, Any]  # The envelope's parts by their folded names, not yet checked.
+
+_STATUS_OF: dict[Kind, TalentStatus | None] = {
+    "Upserted": None,
+    "Blocked": "Blocked",
+    "Unblocked": "Active",
+    "Deleted": "Deleted",
+}
+_AGGREGATE_TYPES: tuple[AggregateType, ...] = ("Tenant", "User")
+EVENT_TYPES = {
+    f"{aggregate}{kind}Event": (aggregate, kind)
+    for aggregate in _AGGREGATE_TYPES
+    for kind in _STATUS_OF
+}
+_KNOWN = {fold(name): meaning for name, meaning in EVENT_TYPES.items()}
+_BARE_NAMES = ("version", "status", "name", "tenantid")  # What tells a bare snapshot.
+_TRACEPARENT = re.compile(rb"[!-~]{1,255}")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+_decode = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class Reader:
+    def __init__(
+        self,
+        phone_region: str = "RU",
+        ignored_event_types: Collection[str] = (),
+        enum_numbers: Mapping[Any, Mapping[int, str]] | None = None,
+        envelope: Mapping[Any, str] | None = None,
+    ) -> None:
+        self.region = phone_region
+        self.ignored = {fold(spelling.type_name(name)) for name in ignored_event_types}
+        self.numbers = enum_numbers or {}
+        self.places = {fold(part): place for part, place in (envelope or {}).items()}
+
+    def read(self, record: Record) -> Event:
+        parts: Parts = {}
+        try:
+            if record.value is None:
+                return _unapplied("Tombstone", record, parts)
+            if self.places:  # The headers first: they name an event even if its body is no JSON.
+                parts = self._placed(record, {}, {})
+            parts = self._parts(record, _document(record.value))
+            return self._event(record, parts)
+        except Flawed as error:
+            return self._refused(record, parts, error.flaw)
+
+    def _parts(self, record: Record, document: dict[str, Any]) -> Parts:
+        body = members(document, "the record")
+        if record.imported and "eventtype" in body and "payload" in body:
+            return body  # A file has no headers, so there the canonical envelope always counts.
+        parts = body | self._placed(record, document, body) if self.places else body
+        enveloped = "eventtype" in body or (parts.get("eventtype") and parts.get("payload"))
+        if record.imported and not enveloped and not body.keys().isdisjoint(_BARE_NAMES):
+            return _enveloped(record, body)
+        return parts
+
+    def _placed(self, record: Record, document: dict[str, Any], body: Parts) -> Parts:
+        return {part: _find(place, record, document, body) for part, place in self.places.items()}
+
+    def _event(self, record: Record, parts: Parts) -> Event:
+        if (meaning := _meaning(parts)) is None or self._is_ignored(parts):
+            name = spelling.type_names(parts.get("eventtype"))[0]
+            detail = f"EventType{spelling.quoted(name)} is unknown, and not in IGNORED_EVENT_TYPES"
+            raise Flawed(detail, Code.UNKNOWN_EVENT)
+        aggregate_type, kind = meaning
+        event_id = spelling.event_id(parts.get("eventid"))
+        occurred_at = spelling.time(parts.get("occurredat"))
+        if parts.get("payload") is None:
+            raise Flawed("Payload is missing")
+        payload = members(parts["payload"], "Payload")
+        snapshot = Snapshot(payload, self.numbers)
+        upserted = kind == "Upserted"
+        return Event(
+            kind=kind,
+            aggregate_type=aggregate_type,
+            aggregate_id=spelling.required_identifier(payload.get("id"), "Id"),
+            id=event_id,
+            version=spelling.version(payload.get("version")),
+            occurred_at=occurred_at,
+            status=snapshot.status() if upserted else _STATUS_OF[kind],
+            tenant=snapshot.tenant() if upserted and aggregate_type == "Tenant" else None,
+            user=snapshot.user(self.region) if upserted and aggregate_type == "User" else None,
+            correlation_id=spelling.text_or_digits(parts.get("correlationid"), "CorrelationId"),
+            traceparent=_traceparent(record),
+            flaw=snapshot.flaw,
+        )
+
+    def _refused(self, record: Record, parts: Parts, flaw: Obstacle) -> Event:
+        if self._is_ignored(parts):
+            return _unapplied("Ignored", record, parts)
+        kind: Kind = "Unknown" if flaw.code == Code.UNKNOWN_EVENT else "Unreadable"
+        return _unapplied(kind, record, parts, flaw)
+
+    def _is_ignored(self, parts: Parts) -> bool:
+        """By its own class alone: an interface that it shares with others must not hide it."""
+        return bool(self.ignored) and not self.ignored.isdisjoint(_types(parts)[:1])
+
+
+def _types(parts: Parts) -> list[str]:
+    try:
+        return [fold(name) for name in spelling.type_names(parts.get("eventtype"))]
+    except Flawed:
+        return []
+
+
+def _meaning(parts: Parts) -> tuple[AggregateType, Kind] | None:
+    if isinstance(name := parts.get("eventtype"), str) and name in EVENT_TYPES:
+        return EVENT_TYPES[name]
+    return next((_KNOWN[name] for name in _types(parts) if name in _KNOWN), None)
+
+
+def _document(value: bytes) -> dict[str, Any]:
+    if len(value) > SIZE_LIMIT:
+        raise Flawed("the record is over the size limit of 256 KiB")
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        return _decode(value)
+    # The slower parser takes what that one refuses, so a lone surrogate spoils only its own field.
+    registered = value[:1] == b"\0"  # Schema Registry's magic byte, before a four-byte schema id.
+    try:
+        document = json.loads(value[5 if registered else 0 :].decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        if registered:
+            problem = (
+                "is not JSON behind its Schema Registry prefix: Avro and Protobuf are not read"
+            )
+        elif isinstance(error, UnicodeDecodeError):
+            problem = f"is not UTF-8 (byte {error.start})"
+        elif isinstance(error, json.JSONDecodeError):
+            problem = f"is not JSON (character {error.pos})"
+        else:
+            problem = "nests too deeply, or holds too long a number"
+        raise Flawed(f"the record {problem}") from None
+    if not isinstance(document, dict):
+        raise Flawed("the record is not a JSON object")
+    return document
+
+
+def _find(place: str, record: Record, document: dict[str, Any], body: Parts) -> object:
+    """The value at a place that the ENVELOPE setting names."""
+    where, _, name = place.partition(":")
+    if where == "header":
+        value = _header(record, name)
+        return None if value is None else value.decode(errors="surrogateescape")
+    if where == "timestamp":
+        return _time_of(record)
+    return body.get(fold(name)) if name else document
+
+
+def _enveloped(record: Record, snapshot: Parts) -> Parts:
+    """An envelope for a bare imported snapshot. The same snapshot always gets the same EventId."""
+    is_user = "tenantid" in snapshot or "fullname" in snapshot
+    aggregate = record.aggregate_type or ("User" if is_user else "Tenant")
+    aggregate_id = spelling.identifier_or_nil(snapshot.get("id"))
+    return {
+        "eventid": str(spelling.derived_id(f"{aggregate}/{aggregate_id}/{_version_in(snapshot)}")),
+        "eventtype": f"{aggregate}UpsertedEvent",
+        "occurredat": _time_of(record),
+        "payload": snapshot,
+    }
+
+
+def _unapplied(kind: Kind, record: Record, parts: Parts, flaw: Obstacle | None = None) -> Event:
+    """An event that will change no entity, with whatever it says of whose it is."""
+    payload = members(parts["payload"], "") if isinstance(parts.get("payload"), dict) else {}
+    named = _meaning(parts)
+    aggregate_id = spelling.identifier_or_nil(payload.get("id"))
+    if aggregate_id == NIL and record.key:
+        aggregate_id = spelling.key_id(record.key)
+    event_id, occurred_at = NIL, None
+    try:
+        event_id = spelling.event_id(parts.get("eventid"))
+        occurred_at = spelling.time(parts.get("occurredat"))
+    except Flawed:
+        pass
+    return Event(
+        kind=kind,
+        aggregate_type=named[0] if named else record.aggregate_type or "User",
+        aggregate_id=aggregate_id,
+        id=event_id,
+        version=_version_in(payload),
+        occurred_at=occurred_at,
+        flaw=flaw,
+    )
+
+
+def _version_in(payload: Parts) -> int:
+    try:
+        return spelling.version(payload.get("version"))
+    except Flawed:
+        return NO_VERSION
+
+
+def _header(record: Record, name: str) -> bytes | None:
+    """The last header of that name, in any letter case."""
+    found = [value for key, value in record.headers if key.lower() == name.lower()]
+    return found[-1] if found else None
+
+
+def _traceparent(record: Record) -> str | None:
+    value = _header(record, "traceparent") if record.headers else None
+    return value.decode() if value and _TRACEPARENT.fullmatch(value) else None
+
+
+def _time_of(record: Record) -> str | None:
+    if record.timestamp < 0:  # Kafka's word for a record without one.
+        return None
+    try:
+        return (_EPOCH + timedelta(milliseconds=record.timestamp)).isoformat()
+    except OverflowError:
+        return None

@@ -1,0 +1,93 @@
+"""The news role. A batch is read, deduplicated, projected and counted in one transaction."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from uuid import UUID
+
+from confluent_kafka import Message
+from sqlalchemy import Connection
+
+from db import counters
+from news import decoding, ledger, replicas, retention
+from news.events import Event, Kind
+from news.ledger import Rejection
+from news.projection import Projected, project
+from news.report import Report
+from runtime.kafka import headers_of
+from runtime.polling import AfterCommit, Fetched, Subscription, consume
+from runtime.settings import Topics
+
+
+def run() -> None:
+    """Keep the replicas until SIGTERM."""
+    group = Topics.load().news_group
+    consume(Subscription("news", group, list(_kinds()), store, upkeep=retention.prune))
+
+
+def store(connection: Connection, batch: Fetched) -> AfterCommit:
+    """Apply a batch in the caller's transaction. What it returns logs the batch."""
+    kinds = _kinds()
+    events, rejections = _read(batch.messages, kinds)
+    fresh, duplicates = _split_duplicates(connection, events)
+    report = Report(
+        outcomes=[outcome for kind in Kind for outcome in _apply(connection, kind, fresh)],
+        duplicates=duplicates,
+        rejections=[(kinds[new.topic], new) for new in ledger.reject(connection, rejections)],
+    )
+    counters.add(connection, report.counts())
+    return report.write_log
+
+
+def _kinds() -> dict[str, Kind]:
+    topics = Topics.load()
+    return {topics.pin_companies_topic: Kind.COMPANY, topics.pin_users_topic: Kind.AUTHOR}
+
+
+def _read(messages: list[Message], kinds: dict[str, Kind]) -> tuple[list[Event], list[Rejection]]:
+    events, rejections, now = [], [], datetime.now(UTC)
+    for message in messages:
+        topic = message.topic() or ""
+        reading = decoding.read(kinds[topic], message.value(), _headers(message), now)
+        if reading.event:
+            events.append(reading.event)
+        if reading.rejection:
+            position = (topic, message.partition() or 0, message.offset() or 0)
+            rejections.append(Rejection(*position, reading.rejection))
+    return events, rejections
+
+
+def _headers(message: Message) -> decoding.Headers:
+    return {name: value for name, value in dict(headers_of(message)).items() if value is not None}
+
+
+def _split_duplicates(
+    connection: Connection, events: list[Event]
+) -> tuple[list[Event], list[Event]]:
+    unseen = ledger.mark_seen(connection, [event.message_id for event in events])
+    fresh, duplicates = [], []
+    for event in events:
+        if event.message_id in unseen:
+            unseen.remove(event.message_id)  # A repeat within the batch is a duplicate too.
+            fresh.append(event)
+        else:
+            duplicates.append(event)
+    return fresh, duplicates
+
+
+def _apply(connection: Connection, kind: Kind, events: list[Event]) -> list[Projected]:
+    histories: dict[UUID, list[Event]] = defaultdict(list)
+    for event in events:
+        if event.kind is kind:
+            histories[event.id].append(event)
+
+    # A row that does not exist cannot be locked. So each id is first tried as new, and those that
+    # have a row, even one that another consumer commits just now, are projected again from it.
+    results = {id: project(None, history) for id, history in histories.items()}
+    existing = replicas.create_missing(connection, kind, [new for new, _ in results.values()])
+    changed = []
+    for stored in replicas.lock(connection, kind, existing):
+        replica, _ = results[stored.id] = project(stored, histories[stored.id])
+        if replica is not stored:
+            changed.append(replica)
+    replicas.update(connection, kind, changed)
+    return [outcome for _, outcomes in results.values() for outcome in outcomes]

@@ -1,0 +1,75 @@
+"""The `dlq` queue's task: an error line and a webhook call for each dead letter and ticket."""
+
+import asyncio
+import time
+
+import httpx
+
+from db import notifications
+from db.engine import transaction
+from db.notifications import Notification
+from runtime.errors import Outage
+from runtime.logs import log
+from runtime.outages import OutageBackoff
+from runtime.settings import Work
+from tasks.guard import guarded
+from worker.app import app
+
+CALL_SECONDS = 3
+TURN_SECONDS = 3
+LEASE_SECONDS = 15
+LONGEST_BACKOFF_SECONDS = 300
+
+_webhook = OutageBackoff()
+
+
+@app.task(name="dlq")
+@guarded("dlq")
+def dlq(letter_ids: list[int]) -> None:
+    """What is not told now stays due, and the sweeper sends it again."""
+    url = Work.load().dlq_webhook_url
+    with transaction() as connection:
+        due = notifications.due(connection, letter_ids)
+        # One caller at a time, so that a slow webhook cannot take every worker process.
+        if not due or (url and not notifications.take_lease(connection, LEASE_SECONDS)):
+            return
+    told, failed = asyncio.run(_post(url, due)) if url else (due, [])
+    with transaction() as connection:
+        removed = notifications.remove(connection, [each.id for each in told])
+        notifications.postpone(connection, [each.id for each in failed], LONGEST_BACKOFF_SECONDS)
+        if url:
+            notifications.end_lease(connection)
+        for each in [each for each in told if each.id in removed] + failed:
+            if each.attempts == 0:
+                log.error(each.body["kind"].replace("_", " "), **each.body)
+
+
+async def _post(url: str, due: list[Notification]) -> tuple[list[Notification], list[Notification]]:
+    """Those that the webhook took, and those that are to back off."""
+    told: list[Notification] = []
+    refused: list[Notification] = []
+    deadline = time.monotonic() + TURN_SECONDS
+    async with httpx.AsyncClient(timeout=None) as client:
+        for index, each in enumerate(due):
+            if time.monotonic() > deadline:
+                break
+            try:
+                # httpx's own timeout is for each read, which an answer that drips never passes.
+                async with (
+                    asyncio.timeout(CALL_SECONDS),
+                    client.stream("POST", url, json=each.body) as answer,
+                ):
+                    pass
+            except (
+                httpx.HTTPError,
+                TimeoutError,
+            ) as error:  # Its text holds the URL, often a secret.
+                _webhook.failed(Outage(f"the webhook is unavailable: {type(error).__name__}"))
+                return told, refused + due[index:]
+            if answer.is_success:
+                _webhook.succeeded()
+                told.append(each)
+            else:
+                _webhook.failed(Outage(f"the webhook is unavailable: HTTP {answer.status_code}"))
+                refused.append(each)
+    return told, refused

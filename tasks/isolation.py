@@ -1,0 +1,95 @@
+"""Runs the sync's transaction, and narrows a failure down to the entry that is to blame."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from db import aggregates, entities, inbox, rehearsal, schema
+from db.engine import transaction
+from db.errors import Locked, Refused
+from domain.events import Code, Obstacle
+from runtime.errors import Outage, as_failure
+from runtime.logs import log
+from tasks.apply import Batch, Commit, apply, give_up, put_off
+
+LOCK_SECONDS = 0.25  # For the locks that cannot be skipped, such as another's claim of a number.
+SAMPLE_ROWS = 5
+ENTRIES_TRIED_ALONE = 100  # Then the aggregate is put off, and lets other work through.
+
+
+def apply_due(batch: Batch, checked: bool = False) -> Iterator[Commit]:
+    """Apply all that is due for the batch, and yield each commit. An outage is raised."""
+    while isinstance(result := _attempt(apply, batch), Commit):
+        yield result
+        if not result.remaining:
+            return
+        batch = replace(batch, ids=result.remaining)
+    if isinstance(result, Refused) and not checked:
+        _rule_out_an_outage(batch, result)
+    if half := len(batch.ids) // 2:
+        yield from apply_due(replace(batch, ids=batch.ids[:half]), checked=True)
+        yield from apply_due(replace(batch, ids=batch.ids[half:]), checked=True)
+        return
+    if not isinstance(result, Locked):
+        yield from _apply_one_by_one(batch)
+    with transaction() as connection:
+        commit = put_off(connection, batch)  # Whatever is still due.
+    yield commit
+
+
+def _apply_one_by_one(batch: Batch) -> Iterator[Commit]:
+    """An entry that fails even alone is set aside, with what it takes away if that can be written."""
+    with transaction() as connection:
+        entries = inbox.due(connection, batch.kind, batch.ids, ENTRIES_TRIED_ALONE)
+    for entry in sorted(entries, key=lambda entry: entry.state != "pending"):
+        alone = replace(batch, only=entry.id)
+        result = _attempt(apply, alone)
+        if not isinstance(result, Commit | Locked):
+            cause = str(as_failure(result))
+            log.error("event failed", external_id=batch.ids[0], cause=cause, exc_info=result)
+            alone = replace(alone, fault=Obstacle(Code.INTERNAL, cause, retried=True))
+            result = _attempt(apply, alone)
+        if not isinstance(result, Commit | Locked):
+            result = _attempt(give_up, alone)
+        if isinstance(result, Locked):
+            return
+        if isinstance(result, Exception):
+            raise result
+        yield result
+        if not result.outcomes:  # It is locked, and no later entry may overtake this one.
+            return
+
+
+def _attempt(step: Callable[[Connection, Batch], Commit], batch: Batch) -> Commit | Exception:
+    try:
+        with transaction(lock_seconds=LOCK_SECONDS) as connection:
+            return step(connection, batch)
+    except Outage:
+        raise
+    except Exception as error:
+        return error
+
+
+def _rule_out_an_outage(batch: Batch, refusal: Refused) -> None:
+    """Raise if the refusal would strike any row alike.
+
+    Its SQLSTATE cannot tell, since a trigger or a row policy may raise any for one row. So the writes
+    are tried with no rows, and then a few stored rows are written back as they stand.
+    """
+    with transaction(lock_seconds=LOCK_SECONDS) as connection:
+        schema.require_current(connection)
+        rehearsal.write_no_rows(connection)
+        rows = set(aggregates.sample(connection, batch.kind, SAMPLE_ROWS))
+        connection.rollback()
+    for key in rows:
+        try:
+            with transaction(lock_seconds=LOCK_SECONDS) as connection:
+                entities.of_type(batch.kind).write_back(connection, key)
+                connection.rollback()
+        except Refused as also:
+            if also.sqlstate == refusal.sqlstate:
+                continue
+        return
+    if len(rows) > 1:
+        raise refusal

@@ -1,0 +1,226 @@
+"""The faults. Each is injected into a rig under load and brings back what it took down."""
+
+import re
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from sqlalchemy import text
+
+from devstack.process import start_all, stop_all
+from runtime.topics import create_topics
+from tests.support.pin import ENTRIES
+from tests.support.waiting import wait_for
+
+FAULTS = []
+_GATE = 4242
+
+
+def fault(function):
+    FAULTS.append(function)
+    return function
+
+
+@contextmanager
+def caught_at(rig, operation, table):
+    """Enter once some role is inside that statement, which cannot finish until the block ends."""
+    key = _GATE + len(table)
+    rig.db.run(f"""
+        CREATE OR REPLACE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(TG_ARGV[0]::bigint); RETURN NULL; END';
+        CREATE OR REPLACE TRIGGER gate AFTER {operation} ON {table}
+        FOR EACH STATEMENT EXECUTE FUNCTION gate({key})
+    """)
+    with rig.db.engine.begin() as gate:
+        gate.execute(text(f"SELECT pg_advisory_xact_lock({key})"))
+        rig.deployment.send(*rig.new_history(40))  # So that someone comes, whatever the load.
+        wait_for(
+            lambda: rig.db.value(
+                f"SELECT count(*) FROM pg_locks WHERE objid = {key} AND NOT granted"
+            ),
+            120,
+        )
+        yield
+
+
+def wait_until_noticed(rig, *roles, saying):
+    """Until each of the roles has logged that outage and not its end, and in chaos a while longer."""
+
+    def noticed(process):
+        lines = re.findall(rf'{saying}.*"event":"(outage|resumed)"', process.output())
+        return lines[-1:] == ["outage"]
+
+    for role in roles:
+        wait_for(lambda role=role: any(map(noticed, rig.processes(role))))
+    time.sleep(rig.random.random() * rig.longest_outage_seconds)
+
+
+def _kill_all(processes):
+    for process in processes:
+        process.kill()
+    return processes
+
+
+def _kill_children(worker, count=None):
+    for child in worker.tree()[1:][:count]:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+
+
+@fault
+def kill_a_bridge(rig):
+    rig.pick("bridge").kill()
+    start_all(rig.processes("bridge"))
+
+
+@fault
+def kill_the_bridges_before_they_commit(rig):
+    with caught_at(rig, "INSERT", "sync.inbox"):
+        killed = _kill_all(rig.processes("bridge"))
+    start_all(killed)
+
+
+@fault
+def kill_a_worker_child(rig):
+    _kill_children(rig.pick("worker"), 1)
+
+
+@fault
+def kill_the_workers_in_the_middle_of_a_task(rig):
+    with caught_at(rig, "INSERT", "identity.talent_sync_states"):
+        killed = _kill_all(rig.processes("worker"))
+    start_all(killed)
+
+
+@fault
+def kill_a_beat(rig):
+    rig.pick("beat").kill()
+    start_all(rig.processes("beat"))
+
+
+@fault
+def kill_the_relay_between_sending_and_marking(rig):
+    with caught_at(rig, "UPDATE", "identity.outbox"):
+        for worker in rig.processes("worker"):
+            _kill_children(worker)
+
+
+@fault
+def kill_news_between_its_two_commits(rig):
+    def told_kafka_less_than_it_stored():
+        for process in rig.processes("news"):
+            process.thaw()
+        rig.deployment.send(*rig.new_history(16))
+        for process in rig.processes("news"):
+            process.freeze()
+        stored = rig.db.value("SELECT sum(next_offset) FROM ops.positions WHERE consumer = 'news'")
+        return (stored or 0) > sum(
+            each.offset for each in group_offsets(rig, rig.topics.news_group)
+        )
+
+    wait_for(told_kafka_less_than_it_stored, 120)
+    start_all(_kill_all(rig.processes("news")))
+
+
+@fault
+def kill_redis_and_restart_it_empty(rig):
+    rig.deployment.redis_server.kill()
+    wait_until_noticed(rig, "worker", "beat", saying="Redis")
+    rig.deployment.redis_server.start()
+
+
+@fault
+def flush_redis_with_tasks_queued(rig):
+    for worker in rig.processes("worker"):
+        worker.freeze()
+    # Nothing else will come for these aggregates, so only the sweeper can save them.
+    rig.deployment.send(*(events := rig.new_history(40)))
+    ids = list({event["EventId"] for event in events})
+    stored = f"SELECT count(*) FROM {ENTRIES} WHERE key = ANY(CAST(:ids AS uuid[]))"
+    wait_for(lambda: rig.db.value(stored, ids=ids) == len(ids), 120)
+    rig.deployment.redis.flushdb()
+    for worker in rig.processes("worker"):
+        worker.thaw()
+
+
+@fault
+def freeze_redis(rig):
+    rig.deployment.redis_server.freeze()
+    wait_until_noticed(rig, "beat", saying="Redis")
+    rig.deployment.redis_server.thaw()
+
+
+@fault
+def crash_postgres(rig):
+    rig.deployment.postgres.kill()
+    wait_until_noticed(rig, "bridge", "news", saying="PostgreSQL")
+    rig.deployment.postgres.start()
+
+
+@fault
+def terminate_the_database_connections(rig):
+    with caught_at(rig, "INSERT", "identity.talent_sync_states"):
+        rig.db.run(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'talent-sync'"
+        )
+
+
+@fault
+def kill_kafka(rig):
+    rig.deployment.kafka.kill()
+    wait_until_noticed(rig, "bridge", "news", saying="Kafka")
+    rig.deployment.kafka.start()
+
+
+@fault
+def delete_an_outgoing_topic_for_a_while(rig):
+    topic, admin = rig.topics.pin_access_topic, rig.deployment.kafka.admin()
+    with caught_at(rig, "UPDATE", "identity.outbox"):  # Nothing is in flight, so nothing is unseen.
+        rig.deleted_records[topic] += rig.deployment.published(topic)
+        admin.delete_topics([topic])[topic].result()
+    rig.deployment.send(*rig.new_history(40))
+    wait_until_noticed(
+        rig, "worker", saying=f"the outbox is held because the Kafka topic {topic} does not exist"
+    )
+    create_topics(admin, rig.topics, [topic])
+    wait_for(lambda: any(rig.deployment.ends(topic).values()))
+
+
+@fault
+def reset_the_offsets_to_zero(rig):
+    consumers = rig.processes("bridge") + rig.processes("news")
+    stop_all(consumers)
+    admin = rig.deployment.kafka.admin()
+
+    def reset(group):
+        zeros = [
+            TopicPartition(each.topic, each.partition, 0) for each in group_offsets(rig, group)
+        ]
+        with suppress(KafkaException):  # Refused while a member that was killed has not timed out.
+            altering = (
+                admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, zeros)])
+                if zeros
+                else {}
+            )
+            return not any(
+                each.error for done in altering.values() for each in done.result().topic_partitions
+            )
+
+    for group in (rig.topics.bridge_group, rig.topics.news_group):
+        wait_for(lambda group=group: reset(group))
+    start_all(consumers)
+
+
+@fault
+def stop_and_start_one_of_each_role(rig):
+    leaving = [rig.pick(role) for role in ("bridge", "worker", "beat", "news")]
+    stop_all(leaving, seconds=10)
+    assert {each.name: each.exit_code for each in leaving} == {each.name: 0 for each in leaving}
+    start_all(leaving)
+
+
+def group_offsets(rig, group):
+    admin = rig.deployment.kafka.admin()
+    listing = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+    return listing[group].result().topic_partitions
