@@ -45,8 +45,11 @@ class EntityTable(Generic[Row]):
         """
         return list(run(connection, query, after=after, limit=limit).scalars())
 
-    def write_back(self, connection: Connection, key: UUID) -> None:
-        self.save(connection, list(self.lock_free(connection, [key])[0].values()))
+    def write_back(self, connection: Connection, key: UUID) -> bool:
+        """Whether there was a free row to write."""
+        held, _ = self.lock_free(connection, [key])
+        self.save(connection, list(held.values()))
+        return bool(held)
 
     def save(self, connection: Connection, rows: Sequence[Row]) -> None:
         """In the order of the unique column, so two tasks that claim the same values cannot deadlock."""

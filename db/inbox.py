@@ -117,7 +117,8 @@ def sent_again(
     query = f"""
         SELECT * FROM (
             SELECT {_ENTRY}, aggregate_id FROM sync.inbox
-            WHERE code IS NOT NULL AND coalesce(state) <> 'waiting' AND event->>'id' = ANY(:event_ids) OFFSET 0
+            WHERE code IS NOT NULL AND coalesce(state) <> 'waiting' AND event->>'id' = ANY(:event_ids)
+            OFFSET 0
         ) letters WHERE aggregate_id = ANY(:ids)
     """
     event_ids = as_array({entry.event.id for entry in entries})

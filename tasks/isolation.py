@@ -14,7 +14,8 @@ from runtime.logs import log
 from tasks.apply import Batch, Commit, apply, give_up, put_off
 
 LOCK_SECONDS = 0.25  # For the locks that cannot be skipped, such as another's claim of a number.
-SAMPLE_ROWS = 5
+SAMPLE_ROWS = 20
+PROOF_ROWS = 5  # Of the sample. Some of it may be locked by other tasks.
 ENTRIES_TRIED_ALONE = 100  # Then the aggregate is put off, and lets other work through.
 
 
@@ -82,14 +83,14 @@ def _rule_out_an_outage(batch: Batch, refusal: Refused) -> None:
         rehearsal.write_no_rows(connection)
         rows = set(aggregates.sample(connection, batch.kind, SAMPLE_ROWS))
         connection.rollback()
-    for key in rows:
+    alike = 0
+    while rows and alike < PROOF_ROWS:
         try:
             with transaction(lock_seconds=LOCK_SECONDS) as connection:
-                entities.of_type(batch.kind).write_back(connection, key)
-                connection.rollback()
+                if entities.of_type(batch.kind).write_back(connection, rows.pop()):
+                    return connection.rollback()
         except Refused as also:
             if also.sqlstate == refusal.sqlstate:
-                continue
-        return
-    if len(rows) > 1:
+                alike += 1
+    if alike > 1:
         raise refusal

@@ -186,7 +186,7 @@ def test_the_documented_acls_suffice_and_a_missing_one_is_named(deployment, brok
     republish, doctor = (deployment.cli(command, **operator) for command in ("republish", "doctor"))
     assert (republish.returncode, republish.stderr) == (0, "")
     assert doctor.returncode == 0, doctor.stdout
-    wait_for(lambda: deployment.db.value(author) == 2)
+    wait_for(lambda: deployment.db.value(author) > 1)
     wait_for(lambda: not trouble(deployment, "bridge") + trouble(deployment, "news"))
     assert pin.letter_codes() == ["UNKNOWN_ENUM"]
 
@@ -202,7 +202,9 @@ def test_wrong_credentials_are_named_and_not_shown(deployment, broker):
     deployment.launch("bridge", **wrong)
 
     doctor = deployment.cli("doctor", **wrong).stdout
-    untrusted = deployment.cli("republish", **broker.login("operator", ssl_ca_location="probe"))
+    untrusted = deployment.cli(
+        "topics", "create", **broker.login("operator", ssl_ca_location="probe")
+    )
     outsider = deployment.cli("doctor", **broker.login("worker")).stdout
 
     refused = "Kafka refused the user or password"

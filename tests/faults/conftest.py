@@ -13,9 +13,9 @@ def rig(deployment):
     return Rig(deployment, seed=1)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def pairs(tmp_path_factory, postgres, redis_server, kafka):
-    """Two of each role, shared by a module: each fault meets what the earlier ones left."""
+    """A new deployment, with two of each role running."""
     folder = tmp_path_factory.mktemp("roles")
     with Deployment(folder, postgres, redis_server, kafka, kafka_options=BRIEF) as deployment:
         deployment.start(*ROLES, *ROLES)

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -14,7 +15,7 @@ from tests.support import builders as b
 from tests.support.waiting import wait_for
 
 SECRET = "hook-secret-path"
-HANG = None
+HANG, DRIP = None, "drip"
 
 
 class Webhook(ThreadingHTTPServer):
@@ -34,6 +35,12 @@ class Handler(BaseHTTPRequestHandler):
         answer = self.server.answers.pop(0) if self.server.answers else 204
         if answer is HANG:
             self.server.closing.wait()
+            return
+        if answer is DRIP:
+            with suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
+                while not self.server.closing.wait(0.2):
+                    self.wfile.write(b"a")
             return
         if answer == 204:
             self.server.taken.append(body)
@@ -96,6 +103,25 @@ def test_a_conflict_and_its_ticket_arrive_after_a_timeout_and_errors(deployment,
     assert sorted(errors) == ["care ticket", "dead letter"]
     assert "the webhook is unavailable: TimeoutError" in deployment.logs()
     assert SECRET not in deployment.logs()
+
+
+def test_a_webhook_that_drips_its_answer_gets_one_caller_a_deadline_and_no_transaction(
+    deployment, pin, webhook
+):
+    webhook.answers = [DRIP] * 100
+    deployment.start("bridge", "worker", "beat", dlq_webhook_url=webhook.url)
+    deployment.send(*[b.tenant(id=b.new_id(), Type="Bank") for _ in range(6)])
+    wait_for(lambda: webhook.tried)
+    deployment.send(b.tenant())
+    wait_for(pin.company)
+
+    idle = """
+        SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+            AND state = 'idle in transaction' AND state_change < now() - interval '2 seconds'
+    """
+    wait_for(lambda: deployment.db.value(idle) or len(webhook.tried) >= 3)
+    assert deployment.db.value(idle) == 0
+    assert "the webhook is unavailable: TimeoutError" in deployment.logs()
 
 
 def test_a_refused_notification_backs_off_and_holds_up_no_other(sync, database, notify, webhook):

@@ -3,18 +3,25 @@
 import base64
 import json
 
+import pytest
+
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
 
-def test_a_live_event_overtakes_the_due_retries_of_an_import(deployment):
+@pytest.mark.parametrize("source", ["import", "kafka"])
+def test_a_live_event_overtakes_due_retries(deployment, pin, source):
     db = deployment.db
     deployment.start("bridge", "worker --queues sync", worker_concurrency=1, retry_base_seconds=2)
     deployment.send(b.tenant())
     early = [b.user(id=b.new_id(), TenantId=b.OTHER_COMPANY, PhoneNumber=None) for _ in range(2)]
     (export := deployment.folder / "export.json").write_text(json.dumps(early))
-    assert deployment.cli("import", export).returncode == 0
-    wait_for(lambda: db.value("SELECT count(*) FROM sync.inbox WHERE state <> 'pending'") == 3)
+    wait_for(pin.company)
+    if source == "import":
+        assert deployment.cli("import", export).returncode == 0
+    else:
+        deployment.send(*early)
+    wait_for(lambda: db.value("SELECT count(*) FROM sync.inbox WHERE state = 'waiting'") == 2)
 
     db.run("""
         CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -34,7 +41,7 @@ def test_a_live_event_overtakes_the_due_retries_of_an_import(deployment):
         )
         wait_for(lambda: db.value(retry_is_due))
         deployment.send(b.user())
-        wait_for(lambda: deployment.redis.llen("sync") + deployment.redis.hlen("unacked") == 3)
+        wait_for(lambda: deployment.redis.llen("sync") == 1 or is_prefetched(deployment))
         before = len(actions(deployment))
 
     wait_for(lambda: len(actions(deployment)) >= before + 4)
@@ -55,5 +62,22 @@ def test_a_moderate_rate_shares_tasks_once_they_pile_up(deployment):
     wait_for(newest_task_is_a_batch)
 
 
+def is_prefetched(deployment):
+    return any(b.USER.encode() in task for task in deployment.redis.hvals("unacked"))
+
+
 def actions(deployment):
     return [line["action"] for line in deployment.log_lines("worker") if "action" in line]
+
+
+def test_a_commit_wakes_whatever_waited_for_it_with_no_beat_and_no_retry(deployment, pin):
+    deployment.start("bridge", "worker", retry_base_seconds=3600, retry_max_seconds=3600)
+    deployment.send(b.user())
+    wait_for(lambda: actions(deployment) == ["waiting"])
+    deployment.send(b.tenant())
+    wait_for(pin.user)
+
+    deployment.send(b.user(id=b.OTHER_USER))
+    wait_for(lambda: actions(deployment).count("waiting") == 2)
+    deployment.send(b.user(2, PhoneNumber=b.OTHER_PHONE))
+    assert wait_for(lambda: pin.user(b.OTHER_USER))["phone_number"] == b.PHONE

@@ -91,3 +91,21 @@ def test_a_user_who_was_deleted_between_companies_is_restored_with_no_role(sync,
     )
     sync.together(b.tenant(id=company))
     assert (pin.user()["status"], pin.roles()) == ("Invited", [])
+
+
+@pytest.mark.parametrize("had_a_row", [True, False])
+@pytest.mark.parametrize("company_first", [True, False])
+def test_a_user_restored_in_another_company_has_no_role_until_it_moves_again(
+    sync, pin, had_a_row, company_first
+):
+    company = b.tenant(id=(key := b.new_id()))
+    sync.one_by_one(*[b.user()] * had_a_row, b.user_deleted(2))
+    sync.one_by_one(*[company, b.user(3, TenantId=key)][:: 1 if company_first else -1])
+    assert (pin.user()["status"], pin.roles()) == ("Invited", [])
+    sync.together(b.user(4))
+    assert pin.roles() == [DEFAULT]
+
+
+def test_a_move_after_a_restoration_grants_even_if_the_first_company_never_came(sync, pin):
+    sync.one_by_one(b.user(), b.user_deleted(2), b.user(3, TenantId=b.new_id()), b.user(4))
+    assert pin.roles() == [DEFAULT]

@@ -112,3 +112,10 @@ def test_a_user_who_is_set_aside_and_deleted_in_one_task_waits_for_nothing(sync,
     sync.together(colleague())
     sync.together(b.user(), b.user_deleted(2))
     assert (pin.user()["status"], pin.history()) == ("Archived", ["applied", "remembered"])
+
+
+def test_a_user_who_is_deleted_is_in_no_conflict_with_pins_own_user(sync, pin):
+    pin.add_investor(b.PHONE)
+    sync.one_by_one(b.user(), b.user_deleted(2))
+    assert (pin.user()["status"], pin.letters()) == ("Archived", [])
+    assert pin.tickets() == [(b.USER, b.INVESTOR, "Closed")]

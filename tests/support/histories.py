@@ -71,13 +71,16 @@ def model(events):
     ends = {}
     for event in sorted(events, key=lambda event: event["Payload"]["Version"]):
         payload, kind = event["Payload"], event["EventType"]
-        end = ends.setdefault(payload["Id"], {"EverDeleted": False})
+        end = ends.setdefault(payload["Id"], {"CompaniesSinceDeletion": None})
         end |= payload
         if "Upserted" not in kind and end["Status"] != "Deleted":
             end["Status"] = (
                 "Deleted" if "Deleted" in kind else "Active" if "Unblocked" in kind else "Blocked"
             )
-        end["EverDeleted"] |= end["Status"] == "Deleted"
+        if end["Status"] == "Deleted":
+            end["CompaniesSinceDeletion"] = set()
+        elif end["CompaniesSinceDeletion"] is not None:
+            end["CompaniesSinceDeletion"].add(end.get("TenantId"))
     return ends
 
 
@@ -124,17 +127,15 @@ def assert_tables_match(db, ends):
         "SELECT user_id::text AS id, array_agg(scope_id::text) FROM identity.role_assignments "
         "WHERE revoked_at IS NULL GROUP BY 1"
     )
-    for key, end in users.items():
-        default, none = ([end["TenantId"]],), None
-        # Whether a restored user has a role depends on whether PIN ever saw the deletion's row.
-        allowed = (
-            [none]
-            if end["Status"] == "Deleted"
-            else [default, none]
-            if end["EverDeleted"]
-            else [default]
-        )
-        assert roles.get(key) in allowed, (key, roles.get(key), end)
+    # A restored user has no role until it moves.
+    assert_same(
+        roles,
+        {
+            key: ([end["TenantId"]],)
+            for key, end in users.items()
+            if end["CompaniesSinceDeletion"] is None or len(end["CompaniesSinceDeletion"]) > 1
+        },
+    )
     assert db.rows("SELECT id, state, error FROM sync.inbox") == []
     assert db.rows("SELECT * FROM identity.care_tickets WHERE status = 'Open'") == []
 

@@ -1,0 +1,141 @@
+"""A row that other code keeps locked delays only its own aggregate."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from sqlalchemy import text
+
+from tests.support import builders as b
+from tests.support.waiting import wait_for
+
+
+@contextmanager
+def locking(deployment, table, column, keys):
+    with deployment.db.engine.begin() as other_code:
+        query = f"SELECT FROM identity.{table} WHERE {column}::text = ANY(:keys) FOR UPDATE"
+        assert other_code.execute(text(query), {"keys": keys}).rowcount
+        yield
+
+
+@pytest.mark.parametrize(
+    ("table", "column"),
+    [("users", "id"), ("refresh_sessions", "user_id"), ("role_assignments", "user_id")],
+)
+def test_no_task_waits_for_locked_users(deployment, pin, managers, server_log, table, column):
+    deployment.start("bridge", "worker")  # With no beat, only a task's own retry can bring it back.
+    free, *locked = managers(31)
+    for key in locked:
+        pin.sign_in(key)
+    archived = "SELECT count(*) FROM identity.users WHERE status = 'Archived'"
+
+    with locking(deployment, table, column, locked):
+        deployment.send(*[b.user_deleted(2, key) for key in (*locked, free)])
+        wait_for(lambda: pin.user(free)["status"] == "Archived")
+        assert deployment.db.value(archived) == 1
+
+    wait_for(lambda: deployment.db.value(archived) == 31)
+    assert "lock timeout" not in server_log()
+    assert '"waiting"' not in deployment.logs()
+
+
+def test_no_task_waits_for_the_locked_company_of_new_users(deployment, pin, managers, server_log):
+    deployment.start("bridge", "worker")
+    [colleague] = managers(1)
+
+    with locking(deployment, "companies", "id", [b.COMPANY]):
+        deployment.send(*[b.user(id=b.new_id(), PhoneNumber=None) for _ in range(200)])
+        deployment.send(b.user_blocked(2, colleague))
+        wait_for(lambda: pin.user(colleague)["status"] == "Blocked")
+
+    wait_for(lambda: deployment.db.value("SELECT count(*) FROM identity.users") == 201)
+    assert "lock timeout" not in server_log()
+
+
+def test_a_locked_user_has_one_retry_however_many_events_it_gets(deployment, pin, managers, status):
+    deployment.start("bridge", "worker", task_size=1)
+    [key] = managers(1)
+
+    with locking(deployment, "users", "id", [key]):
+        for version in range(2, 17):
+            deployment.send((b.user_unblocked if version % 2 else b.user_blocked)(version, key))
+        wait_for(lambda: status()["pending"] == 15)
+        wait_for(lambda: deployment.redis.hlen("unacked") + deployment.redis.llen("sync") == 1, 30)
+
+    wait_for(lambda: pin.user(key)["replica_version"] == 16)
+    assert sum(row["event_type"] == "UserBlockedKafkaEvent" for row in pin.outbox(key)) == 8
+
+
+def test_take_number_holds_nothing_up_while_the_holder_is_locked(deployment, pin, managers):
+    deployment.start("bridge", "worker")
+    [claimant] = managers(1)
+    pin.add_investor()
+    deployment.send(b.user(2, id=claimant))
+    [letter] = wait_for(lambda: json.loads(deployment.cli("dlq", "list", "--json").stdout))
+    command = ("conflicts", "take-number", letter["id"], "--reason", "checked")
+
+    with ThreadPoolExecutor() as pool, locking(deployment, "users", "id", [b.INVESTOR]):
+        taking = pool.submit(deployment.cli, *command)
+        deployment.send(b.user_blocked(3, claimant))
+        refusal = taking.result(30)
+        wait_for(lambda: pin.user(claimant)["status"] == "Blocked")
+
+    assert (refusal.returncode, "keeps a row locked" in refusal.stderr) == (1, True)
+    assert pin.user(b.INVESTOR)["phone_number"] == b.PHONE
+    assert deployment.cli(*command).returncode == 0
+    wait_for(lambda: pin.user(claimant)["phone_number"] == b.PHONE)
+
+
+def test_republish_holds_no_user_while_it_waits_for_a_locked_one(deployment, pin, managers):
+    deployment.start("bridge", "worker")
+    first, last = sorted(managers(2))
+
+    with ThreadPoolExecutor() as pool:
+        with locking(deployment, "users", "id", [last]):
+            running = pool.submit(deployment.cli, "republish")
+            wait_for(lambda: pin.user(first)["version"] > 1, 30)
+            deployment.send(b.user_blocked(2, first))
+            wait_for(lambda: pin.user(first)["status"] == "Blocked")
+            assert pin.user(last)["version"] == 1
+        assert running.result().returncode == 0
+
+    assert pin.user(last)["version"] > 1
+
+
+def test_a_race_for_a_number_leaves_no_one_elses_data_in_postgresqls_log(
+    deployment, pin, managers, server_log
+):
+    deployment.start("bridge", "worker", "beat")
+    managers(1)
+    # PIN's own registration commits just after the sync has found the number free.
+    deployment.db.run("""
+        CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            WHILE NOT pg_try_advisory_xact_lock_shared(1) LOOP PERFORM pg_sleep(0.05); END LOOP;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER gate BEFORE INSERT ON identity.users FOR EACH ROW
+        WHEN (NEW.type <> 'Investor') EXECUTE FUNCTION gate()
+    """)
+    person = {"FullName": b.full_name("Тайнова", "Secretova"), "Email": "hidden@example.com"}
+    others = [b.user(id=b.new_id(), PhoneNumber=f"+7999555{n:04}", **person) for n in range(40)]
+    (export := deployment.folder / "export.json").write_text(
+        json.dumps([b.user(**person), *others])
+    )
+
+    with deployment.db.engine.begin() as gate:
+        gate.execute(text("SELECT pg_advisory_xact_lock(1)"))
+        assert deployment.cli("import", export).returncode == 0
+        wait_for(
+            lambda: deployment.db.rows(
+                "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+            )
+        )
+        pin.add_investor()
+
+    wait_for(lambda: pin.state().get("status") == "Conflict")
+    wait_for(lambda: deployment.db.value("SELECT count(*) FROM identity.users") == 42)
+    assert "ux_users_phone_number" in server_log()
+    assert [
+        each for each in ("Тайнова", "Secretova", "hidden", "999555") if each in server_log()
+    ] == []

@@ -1,0 +1,56 @@
+"""A record reads the same whoever reads it."""
+
+import json
+
+from tests.support import builders as b
+from tests.support.waiting import wait_for
+
+NUMBERS = {"Status": {"1": "Active"}}
+BARE = {"redis_url": None, "kafka_bootstrap_servers": None}
+
+
+def letters(deployment):
+    return {
+        each["code"]: each["id"]
+        for each in json.loads(deployment.cli("dlq", "list", "--json").stdout)
+    }
+
+
+def test_a_shell_with_only_the_database_reads_as_the_bridge_does(deployment, pin):
+    pin.add_investor()
+    deployment.start("bridge", enum_numbers=NUMBERS)
+    deployment.start("worker", "beat", retry_attempts=0)
+    deployment.send(b.tenant())
+    wait_for(pin.company)
+    early = b.user(id=b.OTHER_USER, Status=1, TenantId=b.OTHER_COMPANY, PhoneNumber=None)
+    deployment.send(b.user(Status=1), early)
+    before = wait_for(lambda: len(found := letters(deployment)) == 2 and found)
+
+    assert deployment.cli("dlq", "replay", "--all", **BARE).returncode == 0
+    wait_for(lambda: len(letters(deployment)) == 2)
+    assert letters(deployment) == before
+
+    conflict = before["IDENTITY_SYNC_PHONE_CONFLICT"]
+    assert (
+        deployment.cli("conflicts", "take-number", conflict, "--reason", "ok", **BARE).returncode
+        == 0
+    )
+    deployment.send(b.tenant(id=b.OTHER_COMPANY))
+    wait_for(lambda: pin.user().get("phone_number") == b.PHONE and pin.user(b.OTHER_USER))
+
+    (export := deployment.folder / "export.json").write_text(json.dumps(b.user(2, Status=1)))
+    assert deployment.cli("import", export, "--dry-run", **BARE).returncode == 0
+    assert deployment.cli("import", export).returncode == 0
+    wait_for(lambda: pin.user()["replica_version"] == 2)
+    assert "UNKNOWN_ENUM" not in deployment.cli("verify", export, **BARE).stderr
+
+
+def test_a_command_takes_from_the_bridge_only_what_it_does_not_set_itself(deployment, pin):
+    deployment.start("bridge", "worker", phone_region="DE", enum_numbers=NUMBERS)
+    deployment.send(b.tenant(), b.user(Status=2, PhoneNumber="030 5550142"))
+    wait_for(lambda: letters(deployment))
+
+    deployment.cli("dlq", "replay", "--all", enum_numbers={"Status": {"2": "Blocked"}})
+
+    row = wait_for(pin.user)
+    assert (row["status"], row["phone_number"]) == ("Blocked", "+49305550142")
