@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from bench import delays, report, scale, throughput
+from bench import delays, report, scale, strain, throughput
 from devstack.stack import Stack
 
 SCENARIOS = (
@@ -21,6 +21,10 @@ SCENARIOS = (
     scale.tenfold,
     scale.idle,
     scale.importing,
+    strain.large_records,
+    strain.many_dead_letters,
+    strain.waiting_users,
+    strain.upgrade,
 )
 
 

@@ -17,7 +17,7 @@ from uuid import UUID, uuid4
 from celery import Celery
 from confluent_kafka import Consumer, Producer
 from slugify import slugify
-from sqlalchemy import create_engine, make_url, select, text, update
+from sqlalchemy import JSON, Column, Table, Uuid, create_engine, make_url, select, text, update
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import DeclarativeBase, Session
 
@@ -45,6 +45,13 @@ class Base(DeclarativeBase):
     pass
 
 
+inbox = Table(
+    "baseline_inbox",
+    Base.metadata,
+    Column("key", Uuid, primary_key=True),
+    Column("aggregate_id", Uuid, index=True),
+    Column("event", JSON),
+)
 Company, User, Role, SyncState, Outbox = (
     type(table.name, (Base,), {"__table__": table})
     for table in (
@@ -62,21 +69,8 @@ def apply(event: dict[str, Any]) -> None:
     payload, kind = event["Payload"], event["EventType"].removesuffix("UpsertedEvent")
     key = UUID(payload["Id"])
     with Session(engine, autoflush=False) as session, session.begin():
-        seen = {
-            "key": event["EventId"],
-            "aggregate_type": kind,
-            "aggregate_id": key,
-            "event": event,
-        }
-        done = {
-            "source": "kafka",
-            "position": "",
-            "state": "applied",
-            "finished_at": datetime.now(UTC),
-        }
-        if not session.execute(
-            insert(identity.inbox).values(seen | done).on_conflict_do_nothing()
-        ).rowcount:
+        seen = {"key": event["EventId"], "aggregate_id": key, "event": event}
+        if not session.execute(insert(inbox).values(seen).on_conflict_do_nothing()).rowcount:
             return
         row = session.get(User if kind == "User" else Company, key, with_for_update=True)
         if row and row.replica_version >= payload["Version"]:
@@ -208,6 +202,7 @@ def consume(handle: Callable[[dict[str, Any]], object], after_batch: Callable[[]
         "auto.offset.reset": "earliest",
         "enable.auto.commit": False,
     }
+    inbox.create(engine, checkfirst=True)
     consumer = Consumer(servers | options)
     consumer.subscribe(topics.incoming, on_assign=lambda *_: log.info("ready"))
     while True:

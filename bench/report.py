@@ -77,6 +77,24 @@ ROWS: list[tuple[str, str, Callable[[Medians], str]]] = [
     ("The `import` process in that run", "250 MB", lambda m: f"{m['importing.megabytes']:.0f} MB"),
     ("A live block in the middle of it", "5 s", lambda m: f"{m['importing.block_seconds']:.1f} s"),
     ("`/metrics` after it", "", lambda m: f"{m['importing.metrics_ms']:.0f} ms"),
+    (
+        "Largest process with 2,000 records of 240 KB and 1,000 oversized ones",
+        "400 MB",
+        lambda m: f"{m['large_records.megabytes']:.0f} MB",
+    ),
+    (
+        "Largest process with a million dead letters, listed, replayed and discarded",
+        "400 MB",
+        lambda m: f"{m['many_dead_letters.megabytes']:.0f} MB",
+    ),
+    (
+        "A live block among 45,000 waiting users",
+        "",
+        lambda m: (
+            f"median {m['waiting_users.median']:.2f} s, longest {m['waiting_users.longest']:.2f} s"
+        ),
+    ),
+    ("Upgrade from 0.1.0 with a million users", "", lambda m: f"{m['upgrade.seconds']:.0f} s"),
 ]
 
 

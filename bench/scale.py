@@ -1,12 +1,9 @@
 """What large tables cost in speed, memory and idle processor time."""
 
 import json
-import re
 import statistics
 import subprocess
 import time
-from contextlib import suppress
-from pathlib import Path
 
 import httpx
 import psutil
@@ -17,12 +14,8 @@ from bench.workloads import COMPANIES, CREATIONS, UPDATES
 from devstack.roles import COMMAND, environment
 from devstack.stack import Stack
 from tests.support.builders import user_blocked
+from tests.support.memory import largest_peak, peak
 from tests.support.waiting import wait_for
-
-
-def _peak_megabytes(process: psutil.Process) -> float:
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
 def tenfold(stack: Stack) -> Figures:
@@ -30,11 +23,11 @@ def tenfold(stack: Stack) -> Figures:
         rate = system.backlog_rate(CREATIONS * 10, UPDATES * 10)
         dead = system.db.value("""
             SELECT 100.0 * sum(n_dead_tup) / sum(n_live_tup) FROM pg_stat_user_tables
-            WHERE relname IN ('inbox', 'outbox')
+            WHERE relname IN ('inbox', 'history', 'outbox')
         """)
         return {
             "rate": rate,
-            "megabytes": max(map(_peak_megabytes, system.processes())),
+            "megabytes": largest_peak(system.deployment),
             "dead": float(dead),
         }
 
@@ -74,21 +67,20 @@ def importing(stack: Stack, users: int = 1_000_000) -> Figures:
             env=environment(system.deployment.env),
             stdout=subprocess.DEVNULL,
         )
-        block_seconds = None
+        block = None
         while command.poll() is None:
-            with suppress(TypeError, OSError):  # It has just ended.
-                megabytes = _peak_megabytes(command)
+            megabytes = max(megabytes, peak(command.pid))
             if (
-                block_seconds is None
+                block is None
                 and system.db.value("SELECT last_value FROM sync.inbox_id_seq") > users / 2
             ):
-                block_seconds = _block_seconds(system, workloads.key("user", users))
+                block = block_seconds(system, workloads.key("user", users))
             time.sleep(0.5)
         assert command.returncode == 0
         messages = COMPANIES + 2 * (users + 1) + 2
         seconds = system.wait_for_messages(messages) - began
         system.check(users + 1, 0, messages)
-        figures = {"rate": users / seconds, "megabytes": megabytes, "block_seconds": block_seconds}
+        figures = {"rate": users / seconds, "megabytes": megabytes, "block_seconds": block}
         [api] = system.deployment.start("api")
         scrapes = [httpx.get(f"{api.url}/metrics").raise_for_status().elapsed for _ in range(5)]
         return figures | {
@@ -96,7 +88,7 @@ def importing(stack: Stack, users: int = 1_000_000) -> Figures:
         }
 
 
-def _block_seconds(system: System, key: str) -> float:
+def block_seconds(system: System, key: str) -> float:
     began = time.time()
     system.send([user_blocked(2, key)])
     wait_for(

@@ -88,7 +88,8 @@ def _rule_out_an_outage(batch: Batch, refusal: Refused) -> None:
         try:
             with transaction(lock_seconds=LOCK_SECONDS) as connection:
                 if entities.of_type(batch.kind).write_back(connection, rows.pop()):
-                    return connection.rollback()
+                    connection.rollback()
+                    return
         except Refused as also:
             if also.sqlstate == refusal.sqlstate:
                 alike += 1
