@@ -129,7 +129,7 @@ services:
     <<: *role
     command: [news]
     environment:
-      <<: [*database, *kafka]
+      <<: [*database, *kafka, *tuning]
     healthcheck: {<<: *checks, test: [CMD, talent-sync, alive, news]}
 
   # It has Kafka's address for the commands that an operator runs in it, such as doctor.
