@@ -1,15 +1,17 @@
 """Reading, locking and writing the rows of companies and users, which other PIN code shares."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 from uuid import UUID
 
 from sqlalchemy import Connection
 
+from db import outbox
 from db.bulk import as_array, as_json, load, run
 from domain.entities import SYNC_SOURCE, Company, Entity, User
 from domain.events import AggregateType
+from domain.outgoing import Payload, company_upserted, message, user_upserted
 from runtime.errors import Failure
 
 Row = TypeVar("Row", bound=Entity)
@@ -19,6 +21,7 @@ Row = TypeVar("Row", bound=Entity)
 class EntityTable(Generic[Row]):
     name: str
     row: type[Row]
+    snapshot: Callable[[Row], Payload]
     lock: str
     unique: str
     at_creation: Mapping[str, str]  # The SQL for the columns that are set only once.
@@ -45,11 +48,12 @@ class EntityTable(Generic[Row]):
         """
         return list(run(connection, query, after=after, limit=limit).scalars())
 
-    def write_back(self, connection: Connection, key: UUID) -> bool:
-        """Whether there was a free row to write."""
-        held, _ = self.lock_free(connection, [key])
-        self.save(connection, list(held.values()))
-        return bool(held)
+    def publish_as_it_stands(self, connection: Connection, key: UUID) -> bool:
+        """For an experiment that is rolled back. Returns whether there was a free row to write."""
+        rows = list(self.lock_free(connection, [key])[0].values())
+        self.save(connection, rows)
+        outbox.add(connection, [message(key, self.snapshot(row)) for row in rows])
+        return bool(rows)
 
     def save(self, connection: Connection, rows: Sequence[Row]) -> None:
         """In the order of the unique column, so two tasks that claim the same values cannot deadlock."""
@@ -71,6 +75,7 @@ class EntityTable(Generic[Row]):
 COMPANIES = EntityTable(
     "identity.companies",
     Company,
+    company_upserted,
     lock="NO KEY UPDATE",
     unique="slug",
     at_creation={"slug": "slug", "type": "type", "external_talent_tenant_id": "id"},
@@ -80,6 +85,7 @@ COMPANIES = EntityTable(
 USERS = EntityTable(
     "identity.users",
     User,
+    user_upserted,
     lock="UPDATE",
     unique="phone_number",
     at_creation={

@@ -38,6 +38,8 @@ def translate(error: psycopg.Error) -> Failure:
         said += ": the statement passed statement_timeout, or was cancelled"
     elif details.message_primary and not details.context and not about_data:
         said += f": {details.message_primary}"
+    if not function and str(error.sqlstate).startswith(("53", "58")):  # Disk, memory or I/O.
+        return Outage(said)
     refusal = Locked(said) if isinstance(error, errors.LockNotAvailable) else Refused(said)
     refusal.sqlstate = error.sqlstate
     return refusal

@@ -163,8 +163,9 @@ def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
     """
     update = """
         UPDATE sync.inbox old SET urgent = false,
-            (state, attempts, code, error, waits_for, holder_id, event, replayed_at, due_at, dead_at) = (
-                SELECT new.state, new.attempts, new.code, new.error, new.waits_for, new.holder_id,
+            (state, source, attempts, code, error, waits_for, holder_id, event, replayed_at, due_at, dead_at)
+            = (
+                SELECT new.state, new.source, new.attempts, new.code, new.error, new.waits_for, new.holder_id,
                     CASE new.state WHEN 'replayed' THEN new.event ELSE old.event END,
                     CASE new.state WHEN 'replayed' THEN now() ELSE old.replayed_at END,
                     now() + delay * interval '1 second',

@@ -39,6 +39,13 @@ def decide(
     return turn.outcomes
 
 
+def without_early_retries(cut: list[Entry]) -> list[Entry]:
+    """Of a batch that was cut short. Its last aggregate may have new events beyond the cut."""
+    last = max(entry.event.aggregate_id for entry in cut)
+    kept = [each for each in cut if each.state == "pending" or each.event.aggregate_id != last]
+    return kept or cut
+
+
 def close_those_now_named(letters: Sequence[Entry], due: Sequence[Entry]) -> list[Outcome]:
     """R1 for a dead letter that named no aggregate, and has been sent again with its Id mended."""
     nameless = [letter for letter in letters if letter.event.aggregate_id == NIL]

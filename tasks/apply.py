@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from db import aggregates, companies, heartbeats, inbox, outbox, users
 from domain.companies import CompanyReplica
-from domain.decide import close_those_now_named, decide
+from domain.decide import close_those_now_named, decide, without_early_retries
 from domain.events import AggregateType, Obstacle
 from domain.inbox import Entry, Outcome, Retries, by_aggregate, set_aside
 from domain.status import StatusVersions
@@ -65,7 +65,8 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
     entries = inbox.due(connection, kind, held, limit, batch.only)
     if not entries:
         return Commit(put_off=busy)
-    due: dict[UUID, list[Entry]] = by_aggregate(entries)
+    full = len(entries) == limit
+    due: dict[UUID, list[Entry]] = by_aggregate(without_early_retries(entries) if full else entries)
     resent = inbox.sent_again(connection, due, entries)
     own: list[Entry] = [letter for letter in resent if letter.event.aggregate_type == kind]
     aside = by_aggregate([*inbox.set_aside(connection, kind, due), *own])
@@ -94,7 +95,7 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
     outcomes.count(connection, kind, done)
 
     freed = [cause for each in replicas.values() for cause in each.freed]
-    remaining = list(held.keys() - locked) if len(entries) == limit else []
+    remaining = list(held.keys() - locked) if full else []
     return Commit(done, bool(messages), freed, busy | put_off, remaining)
 
 

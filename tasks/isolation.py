@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from db import aggregates, entities, inbox, rehearsal, schema
+from db import aggregates, inbox, rehearsal, schema
 from db.engine import transaction
+from db.entities import COMPANIES, USERS
 from db.errors import Locked, Refused
 from domain.events import Code, Obstacle
 from runtime.errors import Outage, as_failure
@@ -76,18 +77,21 @@ def _rule_out_an_outage(batch: Batch, refusal: Refused) -> None:
     """Raise if the refusal would strike any row alike.
 
     Its SQLSTATE cannot tell, since a trigger or a row policy may raise any for one row. So the writes
-    are tried with no rows, and then a few stored rows are written back as they stand.
+    are tried with no rows, and then a few stored rows are written and published as they stand.
     """
     with transaction(lock_seconds=LOCK_SECONDS) as connection:
         schema.require_current(connection)
         rehearsal.write_no_rows(connection)
         rows = set(aggregates.sample(connection, batch.kind, SAMPLE_ROWS))
         connection.rollback()
+    write_again = (
+        USERS.publish_as_it_stands if batch.kind == "User" else COMPANIES.publish_as_it_stands
+    )
     alike = 0
     while rows and alike < PROOF_ROWS:
         try:
             with transaction(lock_seconds=LOCK_SECONDS) as connection:
-                if entities.of_type(batch.kind).write_back(connection, rows.pop()):
+                if write_again(connection, rows.pop()):
                     connection.rollback()
                     return
         except Refused as also:

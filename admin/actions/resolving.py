@@ -194,7 +194,11 @@ def _resolve(action: Action, chosen: Filter, request: Request | None) -> Resolut
 
 def _next_batch(chosen: Filter, after: int) -> list[DeadLetter]:
     with transaction() as connection:
-        return dlq.listed(connection, chosen, after, BATCH_SIZE, to_load=True)
+        found = dlq.listed(connection, chosen, after, BATCH_SIZE, to_load=True)
+        # A small dead letter may belong to an aggregate whose other entries are large.
+        ids = {each.external_id or NIL for each in found}
+        stored = [aggregates.read(connection, kind, ids) for kind in get_args(AggregateType)]
+    return found[: aggregates.batch_size([row for rows in stored for row in rows.values()])]
 
 
 def _audit(

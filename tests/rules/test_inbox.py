@@ -7,6 +7,7 @@ from confluent_kafka import KafkaError
 from sqlalchemy import text
 
 from db.engine import transaction
+from db.errors import Refused
 from db.reports import overview
 from domain.records import Record
 from runtime.errors import Outage
@@ -282,3 +283,28 @@ def test_a_row_that_pin_keeps_locked_holds_up_only_its_own_events_and_uses_no_at
     )
     sync.retry()
     assert (pin.history(), pin.user()["status"]) == (["applied"] * 3, "Active")
+
+
+def test_r1_the_new_body_of_a_letter_decides_its_status_even_if_it_must_wait(sync, pin):
+    second = b.user(2, TenantId=MISSING)
+    sync.one_by_one(b.user(), corrected(second, Status="Blocked", PhoneNumber="?"), second)
+    sync.together(b.tenant(id=MISSING))
+    assert pin.user()["status"] == "Invited"
+
+
+def test_a_batch_that_is_cut_short_lets_no_retry_overtake_a_block(sync, pin, database):
+    large = {"TenantId": MISSING, "FullName": b.full_name("x" * 240_000)}
+    sync.together(b.user(**large))
+    sync.store(b.tenant(id=MISSING), *[b.user_blocked(2, f"0{b.new_id()[1:]}") for _ in range(33)])
+    sync.store(b.user_blocked(2))
+    sync.task("Tenant", MISSING)
+    sync.retry()
+    assert [row["payload"].get("Status") for row in pin.outbox()] == [None, "Blocked", None]
+
+
+def test_a_refusal_of_every_outbox_row_is_an_outage_and_uses_no_attempt(sync, pin, database):
+    sync.together(b.user(), b.user(id=b.OTHER_USER, PhoneNumber=None))
+    database.run("ALTER TABLE identity.outbox ADD CHECK (false) NOT VALID")
+    with pytest.raises(Refused):
+        sync.together(b.user_blocked(2))
+    assert pin.history() == ["applied", "pending"]
