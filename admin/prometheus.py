@@ -8,9 +8,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
-from db import counters, positions
+from db import counters, incidents, positions, verifications
 from db.engine import transaction
 from db.reports import overview
+from domain.drift import DriftKind
 from domain.events import AggregateType, Code
 from domain.inbox import Action
 from runtime import metrics
@@ -25,6 +26,7 @@ _COUNTER_LABELS = {
     metrics.STALE: get_args(AggregateType),
     metrics.DEAD_LETTERS: tuple(Code),
     metrics.CONFLICTS: ("User",),
+    metrics.PUBLISHED: ("",),
     metrics.NEWS_APPLIED: ("author", "company"),
     metrics.NEWS_STALE: ("author", "company"),
     metrics.NEWS_REJECTED: ("author", "company"),
@@ -37,7 +39,12 @@ def _values() -> dict[Metric, Values]:
         totals = counters.totals(connection)
         roles = overview.roles(connection)
         backlog = overview.backlog(connection)
-        read = {role: sum(positions.read(connection, role).values()) for role in ("bridge", "news")}
+        read = {
+            role: sum(each.next_offset for each in positions.read(connection, role).values())
+            for role in ("bridge", "news")
+        }
+        open_incidents = incidents.counts(connection)
+        verified_at, drift = verifications.last(connection)
     return {
         **{
             metric: {label: totals.get((metric.name, label), 0) for label in labels}
@@ -53,6 +60,11 @@ def _values() -> dict[Metric, Values]:
         metrics.OLDEST_UNSENT: {"": backlog.oldest_unsent_seconds},
         metrics.OPEN_DEAD_LETTERS: {"": backlog.dead_letters},
         metrics.OPEN_CONFLICTS: {"": backlog.conflicts},
+        metrics.OPEN_INCIDENTS: {
+            kind: open_incidents.get(kind, 0) for kind in get_args(incidents.Kind)
+        },
+        metrics.VERIFIED: {"": verified_at},
+        metrics.DRIFT: {kind: drift.get(kind, 0) for kind in get_args(DriftKind)},
         metrics.AWAITING: {"": backlog.awaiting_snapshot},
         metrics.HEARTBEAT: {name: roles[name].seen_at if name in roles else 0 for name in ROLES},
         metrics.OUTAGE: {name: role.trouble is not None for name, role in roles.items()},

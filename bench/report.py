@@ -76,6 +76,11 @@ ROWS: list[tuple[str, str, Callable[[Medians], str]]] = [
     ),
     ("The `import` process in that run", "250 MB", lambda m: f"{m['importing.megabytes']:.0f} MB"),
     ("A live block in the middle of it", "5 s", lambda m: f"{m['importing.block_seconds']:.1f} s"),
+    (
+        "A live block during a `republish` of them all",
+        "2 s",
+        lambda m: f"{m['importing.passing_seconds']:.1f} s",
+    ),
     ("`/metrics` after it", "", lambda m: f"{m['importing.metrics_ms']:.0f} ms"),
     (
         "Largest process with 2,000 records of 240 KB and 1,000 oversized ones",

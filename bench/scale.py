@@ -81,11 +81,36 @@ def importing(stack: Stack, users: int = 1_000_000) -> Figures:
         seconds = system.wait_for_messages(messages) - began
         system.check(users + 1, 0, messages)
         figures = {"rate": users / seconds, "megabytes": megabytes, "block_seconds": block}
+        figures["passing_seconds"] = _passing_a_republish(system)
         [api] = system.deployment.start("api")
         scrapes = [httpx.get(f"{api.url}/metrics").raise_for_status().elapsed for _ in range(5)]
         return figures | {
             "metrics_ms": statistics.median(each.total_seconds() * 1000 for each in scrapes)
         }
+
+
+def _passing_a_republish(system: System) -> float:
+    """The longest of ten blocks, from Talent's topic until PIN's has acknowledged them."""
+    command = subprocess.Popen([*COMMAND, "republish"], env=environment(system.deployment.env))
+    sent = """
+        SELECT count(*) FROM identity.outbox
+        WHERE id > :after AND key = :key AND event_type = 'UserBlockedKafkaEvent' AND sent_at IS NOT NULL
+    """
+    delays = []
+    for number in range(10):
+        time.sleep(3)
+        after, key = (
+            system.db.value("SELECT max(id) FROM identity.outbox"),
+            workloads.key("user", number),
+        )
+        began = time.time()
+        system.send([user_blocked(2, key)])
+        wait_for(lambda after=after, key=key: system.db.value(sent, after=after, key=key))
+        delays.append(time.time() - began)
+    assert command.poll() is None
+    command.terminate()
+    command.wait()
+    return max(delays)
 
 
 def block_seconds(system: System, key: str) -> float:

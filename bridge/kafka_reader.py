@@ -5,7 +5,9 @@ from sqlalchemy import Connection
 
 from bridge import intake
 from db import inbox, reading_settings
+from domain.inbox import Arrival, Entry
 from domain.records import Record
+from runtime.bookmarks import Bookmarks
 from runtime.kafka import headers_of
 from runtime.polling import AfterCommit, Fetched, Subscription, consume
 from runtime.settings import Reading, Topics
@@ -15,14 +17,27 @@ from worker import queues
 
 def run() -> None:
     topics = Topics.load()
-    group, upkeep = topics.bridge_group, reading_settings.record
-    consume(Subscription("bridge", group, topics.incoming, _store, upkeep, queues.is_piling_up))
+    advice = "Run `talent-sync verify --repair` against a fresh export, and close this."
+    bookmarks, upkeep = Bookmarks("bridge", advice, watches_outbox=True), reading_settings.record
+    consume(
+        Subscription(
+            topics.bridge_group, topics.incoming, bookmarks, _store, upkeep, queues.is_piling_up
+        )
+    )
 
 
 def _store(connection: Connection, batch: Fetched) -> AfterCommit:
     tenants_topic = Topics.load().tenants_topic
     records = (_record(message, tenants_topic) for message in batch.messages)
-    stored, known = inbox.add(connection, intake.read(records, Reading.load(), "kafka"))
+    arrivals = intake.read(records, Reading.load(), "kafka")
+    for index, message in enumerate(batch.messages):
+        if (message.offset() or 0) < batch.read_before[
+            message.topic() or "", message.partition() or 0
+        ]:
+            arrivals[index] = Arrival(
+                arrivals[index].record, Entry(arrivals[index].event, "reread")
+            )
+    stored, known = inbox.add(connection, arrivals)
 
     def after_commit() -> None:
         intake.enqueue(stored, batched=batch.burst)

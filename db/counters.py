@@ -25,3 +25,12 @@ def add(connection: Connection, amounts: Mapping[Series, int]) -> None:
 def totals(connection: Connection) -> dict[Series, int]:
     rows = run(connection, "SELECT name, label, sum(value) FROM ops.counters GROUP BY 1, 2")
     return {(name, label): int(value) for name, label, value in rows}
+
+
+def total(connection: Connection, name: str) -> int:
+    return int(
+        run(
+            connection, "SELECT sum(value) FROM ops.counters WHERE name = :name", name=name
+        ).scalar()
+        or 0
+    )

@@ -75,6 +75,13 @@ def transaction(
         yield connection
 
 
+@contextmanager
+def savepoint(connection: Connection) -> Iterator[None]:
+    """If PostgreSQL refuses the block, the transaction goes on without it."""
+    with _translating(), connection.begin_nested():
+        yield
+
+
 def own_connection(isolation: IsolationLevel) -> Connection:
     """One that is really closed in the end, so that its temporary tables go with it."""
     with _translating():

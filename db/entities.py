@@ -38,15 +38,37 @@ class EntityTable(Generic[Row]):
     ) -> tuple[dict[UUID, Row], set[UUID]]:
         """The rows that we now hold, as they were last committed, and those that others hold."""
         held = self.read(connection, ids, f"FOR {self.lock} SKIP LOCKED")
-        others = set(ids) - held.keys()
-        return held, set(self.read(connection, others) if others else ())
+        return held, self.existing(connection, set(ids) - held.keys())
 
-    def replicas_after(self, connection: Connection, after: UUID, limit: int) -> list[UUID]:
-        query = f"""
-            SELECT id FROM {self.name} WHERE id > :after AND sync_source = '{SYNC_SOURCE}'
-            ORDER BY id LIMIT :limit
-        """
+    def existing(self, connection: Connection, ids: Collection[UUID]) -> set[UUID]:
+        query = f"SELECT id FROM {self.name} WHERE id = ANY(:ids)"
+        return set(run(connection, query, ids=as_array(ids)).scalars() if ids else ())
+
+    def ids_after(
+        self, connection: Connection, after: UUID, limit: int, condition: str
+    ) -> list[UUID]:
+        query = (
+            f"SELECT id FROM {self.name} WHERE id > :after AND {condition} ORDER BY id LIMIT :limit"
+        )
         return list(run(connection, query, after=after, limit=limit).scalars())
+
+    def save_versions(self, connection: Connection, rows: Sequence[Row]) -> None:
+        """Of locked rows, PIN's own too."""
+        statement = f"""
+            UPDATE {self.name} SET version = (CAST(:versions AS jsonb) -> id::text)::bigint
+            WHERE id = ANY(:ids)
+        """
+        versions = {row.id: row.version for row in rows}
+        run(connection, statement, versions=as_json(versions), ids=as_array(versions))
+
+    def raise_versions(self, connection: Connection, ids: Collection[UUID], floor: int) -> int:
+        """Returns how many rows were free."""
+        statement = f"""
+            UPDATE {self.name} SET version = greatest(version, :floor) WHERE id = ANY(ARRAY(
+                SELECT id FROM {self.name} WHERE id = ANY(:ids) FOR NO KEY UPDATE SKIP LOCKED
+            ))
+        """
+        return run(connection, statement, ids=as_array(ids), floor=floor).rowcount
 
     def publish_as_it_stands(self, connection: Connection, key: UUID) -> bool:
         """For an experiment that is rolled back. Returns whether there was a free row to write."""

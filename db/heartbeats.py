@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 
 from db.bulk import run
 
-FRESH = "seen_at > now() - interval '20 seconds'"
+FRESH = "NOT stopped AND seen_at > now() - interval '20 seconds'"
 
 
 def save(
@@ -21,7 +21,7 @@ def save(
         INSERT INTO ops.heartbeats (role, instance, behind, trouble, cut_off)
         VALUES (:role, :instance, :behind, :trouble, :cut_off)
         ON CONFLICT (role, instance) DO UPDATE
-        SET seen_at = now(), behind = :behind, trouble = :trouble, cut_off = :cut_off
+        SET seen_at = now(), behind = :behind, trouble = :trouble, cut_off = :cut_off, stopped = false
     """
     run(
         connection,
@@ -34,8 +34,18 @@ def save(
     )
 
 
-def is_cut_off(connection: Connection, role: str) -> bool:
-    query = f"SELECT EXISTS (SELECT FROM ops.heartbeats WHERE role = :role AND {FRESH} AND cut_off)"
+def stop(connection: Connection, role: str, instance: str) -> None:
+    statement = (
+        "UPDATE ops.heartbeats SET stopped = true WHERE (role, instance) = (:role, :instance)"
+    )
+    run(connection, statement, role=role, instance=instance)
+
+
+def is_held_up(connection: Connection, role: str) -> bool:
+    """Whether a role that has ever run now has no instance, or one that cannot reach a service."""
+    query = f"""
+        SELECT NOT bool_or({FRESH}) OR bool_or({FRESH} AND cut_off) FROM ops.heartbeats WHERE role = :role
+    """
     return bool(run(connection, query, role=role).scalar())
 
 

@@ -10,11 +10,11 @@ from sqlalchemy import Connection
 from db import aggregates
 from db.bulk import as_array, as_json, copy, load, run
 from domain.events import NIL, Aggregate, AggregateType
-from domain.inbox import Arrival, Entry, Outcome, admit
+from domain.inbox import Arrival, Entry, Known, Outcome, admit
 from domain.records import Record
 from domain.users import Wait
 
-MOST_SNAPSHOTS = 100  # Set aside for one aggregate. Only those of one Version can pile up.
+MOST_READABLE = 100  # Set aside for one aggregate. Few pile up, since a snapshot supersedes them.
 
 _ENTRY = ", ".join(Entry.__struct_fields__)
 _SELECT = f"SELECT {_ENTRY} FROM sync.inbox"
@@ -22,10 +22,14 @@ _CHOSEN = "aggregate_id = ANY(:ids) AND aggregate_type = :kind"
 # An inbox that was last analysed when empty makes every partial index look free. So each query is
 # worded to fit just one of them, with `coalesce` to hide it from the others.
 _DUE_AT = "coalesce(due_at)"
+_READABLE = "event->>'kind' IN ('Upserted', 'Blocked', 'Unblocked', 'Deleted')"
+_MOVED = """
+    id, key, aggregate_type, aggregate_id, position, event, code, error, received_at, dead_at
+"""
 _COPIED = {
     **dict.fromkeys(("key", "aggregate_id", "holder_id"), "uuid"),
     **dict.fromkeys(("aggregate_type", "source", "position", "state", "code", "error"), "text"),
-    **dict.fromkeys(("repeat", "urgent"), "bool"),
+    **dict.fromkeys(("repeat", "reuses_id", "urgent"), "bool"),
     **dict.fromkeys(("event", "record"), "bytea"),
 }
 
@@ -34,17 +38,18 @@ def add(
     connection: Connection, arrivals: Sequence[Arrival], prefix: str = ""
 ) -> tuple[list[Arrival], list[Arrival]]:
     """Store what is new, in order, with `prefix` before each position. Returns it, and the rest."""
-    positions = _positions(connection, [(each.event.aggregate_id, each.key) for each in arrivals])
+    stored = _known(connection, [(each.event.aggregate_id, each.key) for each in arrivals])
     dead_event_ids = set()
-    if positions:
-        seen = [each for each in arrivals if (each.event.aggregate_id, each.key) in positions]
-        places = [(each.event.aggregate_id, each.record.fingerprint) for each in seen]
-        positions |= _positions(connection, places)
-        letters = sent_again(
-            connection, {each.event.aggregate_id for each in seen}, (each.entry for each in seen)
-        )
-        dead_event_ids = {letter.event.id for letter in letters}
-    new, known = admit(arrivals, positions, dead_event_ids)
+    if seen := [each for each in arrivals if (each.event.aggregate_id, each.key) in stored]:
+        keys = [
+            (each, key) for each in seen for key in (each.record.fingerprint, each.key_of_a_reuse)
+        ]
+        stored |= _known(connection, [(each.event.aggregate_id, key) for each, key in keys])
+        owners = {each.event.aggregate_id for each in seen}
+        dead_event_ids = {
+            each.event.id for each in sent_again(connection, owners, (each.entry for each in seen))
+        }
+    new, known = admit(arrivals, stored, dead_event_ids)
 
     sizes: dict[Aggregate, int] = defaultdict(int)
     rows = []
@@ -53,29 +58,36 @@ def add(
         sizes[event.aggregate] = max(sizes[event.aggregate], len(encoded))
         ids = (each.key, event.aggregate_id, entry.holder_id)
         place = (event.aggregate_type, entry.source, prefix + each.record.position)
-        state = (entry.state, entry.code, entry.error, entry.repeat, entry.is_urgent)
+        state = (
+            entry.state,
+            entry.code,
+            entry.error,
+            entry.repeat,
+            entry.reuses_id,
+            entry.is_urgent,
+        )
         rows.append((*ids, *place, *state, encoded, each.record.pack()))
     aggregates.add(connection, sizes)
     copy(connection, "sync.inbox", _COPIED, rows)
     return new, known
 
 
-def _positions(
+def _known(
     connection: Connection, places: list[tuple[UUID, UUID]]
-) -> dict[tuple[UUID, UUID], str]:
-    """Of the first record under each aggregate and key. One statement, since entries move."""
+) -> dict[tuple[UUID, UUID], Known]:
+    """By aggregate and key. It is one statement, since entries move from one table to the other."""
     same = "WHERE (aggregate_id, key) = (place.aggregate_id, place.key)"
     query = f"""
         SELECT * FROM unnest(CAST(:ids AS uuid[]), CAST(:keys AS uuid[])) place (aggregate_id, key),
             LATERAL (
-                SELECT id, position FROM sync.history {same}
-                UNION ALL SELECT id, position FROM sync.inbox {same}
+                SELECT id, position, (event->>'version')::bigint AS version FROM sync.history {same}
+                UNION ALL SELECT id, position, (event->>'version')::bigint FROM sync.inbox {same}
             ) stored
         ORDER BY id DESC
     """
     ids, keys = as_array([each for each, _ in places]), as_array([each for _, each in places])
     rows = run(connection, query, ids=ids, keys=keys)
-    return {(row.aggregate_id, row.key): row.position for row in rows}
+    return {(row.aggregate_id, row.key): Known(row.position, row.version) for row in rows}
 
 
 def due(
@@ -97,13 +109,13 @@ def due(
 
 
 def set_aside(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> list[Entry]:
-    """Each aggregate's set-aside snapshots and its newest dead letter: it may have a million."""
+    """Each aggregate's readable set-aside entries and its newest dead letter: it may have a million."""
     # Given `=`, a planner that knows one aggregate to own most entries walks them all by id.
     own = f"{_SELECT} WHERE aggregate_id BETWEEN chosen AND chosen AND aggregate_type = :kind"
     newest = "ORDER BY aggregate_id DESC, id DESC LIMIT"
     query = f"""
         SELECT aside.* FROM unnest(CAST(:ids AS uuid[])) chosen, LATERAL (
-            ({own} AND state <> 'pending' AND event->>'kind' = 'Upserted' {newest} {MOST_SNAPSHOTS})
+            ({own} AND state <> 'pending' AND {_READABLE} {newest} {MOST_READABLE})
             UNION ALL ({own} AND coalesce(state) IN ('dead', 'replayed') {newest} 1)
         ) aside
     """
@@ -144,21 +156,18 @@ def with_pending_entries(connection: Connection, ids: Collection[UUID]) -> set[U
 
 
 def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
-    """At most one outcome for each entry. In the history, only a dead letter keeps its bytes.
+    """At most one outcome for each entry. Only a dead letter or a kept event keeps its bytes.
 
     Each row looks its outcome up by id: a join would be planned for an empty inbox, and be quadratic.
-    """
-    kept = """
-        id, key, aggregate_type, aggregate_id, source, position, repeat, event, code, error,
-        received_at, dead_at
     """
     finish = f"""
         WITH finished AS (
             DELETE FROM sync.inbox WHERE id = ANY(:ids)
-            RETURNING {kept}, record, CAST(:rows AS jsonb) -> id::text AS new
+            RETURNING {_MOVED}, source, repeat, record, CAST(:rows AS jsonb) -> id::text AS new
         )
-        INSERT INTO sync.history ({kept}, record, state, action, reason)
-        SELECT {kept}, CASE WHEN dead_at IS NOT NULL THEN record END, new->>0, new->>1, new->>2
+        INSERT INTO sync.history ({_MOVED}, source, repeat, record, state, action, reason, kept)
+        SELECT {_MOVED}, source, repeat, CASE WHEN dead_at IS NOT NULL OR (new->3)::bool THEN record END,
+            new->>0, new->>1, new->>2, (new->3)::bool
         FROM finished
     """
     update = """
@@ -177,7 +186,7 @@ def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
         WHERE id = ANY(:ids)
     """
     finished = {
-        each.entry.id: (each.entry.state, each.action, each.reason)
+        each.entry.id: (each.entry.state, each.action, each.reason, each.is_kept)
         for each in outcomes
         if not each.entry.is_open
     }
@@ -185,6 +194,16 @@ def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
     for statement, rows in ((finish, finished), (update, still_open)):
         if rows:
             run(connection, statement, ids=as_array(rows), rows=as_json(rows))
+
+
+def take_back_kept(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> None:
+    """Accept the kept events. Their ids stay, so they apply in the order that they came."""
+    statement = f"""
+        WITH kept AS (DELETE FROM sync.history WHERE {_CHOSEN} AND kept RETURNING *)
+        INSERT INTO sync.inbox ({_MOVED}, record, source, state, repeat, urgent, replayed_at)
+        SELECT {_MOVED}, record, 'accept', 'pending', false, true, now() FROM kept
+    """
+    run(connection, statement, kind=kind, ids=as_array(ids))
 
 
 def put_off(

@@ -9,13 +9,15 @@ from sqlalchemy import Connection
 from db.bulk import as_array, copy, load, run, within_bytes
 from domain.outgoing import Message
 
+UNSENT = "sent_at IS NULL AND parked_at IS NULL"
+
 
 class Unsent(msgspec.Struct, frozen=True):
     id: int
     event_id: str
     event_type: str
     key: str
-    payload: msgspec.Raw
+    payload: str  # Unread, since other code may have written any JSON.
     correlation_id: str | None
     traceparent: str | None
     occurred_at: datetime
@@ -35,16 +37,29 @@ def add(connection: Connection, messages: Sequence[Message]) -> None:
 
 def unsent(connection: Connection, limit: int) -> list[Unsent]:
     """By their mark, never "above the last id": ids become visible out of order."""
-    query = """
+    query = f"""
         SELECT *, pg_column_size(payload) + coalesce(octet_length(correlation_id), 0) AS size
-        FROM identity.outbox WHERE sent_at IS NULL ORDER BY id LIMIT :limit
+        FROM identity.outbox WHERE {UNSENT} ORDER BY id LIMIT :limit
     """
-    return load(connection, Unsent, within_bytes(query), limit=limit)
+    columns = (
+        "id, event_id, event_type, key, payload::text, correlation_id, traceparent, occurred_at"
+    )
+    return load(
+        connection, Unsent, f"SELECT {columns} FROM ({within_bytes(query)}) rows", limit=limit
+    )
 
 
-def has_unsent(connection: Connection) -> bool:
-    query = "SELECT id FROM identity.outbox WHERE sent_at IS NULL ORDER BY id LIMIT 1"
-    return run(connection, query).scalar() is not None
+def count_unsent(connection: Connection, most: int) -> int:
+    query = f"SELECT count(*) FROM (SELECT FROM identity.outbox WHERE {UNSENT} ORDER BY id LIMIT :most) rows"
+    return int(run(connection, query, most=most).scalar_one())
+
+
+def park(connection: Connection, ids: Collection[int]) -> None:
+    run(
+        connection,
+        "UPDATE identity.outbox SET parked_at = now() WHERE id = ANY(:ids)",
+        ids=as_array(ids),
+    )
 
 
 def mark_sent(connection: Connection, ids: Collection[int]) -> None:
@@ -53,9 +68,17 @@ def mark_sent(connection: Connection, ids: Collection[int]) -> None:
 
 
 def prune(connection: Connection, before: datetime, limit: int) -> int:
-    """Only among the oldest ids. Rows are sent in nearly that order, so it needs no index on time."""
+    """Only among the oldest ids. Rows are sent in nearly that order, so it needs no index on time.
+
+    A parked row stays while its incident is open.
+    """
     statement = """
-        DELETE FROM identity.outbox
-        WHERE id = ANY(ARRAY(SELECT id FROM identity.outbox ORDER BY id LIMIT :limit)) AND sent_at < :before
+        DELETE FROM identity.outbox WHERE coalesce(sent_at, parked_at) < :before AND id = ANY(ARRAY(
+            SELECT id FROM identity.outbox row WHERE parked_at IS NULL OR NOT EXISTS (
+                SELECT FROM ops.incidents
+                WHERE kind = 'UNPUBLISHABLE' AND subject = row.id::text AND closed_at IS NULL
+            )
+            ORDER BY id LIMIT :limit
+        ))
     """
     return run(connection, statement, before=before, limit=limit).rowcount

@@ -1,40 +1,55 @@
 """How far the database has read each partition. A restored backup brings its own positions back."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
+from msgspec import Struct
 from sqlalchemy import Connection
 
-from db.bulk import as_json, run
+from db.bulk import as_json, load, run
 
 Partition = tuple[str, int]
 
+_CHOSEN = """
+    consumer = :consumer
+    AND (topic, partition) IN (SELECT p->>0, (p->>1)::int FROM json_array_elements(:chosen) p)
+"""
 
-def read(connection: Connection, consumer: str) -> dict[Partition, int]:
-    query = "SELECT topic, partition, next_offset FROM ops.positions WHERE consumer = :consumer"
-    rows = run(connection, query, consumer=consumer)
-    return {(topic, partition): offset for topic, partition, offset in rows}
+
+class Position(Struct, frozen=True):
+    topic: str
+    partition: int
+    topic_id: str | None  # A topic that is made anew keeps its name, and gets a new id.
+    next_offset: int  # It only rises, even while records are read again.
+    end_at_joining: int = 0  # A consumer has caught up when it has come this far.
+    committed_at_joining: int = 0  # The group's offset then, which has been judged.
 
 
-def lock(
-    connection: Connection, consumer: str, partitions: Collection[Partition]
-) -> dict[Partition, int]:
-    """Lock the partitions' rows, in one order, and return their positions.
+def read(
+    connection: Connection, consumer: str, locking: Collection[Partition] | None = None
+) -> dict[Partition, Position]:
+    """During a rebalance two consumers can hold the same records, and `locking` makes them take turns."""
+    where = f"{_CHOSEN} ORDER BY topic, partition FOR UPDATE" if locking else "consumer = :consumer"
+    query = f"SELECT * FROM ops.positions WHERE {where}"
+    rows = load(connection, Position, query, consumer=consumer, chosen=as_json(list(locking or ())))
+    return {(row.topic, row.partition): row for row in rows}
 
-    During a rebalance two consumers can hold the same records, and this makes them take turns.
+
+def save(connection: Connection, consumer: str, positions: Sequence[Position]) -> None:
+    columns = ", ".join(Position.__struct_fields__)
+    statement = f"""
+        INSERT INTO ops.positions (consumer, {columns})
+        SELECT :consumer, {columns} FROM json_populate_recordset(NULL::ops.positions, :positions)
+        ORDER BY topic, partition
+        ON CONFLICT (consumer, topic, partition) DO UPDATE SET checked_at = now(),
+            ({columns}) = ({", ".join(f"excluded.{name}" for name in Position.__struct_fields__)})
     """
-    statement = """
-        INSERT INTO ops.positions (consumer, topic, partition, next_offset)
-        SELECT :consumer, p->>0, (p->>1)::int, 0 FROM json_array_elements(:partitions) p
-        ON CONFLICT (consumer, topic, partition) DO UPDATE SET next_offset = positions.next_offset
-        RETURNING topic, partition, next_offset
-    """
-    rows = run(connection, statement, consumer=consumer, partitions=as_json(sorted(partitions)))
-    return {(topic, partition): offset for topic, partition, offset in rows}
+    run(connection, statement, consumer=consumer, positions=as_json(positions))
 
 
-def save(connection: Connection, consumer: str, offsets: Mapping[Partition, int]) -> None:
+def advance(connection: Connection, consumer: str, offsets: Mapping[Partition, int]) -> None:
+    """It also notes that the database had not gone back by now."""
     statement = """
-        UPDATE ops.positions SET next_offset = (p->>1)::bigint
+        UPDATE ops.positions SET next_offset = greatest(next_offset, (p->>1)::bigint), checked_at = now()
         FROM json_array_elements(:offsets) p
         WHERE consumer = :consumer AND topic = p->0->>0 AND partition = (p->0->>1)::int
     """

@@ -83,8 +83,11 @@ class Kafka(Process):
         self._home = folder.absolute() / "kafka"
         self._config = self._home / "server.properties"
         log = folder.absolute() / "kafka.log"
-        java = [programs.java(), *_JVM]
-        env = {**os.environ, "CLASSPATH": os.pathsep.join(map(str, jars.class_path()))}
+        java = self._java = [programs.java(), *_JVM]
+        env = self._java_env = {
+            **os.environ,
+            "CLASSPATH": os.pathsep.join(map(str, jars.class_path())),
+        }
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         storage = [
             *("kafka.tools.StorageTool", "format"),
@@ -103,6 +106,19 @@ class Kafka(Process):
 
     def admin(self) -> AdminClient:
         return AdminClient({"bootstrap.servers": self.bootstrap_servers, "log_level": 0})
+
+    def set_producer_quota(self, client_id: str, bytes_per_second: int) -> None:
+        """Through Kafka's own tool, since the Python client has no call for it."""
+        command = [
+            *(
+                "kafka.admin.ConfigCommand",
+                f"--bootstrap-server={self.bootstrap_servers}",
+                "--alter",
+            ),
+            *("--client", client_id, "--add-config", f"producer_byte_rate={bytes_per_second}"),
+        ]
+        log = self.log.with_name("kafka-configs.log")
+        Process("Setting a quota", self._java + command, log, env=self._java_env).run()
 
     def _prepare(self) -> None:
         lines = [f"{name}={value}\n" for name, value in self.properties.items()]

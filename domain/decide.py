@@ -7,6 +7,7 @@ from uuid import UUID
 from msgspec.structs import replace
 
 from domain.companies import CompanyReplica
+from domain.contradictions import believable_time, disagreements, is_out_of_turn
 from domain.events import NIL, NO_VERSION, Code, Event, Obstacle
 from domain.inbox import Entry, Outcome, Reason, Retries, finish, set_aside
 from domain.users import UserReplica
@@ -31,7 +32,7 @@ def decide(
             turn.take(entry)
     for entry in retried:
         turn.retry(entry)
-    for entry in list(turn.snapshots.values()):
+    for entry in list(turn.readable.values()):
         # A user who has been deleted since competes for no number.
         deleted_since = entry.event.version <= replica.versions.deletion
         if entry.code == Code.PHONE_CONFLICT and deleted_since and not fault:
@@ -63,22 +64,26 @@ class _Turn:
     ) -> None:
         self.replica, self.retries, self.fault = replica, retries, fault
         self.outcomes: list[Outcome] = []
-        # What is set aside. An aggregate can have thousands of dead letters, but few snapshots.
+        # What is set aside. An aggregate can have thousands of dead letters, but few readable ones.
         self.by_event_id: dict[UUID, dict[int, Entry]] = defaultdict(dict)
-        self.snapshots: dict[int, Entry] = {}
+        self.readable: dict[int, Entry] = {}
         for entry in aside:
             self._put_aside(entry)
 
     def take(self, entry: Entry) -> None:
+        version_before = self.replica.versions.version
         if self._close_dead_letters_resent_as(entry.event):
-            entry = entry if entry.overrules else replace(entry, source="replay")
+            resent = entry if entry.overrules else replace(entry, source=entry.source_of_a_new_body)
+            outcome = self._judge(resent)
         elif entry.repeat and entry.state == "pending":
-            self.outcomes.append(finish(entry, "skipped", "duplicate"))  # R1
-            return
-        outcome = self._judge(entry)
-        self.outcomes.append(outcome)
+            outcome = finish(entry, "skipped", "duplicate")  # R1
+        else:
+            outcome = self._judge(entry)
         if outcome.entry.is_open:
             self._put_aside(outcome.entry)
+        else:
+            outcome = self._follow_contradiction(outcome, version_before)
+        self.outcomes.append(outcome)
 
     def retry(self, entry: Entry) -> None:
         if self._take_back(entry):  # Unless a newer entry has closed it.
@@ -90,16 +95,18 @@ class _Turn:
             return finish(entry, "skipped", "ignored")
         if event.kind == "Tombstone":
             return self._judge_tombstone(entry)
-        if event.flaw and not event.is_snapshot:
+        if event.flaw and not event.is_readable:
             return set_aside(entry, event.flaw, None, self.retries)
         if replica.is_pins_own:
             self._supersede(event, applied=False)
             obstacle = Obstacle(Code.ID_CONFLICT, "PIN created a row with this Id")
             return set_aside(entry, obstacle, None, self.retries)
+        if entry.source == "accept" and (entry.state == "pending" or entry.code == Code.INTERNAL):
+            self._rewind_for(entry)
         if self._is_stale(entry):
             return finish(entry, "skipped", "stale")
-        newer = (other.event.version > event.version for other in self.snapshots.values())
-        if event.is_snapshot and any(newer):
+        newest = self._newest_snapshot_aside()
+        if event.is_snapshot and newest and newest.version > event.version:
             replica.apply_restrictions(event)
             return finish(entry, "skipped", "superseded")
         return self._apply(entry)
@@ -110,9 +117,13 @@ class _Turn:
         obstacle = event.flaw or self.fault or replica.apply(event, entry.overrules)
         self._supersede(event, applied=obstacle is None)
         if obstacle:
-            if event.is_snapshot:
-                replica.apply_restrictions(event)
+            replica.apply_restrictions(event)
             return set_aside(entry, obstacle, replica.rival(event), self.retries)
+        if not entry.is_imported and event.version > replica.versions.kafka_version:
+            time = believable_time(entry)
+            replica.versions = replace(
+                replica.versions, kafka_version=event.version, kafka_time=time
+            )
         if replica.row is None:
             return finish(entry, "updated", "remembered")
         return finish(entry, "updated" if existed else "created")
@@ -120,24 +131,69 @@ class _Turn:
     def _is_stale(self, entry: Entry) -> bool:
         """R2 for an event in its order. Any other keeps its place, and is stale if it adds nothing."""
         event, versions, row = entry.event, self.replica.versions, self.replica.row
+        if entry.source == "reread" and versions.rewound:
+            return True  # It may have come before the events that an operator accepted.
         if row is not None and entry.is_in_kafka_order:
             return row.replica_version is not None and event.version <= row.replica_version
         if not event.is_snapshot:
             return versions.after(event) == versions
-        if entry.source == "repair":
+        if entry.source in ("repair", "accept"):
             return event.version < versions.snapshot
         return event.version <= versions.snapshot
 
     def _judge_tombstone(self, entry: Entry) -> Outcome:
         versions = self.replica.versions
-        if versions.status == "Deleted" or (versions.snapshot == NO_VERSION and not self.snapshots):
+        has_had_snapshot = versions.snapshot != NO_VERSION or self._newest_snapshot_aside()
+        if versions.status == "Deleted" or not has_had_snapshot:
             return finish(entry, "skipped", "tombstone")
         detail = "a tombstone came for an aggregate that is not deleted, and it has no Version"
         return set_aside(entry, Obstacle(Code.TOMBSTONE, detail), None, self.retries)
 
+    def _follow_contradiction(self, outcome: Outcome, version_before: int) -> Outcome:
+        """While one is open, Kafka's events are kept: applied ones too, or `accept` would undo them."""
+        entry, event, replica = outcome.entry, outcome.entry.event, self.replica
+        highest = replica.versions.contradicted
+        is_newer = (
+            outcome.action != "skipped" and event.is_snapshot and event.version > version_before
+        )
+        # An export may be older than what is kept. Kafka's next snapshot is not.
+        if is_newer and highest is not None and not (entry.is_imported and event.version < highest):
+            replica.versions = replace(replica.versions, contradicted=None)
+            self.outcomes = [replace(each, is_kept=False) for each in self.outcomes]
+            return replace(outcome, ends_contradiction=True)
+        if not (event.is_readable and entry.is_news_from_kafka):
+            return outcome
+        if highest is None:
+            if outcome.reason not in ("duplicate", "stale") or not is_out_of_turn(
+                entry, replica.versions
+            ):
+                return outcome
+            aside = self._newest_snapshot_aside()
+            names = disagreements(
+                event, replica.versions, replica.row, aside.user if aside else None
+            )
+            if not names:
+                return outcome
+            outcome = replace(outcome, contradicts=names)
+        replica.versions = replace(replica.versions, contradicted=max(highest or 0, event.version))
+        return replace(outcome, is_kept=True)
+
+    def _rewind_for(self, entry: Entry) -> None:
+        """What was set aside before an accepted event is void. What came after it still restricts."""
+        self.replica.rewind_to(entry.event.version)
+        for other in list(self.readable.values()):
+            if other.id > entry.id:
+                self.replica.versions = self.replica.versions.restricted_by(other.event)
+            elif other.event.version >= entry.event.version:
+                self._close(other, "superseded")
+
+    def _newest_snapshot_aside(self) -> Event | None:
+        snapshots = [each.event for each in self.readable.values() if each.event.is_snapshot]
+        return max(snapshots, key=lambda event: event.version, default=None)
+
     def _supersede(self, event: Event, applied: bool) -> None:
-        """Close the outdated snapshots that are set aside, so that none can ever grant anything."""
-        for other in list(self.snapshots.values()) if event.is_snapshot else ():
+        """Close the outdated events that are set aside, so that none can ever grant anything."""
+        for other in list(self.readable.values()) if event.is_snapshot else ():
             version = other.event.version
             if version < event.version or (applied and version == event.version):
                 self._close(other, "superseded")
@@ -158,9 +214,9 @@ class _Turn:
 
     def _put_aside(self, entry: Entry) -> None:
         self.by_event_id[entry.event.id][entry.id] = entry
-        if entry.event.is_snapshot:
-            self.snapshots[entry.id] = entry
+        if entry.event.is_readable:
+            self.readable[entry.id] = entry
 
     def _take_back(self, entry: Entry) -> bool:
-        self.snapshots.pop(entry.id, None)
+        self.readable.pop(entry.id, None)
         return self.by_event_id[entry.event.id].pop(entry.id, None) is not None

@@ -10,7 +10,7 @@ from domain.events import NO_VERSION, Event, TenantFields, UserFields
 from domain.status import StatusVersions
 from domain.users import Surroundings, UserReplica
 
-DriftKind = Literal["missing", "behind", "differs", "absent"]
+DriftKind = Literal["missing", "behind", "differs", "absent", "ahead"]
 
 _COMPARED = {
     "Tenant": TenantFields.__struct_fields__,
@@ -23,8 +23,13 @@ class Drift(Struct, frozen=True):
     fields: tuple[str, ...] = ()  # Names only: the values are personal data.
 
 
-def drift(event: Event, row: Company | User | None, versions: StatusVersions) -> Drift | None:
-    """None if PIN agrees with the snapshot or status event, or has something newer."""
+def drift(
+    event: Event, row: Company | User | None, versions: StatusVersions, settled_before: bool
+) -> Drift | None:
+    """None if PIN agrees with the snapshot or status event, or may have something newer.
+
+    It cannot if the item is Talent's present word, and PIN's version was `settled_before` that.
+    """
     if row is None or row.sync_source != SYNC_SOURCE:
         # A deletion is all that a compacted topic keeps of the deleted, and it makes no row.
         settled = not event.is_snapshot and versions.status == "Deleted"
@@ -32,6 +37,8 @@ def drift(event: Event, row: Company | User | None, versions: StatusVersions) ->
     version = NO_VERSION if row.replica_version is None else row.replica_version
     if event.version > version:
         return Drift("behind")
+    if event.version < version and settled_before:
+        return Drift("ahead")
     if not event.is_snapshot:
         return Drift("behind") if versions.after(event).status != versions.status else None
     if event.flaw or event.version < versions.snapshot:

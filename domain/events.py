@@ -85,5 +85,10 @@ class Event(Struct, frozen=True, omit_defaults=True):
         return self.aggregate_type, self.aggregate_id
 
     @property
+    def is_readable(self) -> bool:
+        """Its type, Id and Version are sound, whatever else is wrong with it."""
+        return self.kind in ("Upserted", "Blocked", "Unblocked", "Deleted")
+
+    @property
     def is_snapshot(self) -> bool:
         return self.kind == "Upserted"

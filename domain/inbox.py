@@ -5,17 +5,18 @@
     set_aside  any open state          ->  waiting, or dead when it has no retry left
     replay     dead                    ->  replayed
     discard    dead                    ->  discarded
+    accept     kept in the history     ->  pending
 
 Putting an entry off, and waking it, change only when it is due. An entry that is applied, skipped
 or discarded leaves the inbox for the history.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
-from uuid import UUID
+from uuid import UUID, uuid5
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,7 +25,8 @@ from domain.events import NIL, Code, Event, Obstacle
 from domain.records import Record
 
 State = Literal["pending", "waiting", "dead", "replayed", "applied", "skipped", "discarded"]
-Source = Literal["kafka", "import", "repair", "replay"]
+# A Kafka record below its partition's stored position is a `reread`.
+Source = Literal["kafka", "reread", "import", "repair", "replay", "accept"]
 Action = Literal["created", "updated", "skipped", "waiting", "conflict", "dead_lettered"]
 Reason = Literal[
     "duplicate", "stale", "superseded", "resent", "replaced", "ignored", "tombstone", "remembered"
@@ -34,7 +36,8 @@ Reason = Literal[
 class Entry(Struct, frozen=True):
     event: Event
     source: Source = "kafka"
-    repeat: bool = False  # An earlier record of this aggregate had the same EventId.
+    repeat: bool = False  # An earlier record of this aggregate had the same EventId,
+    reuses_id: bool = False  # and a lower Version, so this one is no redelivery.
     id: int = 0
     received_at: datetime | None = None
     state: State = "pending"
@@ -55,17 +58,31 @@ class Entry(Struct, frozen=True):
 
     @property
     def is_in_kafka_order(self) -> bool:
-        return self.source == "kafka" and self.state == "pending"
+        return self.source in ("kafka", "reread") and self.state == "pending"
+
+    @property
+    def is_news_from_kafka(self) -> bool:
+        """It has never been set aside, and is no redelivery."""
+        is_new = self.reuses_id or not self.repeat
+        return self.source == "kafka" and self.code is None and is_new
+
+    @property
+    def is_imported(self) -> bool:
+        return self.source in ("import", "repair")
 
     @property
     def is_urgent(self) -> bool:
         """Imports and retries give way. What a set-aside entry takes away has applied already."""
-        return self.state == "pending" and self.source not in ("import", "repair")
+        return self.state == "pending" and not self.is_imported
 
     @property
     def overrules(self) -> bool:
-        """A repair, or a new body for a dead letter, replaces what was said at its own Version."""
-        return self.source in ("repair", "replay")
+        """It replaces what was said at its own Version."""
+        return self.source in ("repair", "replay", "accept")
+
+    @property
+    def source_of_a_new_body(self) -> Source:
+        return "repair" if self.is_imported else "replay"
 
 
 class Arrival(Struct, frozen=True):
@@ -81,8 +98,21 @@ class Arrival(Struct, frozen=True):
     @property
     def key(self) -> UUID:
         """What it is stored under. Only the first readable record uses up its EventId."""
+        if self.entry.reuses_id:
+            return self.key_of_a_reuse
         uses_id = self.event.kind != "Unreadable" and self.event.id != NIL and not self.entry.repeat
         return self.event.id if uses_id else self.record.fingerprint
+
+    @property
+    def key_of_a_reuse(self) -> UUID:
+        return uuid5(self.event.id, str(self.event.version))
+
+
+class Known(Struct, frozen=True):
+    """The first record that was stored under a key."""
+
+    position: str
+    version: int | None  # None once it has been pruned.
 
 
 class Outcome(Struct, frozen=True):
@@ -91,6 +121,9 @@ class Outcome(Struct, frozen=True):
     reason: Reason | None = None
     delay: float | None = None  # Seconds until it is due again.
     is_new_dead_letter: bool = False
+    is_kept: bool = False  # For an operator who may accept its aggregate's contradiction.
+    contradicts: Sequence[str] = ()  # If it opens one: in what it differs from Talent's last word.
+    ends_contradiction: bool = False
 
 
 @dataclass(frozen=True)
@@ -119,33 +152,46 @@ def put_off_seconds(times: int) -> float:
 
 def admit(
     arrivals: Iterable[Arrival],
-    positions: dict[tuple[UUID, UUID], str],
+    stored: dict[tuple[UUID, UUID], Known],
     dead_event_ids: Container[UUID],
 ) -> tuple[list[Arrival], list[Arrival]]:
-    """Those to store, and those that add nothing. `positions` has what is stored, by aggregate and key.
-
-    A known EventId is stored as a `repeat`, because only its task can tell a duplicate from a dead
-    letter that is sent again (R1). The very same Kafka record, read again, is not stored. An import
-    that runs again repeats everything, so of that only what may replay a dead letter is stored.
-    """
+    """Those to store, and those that add nothing. `stored` is by aggregate and key."""
     new, known = [], []
     for each in arrivals:
-        aggregate_id, source = each.event.aggregate_id, each.entry.source
-        place = (aggregate_id, each.key)
-        if place not in positions or source == "repair":
-            positions[place] = each.record.position
-            new.append(each)
-            continue
-        if source == "kafka":
-            is_first = positions[place] == each.record.position
-            is_resent = not is_first and (aggregate_id, each.record.fingerprint) not in positions
-        else:
-            is_resent = each.event.id in dead_event_ids
-        if is_resent:
-            new.append(Arrival(each.record, replace(each.entry, repeat=True)))
+        admitted: Arrival | None = each
+        first = stored.get((each.event.aggregate_id, each.key))
+        if first and each.entry.is_in_kafka_order:
+            admitted = _repeated_on_kafka(each, first, stored)
+        elif first and each.entry.source != "repair":
+            # An import that runs again repeats everything, so only a resent dead letter is stored.
+            admitted = _as_repeat(each) if each.event.id in dead_event_ids else None
+        if admitted:
+            place = (each.event.aggregate_id, admitted.key)
+            stored.setdefault(place, Known(each.record.position, each.event.version))
+            new.append(admitted)
         else:
             known.append(each)
     return new, known
+
+
+def _repeated_on_kafka(
+    each: Arrival, first: Known, stored: dict[tuple[UUID, UUID], Known]
+) -> Arrival | None:
+    """None for the very same record, read again.
+
+    Any other is stored: only its task can tell a duplicate from a dead letter that is sent again (R1).
+    """
+    aggregate_id = each.event.aggregate_id
+    reuse = stored.get((aggregate_id, each.key_of_a_reuse))
+    positions = (first.position, reuse and reuse.position)
+    if each.record.position in positions or (aggregate_id, each.record.fingerprint) in stored:
+        return None
+    is_higher = first.version is not None and each.event.version > first.version
+    return _as_repeat(each, reuses_id=is_higher and reuse is None)
+
+
+def _as_repeat(each: Arrival, reuses_id: bool = False) -> Arrival:
+    return Arrival(each.record, replace(each.entry, repeat=True, reuses_id=reuses_id))
 
 
 def finish(entry: Entry, action: Action, reason: Reason | None = None) -> Outcome:
@@ -187,10 +233,10 @@ def replay(letter: Entry, event: Event) -> Outcome:
 
 def successor(letter: Entry, event: Event) -> Entry:
     """A new entry for a dead letter that was corrected, or that now reads as another event."""
-    source: Source = "repair" if letter.source == "repair" else "replay"
+    source = letter.source_of_a_new_body
     if event.aggregate != letter.event.aggregate:
         return Entry(event, source)
-    return replace(replay(letter, event).entry, source=source, repeat=False)
+    return replace(replay(letter, event).entry, source=source, repeat=False, reuses_id=False)
 
 
 def discard(letter: Entry) -> Outcome:

@@ -5,14 +5,12 @@ from typing import Generic, TypeVar
 from uuid import UUID
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from domain.entities import Company, Entity, Role, User
 
 CONTRACT_VERSION = 1
 
 Body = TypeVar("Body")
-Row = TypeVar("Row", bound=Entity)
 
 
 class Payload(Struct, frozen=True, rename="pascal"):
@@ -104,9 +102,9 @@ def message(
     return Message(type(payload).__name__, key, payload, correlation_id, traceparent)
 
 
-def above_any_version(row: Row, now: float) -> Row:
-    """A restore takes `version` back, but no counter rises as fast as the time in milliseconds."""
-    return replace(row, version=max(row.version + 1, int(now * 1000)))
+def version_floor(now: float) -> int:
+    """Above any Version that was ever published: no counter rises as fast as the time in milliseconds."""
+    return int(now * 1000)
 
 
 def company_upserted(row: Company) -> CompanyUpsertedKafkaEvent:
@@ -122,6 +120,6 @@ def user_upserted(row: User) -> UserUpsertedKafkaEvent:
     )
 
 
-def access_changed(row: User, roles: list[Role]) -> UserAccessChangedKafkaEvent:
+def access_changed(row: Entity, roles: list[Role]) -> UserAccessChangedKafkaEvent:
     live = [LiveRole(role.role, role.scope_type, role.scope_id) for role in roles]
     return UserAccessChangedKafkaEvent(row.id, live, row.version)

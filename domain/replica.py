@@ -42,14 +42,20 @@ class Replica(ABC, Generic[Row]):
         self.versions = versions
         return None
 
-    def apply_restrictions(self, snapshot: Event) -> None:
-        """Apply the part of a set-aside snapshot that must never wait."""
-        versions = self._with_restoration(self.versions.restricted_by(snapshot), snapshot)
+    def apply_restrictions(self, event: Event) -> None:
+        """Apply the part of a set-aside event that must never wait."""
+        versions = self._with_restoration(self.versions.restricted_by(event), event)
         if self.row is not None:
-            row = self._with_status(self._after_losses(self.row, snapshot), versions)
+            row = self._with_status(self._after_losses(self.row, event), versions)
             if row != self.row:
-                versions = self._change(row, versions, snapshot)
+                versions = self._change(row, versions, event)
         self.versions = versions
+
+    def rewind_to(self, version: int) -> None:
+        """Take Talent's word that this version comes next, whatever versions PIN has had."""
+        self.versions = self.versions.rewound_to(version)
+        if self.row is not None and not self.is_pins_own:
+            self.row = replace(self.row, replica_version=self.versions.version)
 
     def rival(self, snapshot: Event) -> UUID | None:
         """The other user who holds the snapshot's number."""

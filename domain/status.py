@@ -23,6 +23,10 @@ class StatusVersions(Struct, frozen=True):
     occurred_at: datetime | None = None
     left_archived: bool = False  # Whether the row was Archived when the sync last wrote it.
     restored_to: UUID | None = None  # See `UserReplica._with_restoration`.
+    kafka_version: int = NO_VERSION  # The highest that came by Kafka, and when it occurred.
+    kafka_time: datetime | None = None
+    contradicted: int | None = None  # The highest kept Version, while a contradiction is open.
+    rewound: bool = False  # Whether an operator has ever accepted one.
 
     @property
     def status(self) -> TalentStatus:
@@ -43,7 +47,7 @@ class StatusVersions(Struct, frozen=True):
         )
 
     def restricted_by(self, event: Event) -> "StatusVersions":
-        """With only what a set-aside snapshot takes away."""
+        """With only what a set-aside event takes away."""
         return self._with_status_of(event) if event.status in ("Blocked", "Deleted") else self
 
     def without(self, version: int) -> "StatusVersions":
@@ -52,6 +56,19 @@ class StatusVersions(Struct, frozen=True):
             self,
             block_version=version - 1 if self.block_version == version else self.block_version,
             deletion=version - 1 if self.deletion == version else self.deletion,
+        )
+
+    def rewound_to(self, version: int) -> "StatusVersions":
+        """With the same status, but said so early that an event of that version comes next."""
+        below = max(version - 1, 0)
+        return replace(
+            self,
+            snapshot=min(self.snapshot, below),
+            deletion=min(self.deletion, below) if self.status == "Deleted" else NO_VERSION,
+            block_version=min(self.block_version, version - 1),
+            version=min(self.version, version - 1),
+            kafka_version=min(self.kafka_version, version - 1),
+            rewound=True,
         )
 
     def _with_status_of(self, event: Event) -> "StatusVersions":

@@ -107,8 +107,8 @@ class UserReplica(Replica[User]):
 
     def _after_losses(self, row: User, snapshot: Event) -> User:
         """Or a number's next owner could sign in as its last, and a leaver would keep access."""
-        fields = snapshot.user
-        assert fields
+        if (fields := snapshot.user) is None:
+            return row
         if not fields.phone_unreadable and fields.phone_number != row.phone_number:
             row = replace(row, phone_number=None)
         if fields.company_id is not None and fields.company_id != row.company_id:

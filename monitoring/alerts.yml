@@ -26,6 +26,13 @@ groups:
           summary: The {{ $labels.role }} role is waiting for a service to return.
           runbook_url: docs/runbook.md#a-role-is-waiting-out-an-outage
 
+      - alert: TalentSyncIncident
+        expr: max by (kind) (talent_sync_open_incidents) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "Open {{ $labels.kind }} incidents: {{ $value }}. A block may have been lost."
+          runbook_url: docs/runbook.md#an-incident-is-open
+
       # A busy consumer is always a few records behind. This fires when it has not yet got to where
       # the topics ended five minutes ago.
       - alert: TalentSyncBridgeBehind

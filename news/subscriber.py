@@ -13,6 +13,7 @@ from news.events import Event, Kind
 from news.ledger import Rejection
 from news.projection import Projected, project
 from news.report import Report
+from runtime.bookmarks import Bookmarks
 from runtime.kafka import headers_of
 from runtime.polling import AfterCommit, Fetched, Subscription, consume
 from runtime.settings import Topics
@@ -21,7 +22,9 @@ from runtime.settings import Topics
 def run() -> None:
     """Keep the replicas until SIGTERM."""
     group = Topics.load().news_group
-    consume(Subscription("news", group, list(_kinds()), store, upkeep=retention.prune))
+    advice = "Run `talent-sync republish`, have PIN's own users published again, and close this."
+    bookmarks = Bookmarks("news", advice, watches_outbox=False)
+    consume(Subscription(group, list(_kinds()), bookmarks, store, upkeep=retention.prune))
 
 
 def store(connection: Connection, batch: Fetched) -> AfterCommit:

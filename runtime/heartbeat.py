@@ -30,9 +30,16 @@ class Heartbeat:
             return
         self._last, self.trouble = time.monotonic(), said
         liveness.touch(self.role)
-        instance = f"{socket.gethostname()}/{os.getpid()}"
         # No event is held back in a topic that does not exist.
         cut_off = trouble is not None and not isinstance(trouble, MissingTopic)
         # A heartbeat that cannot be written shows as a missing one, which is the truth.
         with suppress(Failure), transaction() as connection:
-            heartbeats.save(connection, self.role, instance, behind, said, cut_off)
+            heartbeats.save(connection, self.role, _instance(), behind, said, cut_off)
+
+    def stop(self) -> None:
+        with suppress(Failure), transaction() as connection:
+            heartbeats.stop(connection, self.role, _instance())
+
+
+def _instance() -> str:
+    return f"{socket.gethostname()}/{os.getpid()}"

@@ -2,10 +2,11 @@
 
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicCollection
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
 from runtime.errors import MissingAcl, MissingTopic, Outage, WrongCall
@@ -65,7 +66,14 @@ def outage(error: KafkaError | None, subject: str | None = None) -> Outage:
     meaning = {
         KafkaError._AUTHENTICATION: f"Kafka refused the user or password in {PREFIX}KAFKA_OPTIONS",
         KafkaError._SSL: f"TLS to Kafka failed; check the ssl.* keys of {PREFIX}KAFKA_OPTIONS",
-    }.get(error.code(), "Kafka is unavailable")
+        KafkaError._AUTO_OFFSET_RESET: f"Kafka no longer has the next record of the topic{of}",
+        KafkaError._MAX_POLL_EXCEEDED: "this process stood still, or waited too long for PostgreSQL",
+    }.get(
+        error.code(),
+        f"Kafka refused a request{f' for{of}' if of else ''}"
+        if error.code() > 0
+        else "Kafka is unavailable",
+    )
     return Outage(f"{meaning}: {error.str()}")
 
 
@@ -87,6 +95,8 @@ def _client(
         **defaults,
         **settings.kafka_options,
         **required,
+        # Otherwise a broker with default settings makes any topic that a client asks about.
+        "allow.auto.create.topics": False,
     }
     try:
         return kind(config)
@@ -105,14 +115,26 @@ def consumer(group: str, errors: Errors | None = None) -> Consumer:
     required = {
         "group.id": group,
         "enable.auto.commit": False,
-        "auto.offset.reset": "earliest",
+        "auto.offset.reset": "error",  # Any other would pass over removed records in silence.
+        "enable.partition.eof": True,
         "isolation.level": "read_committed",
     }
     return _client(Consumer, errors, defaults, required)
 
 
-def producer(errors: Errors | None = None) -> Producer:
-    return _client(Producer, errors, {}, _ORDERED)
+def producer(errors: Errors, request_bytes: int) -> Producer:
+    """One request at a time, so that a refused one is the only one, and none gets past it."""
+    return _client(
+        Producer, errors, {}, {**_ORDERED, "batch.size": request_bytes, "max.in.flight": 1}
+    )
+
+
+def serve_reports(client: Producer) -> None:
+    """Run the delivery callbacks that are due. After a fatal error each call raises it again."""
+    for _ in range(10):
+        with suppress(KafkaException, SystemError):
+            if not unwrap_callback_error(lambda: client.flush(0.1)):
+                return
 
 
 def admin(errors: Errors | None = None) -> AdminClient:
@@ -141,6 +163,20 @@ def require_topic(
     return list(found.partitions)
 
 
+def topic_ids(client: AdminClient, topics: Collection[str]) -> dict[str, str]:
+    client.poll(0)  # Or its errors would pile up.
+    asked = (
+        client.describe_topics(TopicCollection(list(topics)), request_timeout=3) if topics else {}
+    )
+    ids = {}
+    for topic, answer in asked.items():
+        try:
+            ids[topic] = str(answer.result().topic_id)
+        except KafkaException as error:
+            raise outage(error.args[0], topic) from None
+    return ids
+
+
 def check_options() -> None:
     """Have librdkafka judge KAFKA_OPTIONS, with a client that is given no server to call."""
     _client(Producer, None, {}, {**_ORDERED, "bootstrap.servers": ""})
@@ -151,3 +187,8 @@ def headers_of(message: Message) -> tuple[tuple[str, bytes | None], ...]:
         return tuple(cast(list[tuple[str, bytes | None]], message.headers() or ()))
     except (UnicodeDecodeError, SystemError):
         return ()  # The client cannot hand over a header whose name is not UTF-8.
+
+
+def size_of(message: Message) -> int:
+    headers = sum(len(value or b"") for _, value in headers_of(message))
+    return len(message) + len(message.key() or b"") + headers

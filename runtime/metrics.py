@@ -35,6 +35,9 @@ CONFLICTS = Metric(
     "aggregate_type",
     "Dead letters made for a phone conflict.",
 )
+PUBLISHED = Metric(
+    "talent_sync_published_total", "counter", None, "Outbox rows that Kafka has acknowledged."
+)
 LAG = Metric(
     "talent_sync_lag_seconds",
     "gauge",
@@ -64,6 +67,18 @@ OPEN_DEAD_LETTERS = Metric(
 )
 OPEN_CONFLICTS = Metric(
     "talent_sync_open_conflicts", "gauge", None, "Open dead letters for a phone conflict."
+)
+OPEN_INCIDENTS = Metric(
+    "talent_sync_open_incidents", "gauge", "kind", "Incidents that need a person."
+)
+VERIFIED = Metric(
+    "talent_sync_verify_timestamp_seconds",
+    "gauge",
+    None,
+    "When the last complete `verify` ended, as Unix time, or 0 if none has.",
+)
+DRIFT = Metric(
+    "talent_sync_verify_drift", "gauge", "kind", "What the last complete `verify` found."
 )
 AWAITING = Metric(
     "talent_sync_awaiting_snapshot",

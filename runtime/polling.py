@@ -1,28 +1,22 @@
 """The loop of the bridge and of news: a batch from Kafka, one transaction, and then the offsets."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from threading import Event
 
-from confluent_kafka import (
-    OFFSET_BEGINNING,
-    Consumer,
-    KafkaError,
-    KafkaException,
-    Message,
-    TopicPartition,
-)
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from sqlalchemy import Connection
 
-from db import positions, schema
+from db import schema
 from db.bulk import BATCH_BYTES
 from db.engine import transaction
 from db.positions import Partition
 from runtime import kafka
+from runtime.bookmarks import LOCK_SECONDS, Bookmarks
 from runtime.bursts import Bursts
-from runtime.errors import Outage, WrongCall, as_failure
+from runtime.errors import Failure, Outage, WrongCall, as_failure
 from runtime.heartbeat import Heartbeat
 from runtime.logs import log
 from runtime.memory import collect_rarely
@@ -31,8 +25,8 @@ from runtime.stopping import stop_signal
 
 BATCH_SIZE = 2_000
 BURST_LINGER_SECONDS = 0.1  # How long a burst may take to fill a batch.
-COMMIT_PERIOD_SECONDS = 1
-LOCK_SECONDS = 60  # Another consumer may hold the same records. Giving up means leaving the group.
+COMMIT_PERIOD_SECONDS = 0.5
+TOPIC_CHECK_SECONDS = 1
 
 AfterCommit = Callable[[], None]
 
@@ -41,13 +35,14 @@ AfterCommit = Callable[[], None]
 class Fetched:
     messages: list[Message]
     burst: bool
+    read_before: Mapping[Partition, int] = field(default_factory=dict)  # Lower offsets are re-read.
 
 
 @dataclass(frozen=True)
 class Subscription:
-    role: str
     group: str
     topics: list[str]
+    bookmarks: Bookmarks
     store: Callable[[Connection, Fetched], AfterCommit]
     upkeep: Callable[[Connection], None]  # Called as a session starts, and every few seconds.
     piling_up: Callable[[], bool] = lambda: False  # Whether what follows a batch is falling behind.
@@ -55,7 +50,11 @@ class Subscription:
 
 def consume(subscription: Subscription) -> None:
     """Run until SIGTERM. After any failure, start again from where the database stands."""
-    stop, backoff, heartbeat = stop_signal(), OutageBackoff(), Heartbeat(subscription.role)
+    stop, backoff, heartbeat = (
+        stop_signal(),
+        OutageBackoff(),
+        Heartbeat(subscription.bookmarks.role),
+    )
     collect_rarely()
     while not stop.is_set():
         try:
@@ -69,6 +68,7 @@ def consume(subscription: Subscription) -> None:
             pause = backoff.failed(kafka.outage(error.args[0]) if lost else as_failure(error))
             heartbeat.beat(backoff.trouble)
             stop.wait(pause)
+    heartbeat.stop()
 
 
 class _Session:
@@ -78,11 +78,14 @@ class _Session:
         self, subscription: Subscription, backoff: OutageBackoff, heartbeat: Heartbeat
     ) -> None:
         self.subscription, self.backoff, self.heartbeat = subscription, backoff, heartbeat
+        self.bookmarks = subscription.bookmarks
         self.errors = kafka.Errors()
         self.consumer = kafka.consumer(subscription.group, self.errors)
-        self.stored: dict[Partition, int] = {}  # What the database must at least have.
-        self.uncommitted: dict[Partition, int] = {}  # What Kafka has not been told yet.
-        self.committed_at = time.monotonic()
+        self.admin = kafka.admin()
+        self.offsets: dict[Partition, int] = {}  # How far this session has stored its partitions.
+        self.fetched: dict[Partition, int] = {}  # And how far the batch in hand goes.
+        self.committed: list[tuple[int, str | None]] = []
+        self.committed_at = self.topics_checked_at = 0.0
         self.bursts = Bursts(subscription.piling_up)
         self.joined = False
 
@@ -93,8 +96,9 @@ class _Session:
                 self.subscription.topics, on_assign=self._assigned, on_revoke=self._revoked
             )
             while not stop.is_set():
-                if batch := self._next_batch():
-                    self._store(batch)
+                messages = self._next_batch()
+                if self.fetched:
+                    self._store(messages)
                 if time.monotonic() - self.committed_at >= COMMIT_PERIOD_SECONDS:
                     self._commit_offsets()
                 if self.heartbeat.due or self.errors.last:
@@ -102,96 +106,92 @@ class _Session:
         finally:
             self.consumer.close()
 
-    def _stored_positions(self) -> dict[Partition, int]:
-        with transaction() as connection:
-            return positions.read(connection, self.subscription.role)
-
     def _keep_up(self) -> None:
         with transaction(lock_seconds=LOCK_SECONDS) as connection:
             schema.require_current(connection)
             self.subscription.upkeep(connection)
+            if self.offsets:
+                self.bookmarks.advance(connection, self.offsets)
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        """Start from the lower of the two positions: a restore and an offset reset both re-read."""
-        stored = self._stored_positions()
-        starts = consumer.committed(partitions, timeout=5) if partitions else []
-        for start in starts:
-            ours = stored.get((start.topic, start.partition), 0)
-            self.stored[start.topic, start.partition] = ours
-            # A group with no offset starts at the beginning: the topic may have been made anew.
-            start.offset = max(min(ours, start.offset), 0) or OFFSET_BEGINNING
-        consumer.assign(starts)
+        topic_ids = kafka.topic_ids(self.admin, {each.topic for each in partitions})
+        self.offsets = self.bookmarks.take_up(consumer, partitions, topic_ids)
+        consumer.assign([TopicPartition(*place, offset) for place, offset in self.offsets.items()])
+        self.committed, self.committed_at = [], 0
         if not self.joined:
-            log.info("ready", role=self.subscription.role, partitions=len(starts))
+            log.info("ready", role=self.bookmarks.role, partitions=len(partitions))
         self.joined = True
 
     def _revoked(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
-        self._commit_offsets()
-        self.stored.clear()
+        with suppress(Failure):
+            self._commit_offsets()
+        self.offsets, self.fetched = {}, {}  # The batch in hand is for the next owner to store.
 
-    def _next_batch(self) -> Fetched | None:
+    def _next_batch(self) -> list[Message]:
         """One message at a time, since a batch is bounded by its bytes too."""
         messages: list[Message] = []
         size, deadline, message = 0, 0.0, self.consumer.poll(0.5)
         while message is not None:
-            if error := message.error():
-                self._raise_unless_missing_topic(error, message)
-            else:
+            if not self.fetched:
+                messages, size = [], 0
+            place, offset = (message.topic() or "", message.partition() or 0), message.offset() or 0
+            if (error := message.error()) is None:
                 self.bursts.count(1)
                 messages.append(message)
-                headers = kafka.headers_of(message)
-                size += (
-                    len(message)
-                    + len(message.key() or b"")
-                    + sum(len(v or b"") for _, v in headers)
-                )
+                self.fetched[place], size = offset + 1, size + kafka.size_of(message)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                # The position moves past a transaction's marker, whose removal would look like a gap.
+                if offset > self.offsets.get(place, offset):
+                    self.fetched[place] = offset
+            elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:  # The health check names that.
+                denied_group = error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
+                raise kafka.outage(error, self.subscription.group if denied_group else place[0])
             if len(messages) == BATCH_SIZE or size >= BATCH_BYTES:
                 break
-            deadline = deadline or time.monotonic() + (
-                BURST_LINGER_SECONDS if self.bursts.on else 0
-            )
+            linger = BURST_LINGER_SECONDS if self.bursts.on else 0
+            deadline = deadline or time.monotonic() + linger
             message = self.consumer.poll(max(0, deadline - time.monotonic()))
-        return Fetched(messages, self.bursts.on) if messages else None
+        return messages
 
-    def _raise_unless_missing_topic(self, error: KafkaError, message: Message) -> None:
-        if error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:  # The health check names that.
-            denied_group = error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
-            raise kafka.outage(error, self.subscription.group if denied_group else message.topic())
-
-    def _store(self, batch: Fetched) -> None:
-        role = self.subscription.role
-        ends = {
-            (message.topic() or "", message.partition() or 0): (message.offset() or 0) + 1
-            for message in batch.messages
-        }
+    def _store(self, messages: list[Message]) -> None:
+        if time.monotonic() - self.topics_checked_at >= TOPIC_CHECK_SECONDS:
+            self._refuse_a_new_topic()
         with transaction(lock_seconds=LOCK_SECONDS) as connection:
-            before = positions.lock(connection, role, ends)
-            self._refuse_gap(before, ends)
-            after_commit = self.subscription.store(connection, batch)
-            positions.save(connection, role, ends)
-        ours = {partition: end for partition, end in ends.items() if partition in self.stored}
-        self.stored |= ours
-        self.uncommitted |= ours
-        after_commit()
+            batch = Fetched(
+                messages, self.bursts.on, self.bookmarks.advance(connection, self.fetched)
+            )
+            after_commit = self.subscription.store(connection, batch) if messages else None
+        self.bookmarks.advanced(self.fetched)
+        self.offsets, self.fetched = self.offsets | self.fetched, {}
+        if after_commit:
+            after_commit()
 
-    def _refuse_gap(self, found: dict[Partition, int], partitions: dict[Partition, int]) -> None:
-        if any(found.get(each, 0) < self.stored.get(each, 0) for each in partitions):
-            raise Outage("the database has gone back in time: reading again from where it stands")
+    def _refuse_a_new_topic(self) -> None:
+        """The client would go on at its old offsets in a topic that was made anew."""
+        known = {(place[0], self.bookmarks.stored[place].topic_id) for place in self.offsets}
+        for topic, _ in known - kafka.topic_ids(self.admin, {topic for topic, _ in known}).items():
+            raise _MadeAnew(f"the Kafka topic {topic} was made anew: reading it from its start")
+        self.topics_checked_at = time.monotonic()
 
     def _commit_offsets(self) -> None:
-        offsets = [TopicPartition(*where, offset) for where, offset in self.uncommitted.items()]
-        self.uncommitted, self.committed_at = {}, time.monotonic()
-        if offsets:
-            # A commit that fails costs only a re-read.
-            with suppress(KafkaException):
+        offsets = self.bookmarks.to_commit(self.offsets)
+        self.committed_at = time.monotonic()
+        if (
+            offsets
+            and (noted := [(each.offset, each.metadata) for each in offsets]) != self.committed
+        ):
+            self.committed = noted
+            with suppress(KafkaException):  # A commit that fails costs only a re-read.
                 self.consumer.commit(offsets=offsets, asynchronous=True)
 
     def _check_health(self) -> None:
         self._keep_up()
-        self._refuse_gap(self._stored_positions(), self.stored)
         try:
             for topic in self.subscription.topics:
                 kafka.require_topic(self.consumer, self.errors, topic)
+            self._refuse_a_new_topic()
+        except _MadeAnew:
+            raise
         except Outage as outage:
             self.backoff.failed(outage)  # The client reconnects by itself.
         else:
@@ -202,8 +202,11 @@ class _Session:
 
     def _behind(self) -> int:
         behind = 0
-        for place in self.consumer.position(self.consumer.assignment()):
-            _, end = self.consumer.get_watermark_offsets(place, cached=True)
-            stored = self.stored.get((place.topic, place.partition), 0)
-            behind += max(0, end - (place.offset if place.offset >= 0 else stored))
+        for place, offset in self.offsets.items():
+            _, end = self.consumer.get_watermark_offsets(TopicPartition(*place), cached=True)
+            behind += max(0, end - offset)
         return behind
+
+
+class _MadeAnew(Outage):
+    """It ends the session, and the next one opens the incident."""

@@ -16,7 +16,7 @@ from domain.inbox import Entry, Outcome, Retries, by_aggregate, set_aside
 from domain.status import StatusVersions
 from domain.users import UserReplica
 from runtime.settings import Work
-from tasks import outcomes
+from tasks import contradictions, outcomes
 
 Replica = TypeVar("Replica", CompanyReplica, UserReplica)
 
@@ -79,7 +79,9 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
         for key, replica in replicas.items()
     }
 
-    for key in store.save(connection, [each for each in replicas.values() if each.messages]):
+    for key in store.save(
+        connection, [each for each in replicas.values() if each.row is not each.stored_row]
+    ):
         del replicas[key]
     messages = [message for each in replicas.values() for message in each.messages]
     outbox.add(connection, messages)
@@ -91,6 +93,7 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
     put_off = inbox.put_off(connection, kind, locked, batch.put_off_seconds) if locked else set()
     done = [outcome for key in replicas for outcome in decided[key]]
     done += close_those_now_named(resent, entries)
+    contradictions.record(connection, kind, done)
     outcomes.record(connection, kind, done, versions)
     outcomes.count(connection, kind, done)
 
@@ -100,13 +103,19 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
 
 
 def give_up(connection: Connection, batch: Batch) -> Commit:
-    """For an entry of which nothing at all can be written: set it aside with the batch's fault."""
+    """For an entry of which nothing at all can be written: set it aside with the batch's fault.
+
+    Its block or deletion is noted all the same, so that no later write of the row can leave it out.
+    """
     assert batch.fault
     held, busy = aggregates.lock_free(connection, batch.kind, batch.ids)
     done = [
         set_aside(entry, batch.fault, entry.holder_id, _retries(connection, ()))
         for entry in inbox.due(connection, batch.kind, held, 1, batch.only)
     ]
+    events = [each.entry.event for each in done]
+    noted = {each.aggregate_id: held[each.aggregate_id].restricted_by(each) for each in events}
+    aggregates.save(connection, batch.kind, noted)
     outcomes.record(connection, batch.kind, done, held)
     outcomes.count(connection, batch.kind, done)
     return Commit(done, put_off=busy)
@@ -119,7 +128,7 @@ def put_off(connection: Connection, batch: Batch) -> Commit:
 
 def _retries(connection: Connection, awaited: Collection[UUID]) -> Retries:
     """The awaited aggregates are held up if their events may be in an outage or a queue of ours."""
-    if awaited and not heartbeats.is_cut_off(connection, "bridge"):
+    if awaited and not heartbeats.is_held_up(connection, "bridge"):
         awaited = inbox.with_pending_entries(connection, awaited)
     work, jitter = Work.load(), random.uniform(0.5, 1)
     return Retries(

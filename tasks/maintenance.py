@@ -10,6 +10,7 @@ from runtime import metrics
 from runtime.settings import Work
 from tasks import scheduling
 from tasks.guard import guarded
+from tasks.recovery import recover
 from worker import queues
 from worker.app import app
 
@@ -60,5 +61,5 @@ def prune() -> None:
                 pruned = pruner(connection, before, PRUNE_BATCH_SIZE)
 
 
-for job in (sweep, wake, sample, prune):
+for job in (sweep, recover, wake, sample, prune):
     app.task(name=job.__name__, send_events=False)(guarded(job.__name__)(job))

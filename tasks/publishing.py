@@ -1,5 +1,9 @@
-"""Outbox rows as Kafka messages."""
+"""Outbox rows as Kafka messages, at whatever pace and size the broker allows."""
 
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import cast
 from uuid import UUID
 
@@ -12,7 +16,13 @@ from runtime import kafka
 from runtime.errors import Outage
 from runtime.settings import Topics
 
-ACKNOWLEDGEMENT_SECONDS = 5
+QUIET_SECONDS = 4  # With no acknowledgement for so long, ask Kafka whether anything is wrong.
+PATIENCE_SECONDS = 40  # If nothing is, a quota is probably holding us back.
+REQUEST_BYTES = 64 * 1024
+REFUSAL_MEMORY_SECONDS = 60
+
+_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+_NEVER_TAKEN = (*_TOO_LARGE, KafkaError.INVALID_RECORD)
 
 
 def topic_of(event_type: str, topics: Topics) -> str:
@@ -23,67 +33,142 @@ def topic_of(event_type: str, topics: Topics) -> str:
     )
 
 
+@dataclass
+class Delivery:
+    """What became of some rows. Any that is named in neither list is to be sent again."""
+
+    acknowledged: list[int] = field(default_factory=list)
+    unpublishable: list[tuple[Unsent, str]] = field(default_factory=list)
+    outage: Outage | None = None
+
+
 class Publisher:
     """Makes its producer on first use: one made before a fork delivers nothing, and says nothing."""
 
     def __init__(self) -> None:
         self._producer: Producer | None = None
         self._errors = kafka.Errors()
-        self._refusal: Outage | None = None
+        self._request_bytes = REQUEST_BYTES
+        self._too_large: dict[str, tuple[int, float]] = {}  # By topic: a refused size, and when.
+        self._failed: list[tuple[Unsent, KafkaError, Message]] = []
+        self._delivery = Delivery()
 
-    def publish(self, rows: list[Unsent]) -> None:
-        """Return once Kafka has acknowledged every row, or raise an outage that says why not."""
-        fresh = self._producer is None
-        producer = self._producer = self._producer or kafka.producer(self._errors)
+    def publish(self, rows: list[Unsent], still_waiting: Callable[[], object]) -> Delivery:
+        self._failed, self._delivery = [], Delivery()
         try:
-            kafka.unwrap_callback_error(lambda: self._send_in_turn(producer, rows, fresh))
+            kafka.unwrap_callback_error(lambda: self._send_in_turn(rows, still_waiting))
         except (Outage, KafkaException, SystemError) as error:  # A fatal error ends in SystemError.
-            refusal = self._refusal or (error if isinstance(error, Outage) else None)
-            cause = error.args[0] if isinstance(error, KafkaException) else self._errors.last
-            self._discard(producer)
-            raise Outage(f"the outbox is held because {refusal or kafka.outage(cause)}") from None
+            if outage := self._judge(error):
+                self._delivery.outage = Outage(f"the outbox is held because {outage}")
+        return self._delivery
 
-    def _send_in_turn(self, producer: Producer, rows: list[Unsent], fresh: bool) -> None:
+    def _send_in_turn(self, rows: list[Unsent], still_waiting: Callable[[], object]) -> None:
         topics = Topics.load()
         routed = [(topic_of(row.event_type, topics), row) for row in rows]
-        # After a failure nothing is sent until all of it can be, so an outage repeats nothing.
-        for topic in {topic for topic, _ in routed} if fresh else ():
-            kafka.require_topic(producer, self._errors, topic)
+        if self._producer is None:
+            # After a failure nothing is sent until all of it can be, so an outage repeats nothing.
+            _require({topic for topic, _ in routed})
+            self._producer = kafka.producer(self._errors, self._request_bytes)
         # No user is sent before Kafka has acknowledged the company.
-        self._send(producer, [each for each in routed if each[0] == topics.pin_companies_topic])
-        self._send(producer, [each for each in routed if each[0] != topics.pin_companies_topic])
+        for companies in (True, False):
+            turn = [each for each in routed if (each[0] == topics.pin_companies_topic) == companies]
+            for topic, row in turn:
+                self._produce(self._producer, topic, row)
+            self._wait(self._producer, {topic for topic, _ in turn}, still_waiting)
 
-    def _send(self, producer: Producer, routed: list[tuple[str, Unsent]]) -> None:
-        self._errors.last = None
-        for topic, row in routed:
-            envelope = Envelope(
-                cast(UUID, row.event_id),  # Its text encodes the same.
+    def _produce(self, producer: Producer, topic: str, row: Unsent) -> None:
+        event_id = cast(UUID, row.event_id)  # Its text encodes the same.
+        body = msgspec.Raw(row.payload)
+        value = msgspec.json.encode(
+            Envelope(
+                event_id,
                 row.event_type,
                 row.occurred_at,
                 row.correlation_id,
                 CONTRACT_VERSION,
-                row.payload,
+                body,
             )
-            headers: list[tuple[str, str | bytes | None]] = [
-                ("MessageId", row.event_id),
-                ("EventType", row.event_type),
-            ]
-            if row.traceparent:
-                headers.append(("traceparent", row.traceparent))
-            value = msgspec.json.encode(envelope)
-            producer.produce(topic, value, row.key, headers=headers, on_delivery=self._report)
-        if producer.flush(ACKNOWLEDGEMENT_SECONDS):
-            for topic in {topic for topic, _ in routed}:
-                kafka.require_topic(producer, self._errors, topic)
-            raise kafka.outage(self._errors.last)
-        if self._refusal:
-            raise self._refusal
+        )
+        headers: list[tuple[str, str | bytes | None]] = [
+            ("MessageId", row.event_id),
+            ("EventType", row.event_type),
+        ]
+        if row.traceparent:
+            headers.append(("traceparent", row.traceparent))
+        # Each refusal costs a new producer, so a run of large rows is not tried one by one.
+        refused, when = self._too_large.get(topic, (0, 0))
+        if refused and len(value) >= refused and time.monotonic() - when < REFUSAL_MEMORY_SECONDS:
+            self._park(
+                row, topic, len(value), f"it has just refused {refused:,} bytes as too large"
+            )
+            return
+        try:
+            producer.produce(
+                topic, value, row.key, headers=headers, on_delivery=partial(self._report, row)
+            )
+        except KafkaException as error:
+            if error.args[0].code() not in _TOO_LARGE:
+                raise
+            self._park(row, topic, len(value), "that is over message.max.bytes of KAFKA_OPTIONS")
 
-    def _report(self, error: KafkaError | None, message: Message) -> None:
-        if error and not self._refusal:
-            self._refusal = kafka.outage(error, message.topic())
+    def _wait(
+        self, producer: Producer, topics: set[str], still_waiting: Callable[[], object]
+    ) -> None:
+        """For as long as acknowledgements come. Sending again in haste would only add to a quota's debt."""
+        self._errors.last, heard_at = None, time.monotonic()
+        left = len(producer)
+        while still_left := producer.flush(QUIET_SECONDS):
+            still_waiting()
+            if still_left < left:
+                left, heard_at = still_left, time.monotonic()
+                continue
+            _require(topics)
+            if time.monotonic() - heard_at > PATIENCE_SECONDS:
+                raise Outage(
+                    "Kafka answers, and acknowledges nothing: check min.insync.replicas and the quota"
+                )
+        if self._failed:
+            raise KafkaException(self._failed[0][1])
 
-    def _discard(self, producer: Producer) -> None:
-        """Its queue must not drain later, behind the back of the relay that sends the rows again."""
-        producer.purge(blocking=False)
-        self._producer, self._errors, self._refusal = None, kafka.Errors(), None
+    def _report(self, row: Unsent, error: KafkaError | None, message: Message) -> None:
+        if error:
+            self._failed.append((row, error, message))
+        else:
+            self._delivery.acknowledged.append(row.id)
+
+    def _judge(self, error: Exception) -> Outage | None:
+        """End the producer, and say what is wrong, unless the next try can get further by itself."""
+        if producer := self._producer:
+            # Its queue must not drain later, behind the back of the relay that sends the rows again.
+            producer.purge(blocking=False)
+            kafka.serve_reports(producer)
+        last, self._producer, self._errors = self._errors.last, None, kafka.Errors()
+        # The client's own codes, such as that of a purged message, are negative.
+        refused = [each for each in self._failed if each[1].code() > 0]
+        if not refused:
+            cause = error.args[0] if isinstance(error, KafkaException) else last
+            return error if isinstance(error, Outage) else kafka.outage(cause)
+        row, refusal, message = refused[0]
+        topic = message.topic() or ""
+        if refusal.code() not in _NEVER_TAKEN:
+            return kafka.outage(refusal, topic)
+        if len(refused) > 1:  # Kafka refuses a request whole, so no one row is to blame yet.
+            self._request_bytes = max(1, self._request_bytes // 4)
+            return None
+        if refusal.code() in _TOO_LARGE:
+            self._too_large[topic] = (len(message), time.monotonic())
+        self._park(row, topic, len(message), refusal.str())
+        return None
+
+    def _park(self, row: Unsent, topic: str, size: int, why: str) -> None:
+        self._delivery.unpublishable.append(
+            (row, f"Kafka will not take its {size:,} bytes on {topic}: {why}")
+        )
+
+
+def _require(topics: set[str]) -> None:
+    """Through a client of its own, since a quota silences the producer's connection."""
+    errors = kafka.Errors()
+    admin = kafka.admin(errors)
+    for topic in sorted(topics):
+        kafka.require_topic(admin, errors, topic)

@@ -1,10 +1,14 @@
 """The relay: outbox rows to Kafka, in order, at least once."""
 
 import time
+from uuid import UUID
 
-from db import outbox
+from db import counters, incidents, outbox
 from db.bulk import try_lock
 from db.engine import transaction
+from db.incidents import Evidence
+from db.outbox import Unsent
+from runtime import metrics
 from tasks.guard import guarded, health
 from tasks.publishing import Publisher
 from worker import queues
@@ -33,11 +37,11 @@ def relay() -> None:
 
 def _has_unsent() -> bool:
     with transaction() as connection:
-        return outbox.has_unsent(connection)
+        return outbox.count_unsent(connection, 1) > 0
 
 
 def _send_batch() -> bool:
-    """False if another relay is at work. Rows are marked only after Kafka has acknowledged them.
+    """False if another relay is at work. What Kafka acknowledged is marked, whatever became of the rest.
 
     While it waits for Kafka, the transaction holds no row and no snapshot. It is open for the sake of
     the relay's lock, which so ends the moment that its process dies.
@@ -48,6 +52,23 @@ def _send_batch() -> bool:
                 raise _backoff.trouble  # Another's try is no sign that it has ended.
             return False
         rows = outbox.unsent(connection, BATCH_SIZE)
-        _publisher.publish(rows)
-        outbox.mark_sent(connection, [row.id for row in rows])
+        # Asking for the lock again keeps the transaction from being ended as idle.
+        delivery = _publisher.publish(rows, still_waiting=lambda: try_lock(connection, "relay"))
+        if delivery.unpublishable:
+            outbox.park(connection, [row.id for row, _ in delivery.unpublishable])
+            incidents.open_(connection, [_evidence(*each) for each in delivery.unpublishable])
+        if delivery.acknowledged:
+            outbox.mark_sent(connection, delivery.acknowledged)
+            counters.add(connection, {(metrics.PUBLISHED.name, ""): len(delivery.acknowledged)})
+    if delivery.outage:
+        raise delivery.outage
     return True
+
+
+def _evidence(row: Unsent, why: str) -> Evidence:
+    detail = (
+        f"Outbox row {row.id}, a {row.event_type}, is parked. {why}. Shorten the entity or raise the "
+        f"limit, run `talent-sync republish {row.key}`, and close this."
+    )
+    kind = "Tenant" if row.event_type.startswith("Company") else "User"
+    return Evidence("UNPUBLISHABLE", detail, str(row.id), kind, UUID(row.key))

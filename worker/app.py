@@ -14,7 +14,7 @@ QUEUES = (
     "sync",
     "dlq",
 )  # Each has the task of its name. Every other is brief, and goes to `outbox`.
-SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "wake": 20, "sample": 15, "prune": 60}
+SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "recover": 5, "wake": 20, "sample": 15, "prune": 60}
 
 app = Celery("talent-sync", include=[f"tasks.{name}" for name in (*QUEUES, "relay", "maintenance")])
 

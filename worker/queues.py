@@ -10,7 +10,7 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from domain.events import Aggregate, AggregateType
-from runtime.errors import Outage, WrongCall
+from runtime.errors import Failure, Outage, WrongCall
 from runtime.outages import OutageBackoff
 from runtime.settings import Redis, Work
 from worker.app import app
@@ -27,6 +27,11 @@ _backoff = OutageBackoff()
 
 def redis_outage(error: BaseException) -> Outage:
     return Outage(f"Redis is unavailable: {error}")
+
+
+def trouble() -> Failure | None:
+    """Why tasks cannot be sent now, if they cannot."""
+    return _backoff.trouble
 
 
 def send(task: str, *arguments: object, **options: Any) -> bool:

@@ -5,7 +5,6 @@ from typing import Any
 from celery import signals
 from celery.beat import ScheduleEntry, Scheduler
 
-from runtime.errors import Outage
 from runtime.heartbeat import Heartbeat
 from runtime.logs import log
 from worker import queues
@@ -18,8 +17,8 @@ class PatientScheduler(Scheduler):
 
     def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
         # Ticks expire, or they would pile up while no worker runs.
-        sent = queues.send(str(entry.task), expires=30)
-        _heartbeat.beat(None if sent else Outage("Redis is unavailable"))
+        queues.send(str(entry.task), expires=30)
+        _heartbeat.beat(queues.trouble())
 
 
 @signals.beat_init.connect

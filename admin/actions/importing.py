@@ -3,9 +3,10 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
+from uuid import UUID
 
 from admin.actions import audit
 from bridge import intake
@@ -80,9 +81,10 @@ def _unfinished() -> int:
 
 
 def tallied_batches(
-    export: Export, counts: Counter[str], on_bad: OnBadItem
+    export: Export, counts: Counter[str], on_bad: OnBadItem, only: Collection[UUID] = ()
 ) -> Iterator[list[Arrival]]:
-    for batch in export.batches():
+    for read in export.batches():
+        batch = [each for each in read if not only or each.event.aggregate_id in only]
         for each in batch:
             counts[_kind(each.event)] += 1
             if each.event.flaw:
@@ -91,11 +93,11 @@ def tallied_batches(
 
 
 def is_usable(event: Event) -> bool:
-    """A snapshot is, even with a bad field: what it takes away must apply.
+    """A readable event is, even with a bad field: what it takes away must apply.
 
     An unreadable item is not. The export keeps it, so a dead letter would add nothing.
     """
-    return event.is_snapshot or event.status is not None
+    return event.is_readable
 
 
 def _kind(event: Event) -> str:

@@ -1,100 +1,94 @@
-"""Publishes every replicated entity again, under a Version that no reader will drop as stale."""
+"""Publishes entities again, under a Version that no reader will drop as stale."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import get_args
 from uuid import UUID
 
-from sqlalchemy import Connection
-
 from admin.actions import audit
-from db import aggregates, entities, outbox, schema, users
+from admin.actions.refusals import NotFound
+from db import entities, schema
 from db.engine import transaction
-from db.entities import COMPANIES, USERS
 from db.reports import overview
+from domain.entities import SYNC_SOURCE
 from domain.events import NIL, AggregateType
-from domain.outgoing import (
-    above_any_version,
-    access_changed,
-    company_upserted,
-    message,
-    user_upserted,
-)
+from tasks import republishing
+from tasks.republishing import BATCH_SIZE, Skipped
 from worker import queues
 
-BATCH_SIZE = 1_000
+PAUSE_SECONDS = 0.02
+QUIET_SECONDS = 10  # Of waiting for the relay, before it says so.
+
+Tell = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Republished:
     companies: int
     users: int
+    refused: dict[UUID, str]  # Those that PostgreSQL would not write, and why.
     pending: int  # Events that the workers have not tried yet.
 
 
-def republish(actor: str, reason: str | None, tell: Callable[[str], None]) -> Republished:
-    """It commits batch by batch, and is safe to interrupt and to repeat."""
+def republish(ids: Sequence[UUID], actor: str, reason: str | None, tell: Tell) -> Republished:
+    """Those named, or every replica. It commits batch by batch, and is safe to interrupt and to repeat."""
+    kinds: tuple[AggregateType, ...] = get_args(AggregateType)
     with transaction() as connection:
         schema.require_current(connection)
-        audit.record(connection, actor, "republish", reason)
-    done = {kind: _publish_all(kind) for kind in get_args(AggregateType)}
-    for kind, (_, ids) in done.items():
-        if ids:
-            tell(f"Waiting for {len(ids)} row(s) that other code keeps locked, such as {ids[0]}.")
-        while ids := _publish(kind, ids):
-            time.sleep(1)
+        named = {kind: entities.of_type(kind).existing(connection, ids) for kind in kinds}
+        if unknown := set(ids).difference(*named.values()):
+            raise NotFound(
+                f"no company or user has the id {min(unknown)}, so nothing was published"
+            )
+        audit.record(connection, actor, "republish", reason, **({"ids": ids} if ids else {}))
+    counts, skipped = dict.fromkeys(kinds, 0), {kind: Skipped() for kind in kinds}
+    for kind in kinds:
+        for batch in [sorted(named[kind])] if ids else _replicas(kind):
+            _publish(kind, batch, skipped[kind], tell)
+            counts[kind] += len(batch)
+    for kind, left in skipped.items():
+        if left.locked:
+            tell(f"Waiting for {len(left.locked)} locked row(s), such as {min(left.locked)}.")
+        while left.locked:
+            time.sleep(0.5)
+            again, left.locked = sorted(left.locked), set()
+            _publish(kind, again, left, tell)
+        counts[kind] -= len(left.refused)
+    refused = skipped["Tenant"].refused | skipped["User"].refused
     with transaction() as connection:
-        return Republished(done["Tenant"][0], done["User"][0], overview.backlog(connection).pending)
+        return Republished(
+            counts["Tenant"], counts["User"], refused, overview.backlog(connection).pending
+        )
 
 
-def _publish_all(kind: AggregateType) -> tuple[int, list[UUID]]:
-    """How many there are, and those of them that were locked."""
-    locked: list[UUID] = []
-    count, last = 0, NIL
+def _replicas(kind: AggregateType) -> Iterator[list[UUID]]:
+    table, ids = entities.of_type(kind), [NIL]
     while True:
         with transaction() as connection:
-            ids = entities.of_type(kind).replicas_after(connection, last, BATCH_SIZE)
+            ids = table.ids_after(connection, ids[-1], BATCH_SIZE, f"sync_source = '{SYNC_SOURCE}'")
         if not ids:
-            return count, locked
-        locked += _publish(kind, ids)
-        count, last = count + len(ids), ids[-1]
+            return
+        yield ids
 
 
-def _publish(kind: AggregateType, ids: list[UUID]) -> list[UUID]:
-    """Returns those that were locked."""
-    locked: list[UUID] = []
+def _publish(kind: AggregateType, ids: list[UUID], skipped: Skipped, tell: Tell) -> None:
     while ids:
+        _wait_for_room(tell)
         with transaction() as connection:
-            size = aggregates.batch_size(
-                aggregates.read(connection, kind, ids[:BATCH_SIZE]).values()
-            )
-            size = min(size, BATCH_SIZE)
-            locked += _publish_again(connection, kind, ids[:size])
+            size = republishing.batch_size(connection, kind, ids[:BATCH_SIZE])
+            republishing.publish_again(connection, kind, ids[:size], skipped)
         queues.send("relay")
         ids = ids[size:]
-    return locked
 
 
-def _publish_again(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> set[UUID]:
-    """Returns those left out, whose rows other code keeps locked."""
-    now = time.time()
-    if kind == "Tenant":
-        stored, locked = COMPANIES.lock_free(connection, ids)
-        companies = [above_any_version(row, now) for row in stored.values()]
-        COMPANIES.save(connection, companies)
-        outbox.add(connection, [message(row.id, company_upserted(row)) for row in companies])
-        return locked
-    held, locked = USERS.lock_free(connection, ids)
-    rows, roles = (
-        [above_any_version(row, now) for row in held.values()],
-        users.live_roles(connection, held),
-    )
-    USERS.save(connection, rows)
-    payloads = [
-        (row, each)
-        for row in rows
-        for each in (user_upserted(row), access_changed(row, roles[row.id]))
-    ]
-    outbox.add(connection, [message(row.id, payload) for row, payload in payloads])
-    return locked
+def _wait_for_room(tell: Tell) -> None:
+    say_at = time.monotonic() + QUIET_SECONDS
+    while True:
+        with transaction() as connection:
+            if not republishing.is_crowded(connection):
+                return
+        if time.monotonic() > say_at:
+            tell("Waiting for the relay to send what is in the outbox. See `talent-sync status`.")
+            say_at = float("inf")
+        time.sleep(PAUSE_SECONDS)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from admin.actions.words import counted, duration
-from db import samples
+from db import incidents, samples
 from db.engine import transaction
 from db.reports import overview
 from db.reports.overview import Backlog, RoleHealth
@@ -26,36 +26,48 @@ class RoleStatus:
 
 @dataclass(frozen=True)
 class Finding:
-    subject: Literal["pipeline", "dead_letters", "conflicts", "awaiting_snapshot", "refusals"]
+    subject: Literal[
+        "pipeline", "dead_letters", "conflicts", "awaiting_snapshot", "refusals", "incidents"
+    ]
     text: str
 
 
 @dataclass(frozen=True)
 class Status(Backlog):
-    """`healthy` means that events flow. What needs a person all the same is in `findings`."""
+    """`healthy` means that events flow, and no incident is open. `findings` has what needs a person."""
 
+    incidents: int
     healthy: bool
     findings: list[Finding]
     roles: list[RoleStatus]
 
     @property
     def headline(self) -> str:
-        if not self.healthy:
+        if any(finding.subject == "pipeline" for finding in self.findings):
             return "The sync is held up"
+        if self.incidents:
+            return "Events flow, but something may have been lost"
         return "Events flow, and some need a person" if self.findings else "All is well"
 
 
 def status() -> Status:
     with transaction() as connection:
         backlog, seen = overview.backlog(connection), overview.roles(connection)
+        open_incidents = incidents.counts(connection)
     roles = [_role(name, seen.get(name)) for name in ROLES]
     faults = [Finding("pipeline", text) for text in _faults(backlog, roles)]
     # A task's trouble outlives its cause by a few seconds, so it counts only while it holds work up.
     for task, work in (("sync", backlog.pending + backlog.waiting), ("relay", backlog.outbox)):
         if work and task in seen and seen[task].trouble:
             faults.append(Finding("pipeline", f"The {task} task is waiting: {seen[task].trouble}."))
+    for kind, count in sorted(open_incidents.items()):
+        faults.append(Finding("incidents", f"{counted(count, f'open {kind} incident')}."))
     return Status(
-        **asdict(backlog), healthy=not faults, findings=faults + _chores(backlog), roles=roles
+        **asdict(backlog),
+        incidents=sum(open_incidents.values()),
+        healthy=not faults,
+        findings=faults + _chores(backlog),
+        roles=roles,
     )
 
 

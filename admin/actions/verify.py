@@ -1,14 +1,17 @@
 """Compares PIN with an export, and repairs through the ordinary rules."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any, get_args
+from uuid import UUID
 
 from sqlalchemy import Connection, Row
 
 from admin.actions.importing import Run, is_usable
 from bridge import intake
-from db import aggregates, entities
+from db import aggregates, entities, verifications
 from db.engine import own_connection, transaction
 from db.reports import comparison
 from db.reports.comparison import Seen
@@ -21,8 +24,21 @@ from runtime.settings import Reading
 
 
 class Comparison:
-    def __init__(self, connection: Connection, repairable: bool) -> None:
-        self.connection, self.repairable = connection, repairable
+    def __init__(
+        self,
+        connection: Connection,
+        repairable: bool,
+        only: Collection[UUID],
+        began: datetime | None,
+    ) -> None:
+        """`began` is given if the items are Talent's present word, as its API's are."""
+        self.connection, self.repairable, self.only, self.began = (
+            connection,
+            repairable,
+            only,
+            began,
+        )
+        self.found: Counter[str] = Counter()
 
     def add(self, batch: Sequence[Arrival]) -> None:
         with transaction(self.connection):
@@ -34,14 +50,17 @@ class Comparison:
         ids = {each.event.aggregate_id for each in arrivals}
         rows = entities.of_type(kind).read(self.connection, ids)
         versions = aggregates.read(self.connection, kind, ids)
+        settled = (
+            comparison.settled_before(self.connection, kind, ids, self.began) if self.began else ()
+        )
         for each in arrivals:
             key, event = each.event.aggregate_id, each.event
             row = rows.get(key)
             if is_usable(event) and (
-                found := drift(event, row, versions.get(key, StatusVersions()))
+                found := drift(event, row, versions.get(key, StatusVersions()), key in settled)
             ):
                 version = row.replica_version if row else None
-                record = each.record.pack() if self.repairable else None
+                record = each.record.pack() if self.repairable and found.kind != "ahead" else None
                 yield Seen(kind, key, found.kind, event.version, version, found.fields, record)
             else:
                 yield Seen(kind, key)
@@ -49,9 +68,13 @@ class Comparison:
     def findings(self) -> Iterator[dict[str, Any]]:
         """One for each aggregate: that of its newest item. Call it once the export has ended."""
         with transaction(self.connection, scans=True):
-            comparison.note_the_absent(self.connection)
+            comparison.note_the_absent(self.connection, self.only)
         for page in self._pages(comparison.FINDINGS):
+            self.found.update(row.drift for row in page)
             yield from (row._asdict() for row in page)
+        if not self.only:
+            with transaction() as connection:
+                verifications.add(connection, self.found)
 
     def repair(self, run: Run, settings: Reading) -> None:
         """An item keeps its EventId, so it replaces its own dead letter and never adds a second."""
@@ -70,9 +93,9 @@ class Comparison:
 
 
 @contextmanager
-def comparing(repairable: bool) -> Iterator[Comparison]:
+def comparing(repairable: bool, only: Collection[UUID], live: bool) -> Iterator[Comparison]:
     # A row and its versions must be of one moment, whatever the workers commit meanwhile.
     with own_connection("REPEATABLE READ") as connection:
         with transaction(connection):
-            comparison.begin(connection)
-        yield Comparison(connection, repairable)
+            began = comparison.begin(connection)
+        yield Comparison(connection, repairable, only, began if live else None)

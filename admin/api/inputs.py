@@ -25,7 +25,7 @@ def _digits_as_number(value: object) -> object:
     return int(value) if isinstance(value, str) and is_letter_id(value) else value
 
 
-_LetterId = Annotated[int, Field(strict=True), BeforeValidator(_digits_as_number)]
+_Id = Annotated[int, Field(strict=True), BeforeValidator(_digits_as_number)]
 
 
 class Body(BaseModel, extra="forbid"):
@@ -44,7 +44,7 @@ class Resolve(Reasoned):
 class Discard(Reasoned):
     """Give exactly one of `ids`, `code` and `all`."""
 
-    ids: list[_LetterId] = Field([], max_length=10_000)
+    ids: list[_Id] = Field([], max_length=10_000)
     code: str | None = None
     all: StrictBool = False
     dry_run: StrictBool = False
@@ -58,6 +58,14 @@ class Replay(Discard):
     """Give exactly one of `ids`, `code` and `all`. A corrected `body` goes with a single id."""
 
     body: dict[str, Any] | None = None
+
+
+class Incidents(Reasoned):
+    """Give exactly one of `ids` and `kind`."""
+
+    ids: list[_Id] = Field([], max_length=10_000)
+    kind: str | None = None
+    dry_run: StrictBool = False
 
 
 class Search(Body):

@@ -3,13 +3,14 @@
 import json
 from uuid import UUID
 
-from admin.actions import audit, conflicts, dead_letters, inspecting, resolving, status
+from admin.actions import audit, conflicts, dead_letters, incidents, inspecting, resolving, status
 from admin.actions.paging import PAGE_SIZE, Page
 from admin.actions.resolving import Resolution, Selection
 from admin.api import inputs
 from admin.api.guard import Actor, api_router
 from admin.api.inputs import Cursor, IdCursor, Limit, StatusFilter
 from db.audit import AuditEntry
+from db.incidents import Incident
 from db.reports.dlq import DeadLetter
 from db.reports.lookup import Awaiting, Match, SyncStateRow
 from domain.events import AggregateType
@@ -77,6 +78,25 @@ def discard_dead_letters(given: inputs.Discard, actor: Actor) -> Resolution:
 def reveal_dead_letter(id: int, given: inputs.Reasoned, actor: Actor) -> dead_letters.Original:
     """The record as it came. It is personal data, so asking is recorded."""
     return dead_letters.reveal(id, actor, given.reason)
+
+
+@router.get("/incidents")
+def list_incidents(
+    kind: str | None = None, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+) -> Page[Incident]:
+    """The open ones, oldest first, each with what happened and what to do."""
+    return incidents.listed(kind or None, cursor, limit)
+
+
+@router.post("/incidents/close")
+def close_incidents(given: inputs.Incidents, actor: Actor) -> incidents.Settlement:
+    return incidents.settle("close", given.ids, given.kind, actor, given.reason, given.dry_run)
+
+
+@router.post("/incidents/accept")
+def accept_incidents(given: inputs.Incidents, actor: Actor) -> incidents.Settlement:
+    """Take Talent's word on a CONTRADICTION. It returns at once, and the workers apply the kept events."""
+    return incidents.settle("accept", given.ids, given.kind, actor, given.reason, given.dry_run)
 
 
 @router.get("/conflicts")

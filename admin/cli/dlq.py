@@ -9,6 +9,7 @@ import typer
 
 from admin.cli.terminal import (
     AsJson,
+    DryRun,
     Reason,
     Yes,
     fields,
@@ -32,7 +33,6 @@ app = typer.Typer(
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="Dead letters' ids.")]
 Code = Annotated[str | None, typer.Option(help="Those with this code, such as INVALID_EVENT.")]
 All = Annotated[bool, typer.Option("--all", help="Every open dead letter.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
 
 
 @app.command("list")

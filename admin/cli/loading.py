@@ -2,6 +2,7 @@
 
 from collections import Counter
 from typing import Annotated
+from uuid import UUID
 
 import typer
 
@@ -69,12 +70,16 @@ def verify(
     repair: Annotated[
         bool, typer.Option("--repair", help="Apply what differs. Absence archives nobody.")
     ] = False,
+    only: Annotated[
+        list[UUID] | None,
+        typer.Option(metavar="ID", help="Look at just this one. It may be repeated."),
+    ] = None,
     wait: Wait = False,
     patience: Patience = 60,
     reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
-    """List who is missing in PIN, behind, different, or live in PIN and absent from Talent.
+    """List who is missing in PIN, behind, different, ahead, or live in PIN and absent from Talent.
 
     Exit 1 on any drift or bad item, even one that --repair goes on to mend.
 
@@ -87,13 +92,14 @@ def verify(
     if wait and not repair:
         raise WrongCall("--wait goes with --repair")
     counts: Counter[str] = Counter()
-    with comparing(repair) as comparison:
+    chosen = set(only or ())
+    with comparing(repair, chosen, live=from_api is not None) as comparison:
         with sources.export(file, from_api) as (export, show):
-            for batch in tallied_batches(export, counts, reports.bad_item):
+            for batch in tallied_batches(export, counts, reports.bad_item, chosen):
                 comparison.add(batch)
                 show(counts.total())
         report = reports.drift_as_json if as_json else reports.drift_as_lines
-        found = report(comparison.findings(), counts)
+        report(comparison.findings(), comparison.found, counts)
         if repair:
             tell = note if as_json else say
             run = Run("repair", export.name, os_user(), reason)
@@ -101,7 +107,7 @@ def verify(
             tell(f"Stored {run.stored} for the workers to repair.")
             if wait:
                 reports.wait_for_workers(run, patience, tell)
-    if found or counts["bad"]:
+    if comparison.found or counts["bad"]:
         raise typer.Exit(1)
 
 

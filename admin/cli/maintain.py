@@ -2,6 +2,7 @@
 
 import json
 from typing import Annotated
+from uuid import UUID
 
 import typer
 
@@ -15,23 +16,30 @@ app.add_typer(topics, name="topics")
 
 
 @app.command()
-def republish(reason: Reason = None) -> None:
-    """Publish every replicated entity again, under a Version above any that it has had.
+def republish(
+    ids: Annotated[
+        list[UUID] | None, typer.Argument(metavar="ID", help="Companies and users.")
+    ] = None,
+    reason: Reason = None,
+) -> None:
+    """Publish those entities again, or every replica, under a Version above any that it has had.
 
-    Run it after a restore, once the bridge and the workers have caught up. Safe to repeat.
+    It keeps pace with the relay, so live changes pass it. Safe to interrupt and to repeat.
 
     Example: talent-sync republish --reason "restored last night's backup"
     """
     from admin.actions import audit
     from admin.actions.republish import republish
 
-    done = republish(audit.os_user(), reason, note)
+    done = republish(ids or (), audit.os_user(), reason, note)
     print(f"Republished companies: {done.companies}, users: {done.users}. The relay sends them.")
-    if done.pending:
+    if done.pending and not ids:
         note(
-            f"Events pending: {done.pending}. "
-            "If a restore is still catching up, run this again when it has."
+            f"Events pending: {done.pending}. If a restore is still catching up, run this again when it has."
         )
+    for key, refusal in done.refused.items():
+        note(f"{key} was not published: {refusal}.")
+    raise typer.Exit(bool(done.refused))
 
 
 @app.command()

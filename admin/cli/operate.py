@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from admin.cli import conflicts, dlq, inspecting
+from admin.cli import conflicts, dlq, incidents, inspecting
 from admin.cli.terminal import AsJson, heading, listing, print_json, say, table
 
 app = typer.Typer()
 app.add_typer(inspecting.app)
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(conflicts.app, name="conflicts")
+app.add_typer(incidents.app, name="incidents")
 
 TOKEN_HOURS = 12
 
@@ -20,6 +21,7 @@ _NEXT_COMMAND = {
     "conflicts": "conflicts list",
     "dead_letters": "dlq causes",
     "refusals": "doctor",
+    "incidents": "incidents list",
     "awaiting_snapshot": "awaiting",
 }
 
@@ -47,6 +49,7 @@ def status(as_json: AsJson = False) -> None:
         ("Pending", now.pending, now.oldest_pending_seconds),
         ("Waiting to retry", now.waiting, now.oldest_waiting_seconds),
         ("Outbox", now.outbox, now.oldest_unsent_seconds),
+        ("Incidents", now.incidents, 0),
         ("Dead letters", now.dead_letters, 0),
         ("Conflicts", now.conflicts, 0),
         ("Awaiting a snapshot", now.awaiting_snapshot, 0),

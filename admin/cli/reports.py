@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from admin.actions.importing import Run
     from domain.inbox import Arrival
 
-_DRIFT_KINDS = ("missing", "behind", "differs", "absent")
+_DRIFT_KINDS = ("missing", "behind", "differs", "absent", "ahead")
 
 
 def wait_for_workers(run: "Run", patience: float, tell: Callable[[str], None]) -> bool:
@@ -40,27 +40,27 @@ def bad_item(bad: "Arrival") -> None:
     note(f"{bad.record.position}: {describe(bad.event, values=False)}")
 
 
-def drift_as_lines(findings: Iterator[dict[str, Any]], counts: Counter[str]) -> int:
-    found: Counter[str] = Counter()
+def drift_as_lines(
+    findings: Iterator[dict[str, Any]], found: Counter[str], counts: Counter[str]
+) -> None:
     for each in findings:
-        found[each["drift"]] += 1
         sides = {"Talent": each["talent_version"], "PIN": each["pin_version"]}
         versions = ", ".join(f"{side} v{at}" for side, at in sides.items() if at is not None)
         line = f"{each['drift']:8} {each['aggregate_type']:6} {each['external_id']}  {versions}"
         say(f"{line}  {', '.join(each['fields'])}".rstrip())
     say(items_read(counts))
-    kinds = ", ".join(f"{kind} {found[kind]}" for kind in _DRIFT_KINDS)
+    kinds = ", ".join(
+        f"{kind} {found[kind]}" for kind in _DRIFT_KINDS if kind != "ahead" or found[kind]
+    )
     say(f"Drift: {kinds}." if found else "No drift.")
-    return found.total()
 
 
-def drift_as_json(findings: Iterator[dict[str, Any]], counts: Counter[str]) -> int:
+def drift_as_json(
+    findings: Iterator[dict[str, Any]], found: Counter[str], counts: Counter[str]
+) -> None:
     """One document, written as it goes: there may be a million findings."""
-    found: Counter[str] = Counter()
     print('{"items": [', end="")
-    for each in findings:
-        print(",\n" if found else "\n", json.dumps(each), end="")
-        found[each["drift"]] += 1
+    for index, each in enumerate(findings):
+        print(",\n" if index else "\n", json.dumps(each), end="")
     totals = {"read": counts.total(), "bad": counts["bad"]} | {k: found[k] for k in _DRIFT_KINDS}
     print(f'\n], "counts": {json.dumps(totals)}}}')
-    return found.total()

@@ -72,7 +72,8 @@ def _a_user_before_the_company(stage: Stage) -> None:
 def _a_duplicate_and_a_stale_event(stage: Stage, manager: dict[str, Any]) -> None:
     stage.scene("A duplicate and a stale event are skipped")
     stage.talent_sends(manager, "the very same event again")
-    stage.talent_sends(_user(MANAGER, "Manager", NORTH, "+79000000009", version=4), "an old number")
+    old = _user(MANAGER, "Manager", NORTH, "+79000000009", version=4)
+    stage.talent_sends(old | {"OccurredAt": "2020-01-01T00:00:00Z"}, "an old number")
     stage.expect(
         "worker log",
         lambda: sorted(

@@ -1,13 +1,14 @@
 """Comparing PIN with an export. What was seen is kept in a temporary table, not in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from msgspec import Struct
 from sqlalchemy import Connection, Row
 
-from db.bulk import as_json, run
+from db.bulk import as_array, as_json, run
 from domain.drift import DriftKind
 from domain.entities import SYNC_SOURCE
 from domain.events import AggregateType
@@ -25,7 +26,8 @@ class Seen(Struct, frozen=True, omit_defaults=True):
     record: bytes | None = None  # Kept only for a repair.
 
 
-def begin(connection: Connection) -> None:
+def begin(connection: Connection) -> datetime:
+    """Returns the time, by the database's clock."""
     statement = """
         CREATE TEMPORARY TABLE seen (
             aggregate_type text, external_id uuid, drift text, talent_version bigint,
@@ -33,6 +35,8 @@ def begin(connection: Connection) -> None:
         )
     """
     run(connection, statement)
+    now: datetime = run(connection, "SELECT now()").scalar_one()
+    return now
 
 
 def note(connection: Connection, seen: Sequence[Seen]) -> None:
@@ -40,16 +44,28 @@ def note(connection: Connection, seen: Sequence[Seen]) -> None:
     run(connection, statement, seen=as_json(seen))
 
 
-def note_the_absent(connection: Connection) -> None:
+def settled_before(
+    connection: Connection, kind: AggregateType, ids: Collection[UUID], time: datetime
+) -> set[UUID]:
+    """Those to which nothing has been applied since then."""
+    query = """
+        SELECT local_id FROM identity.talent_sync_states
+        WHERE local_id = ANY(:ids) AND aggregate_type IS NOT DISTINCT FROM :kind AND updated_at < :time
+    """
+    return set(run(connection, query, kind=kind, ids=as_array(ids), time=time).scalars())
+
+
+def note_the_absent(connection: Connection, only: Collection[UUID]) -> None:
     run(connection, "ANALYZE seen (aggregate_type, external_id, drift)")
     for kind, table in (("Tenant", "companies"), ("User", "users")):
         statement = f"""
             INSERT INTO seen (aggregate_type, external_id, drift, pin_version)
             SELECT :kind, id, 'absent', replica_version FROM identity.{table}
             WHERE sync_source = '{SYNC_SOURCE}' AND status <> 'Archived'
+                {"AND id = ANY(:only)" if only else ""}
                 AND NOT EXISTS (SELECT FROM seen WHERE aggregate_type = :kind AND external_id = id)
         """
-        run(connection, statement, kind=kind)
+        run(connection, statement, kind=kind, only=as_array(only))
 
 
 FINDINGS = """

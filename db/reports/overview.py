@@ -7,6 +7,8 @@ from sqlalchemy import Connection
 
 from db.bulk import load
 from db.heartbeats import FRESH
+from db.outbox import UNSENT
+from domain.contradictions import CLOCK_SKEW
 from domain.events import Code
 
 # Unless a snapshot has come and is set aside: that is a different trouble.
@@ -48,10 +50,15 @@ def _age(moment: str) -> str:
 
 
 def _lag(of_tenants: bool) -> str:
+    """A time that was in the future when it was stored does not count."""
     # Asked for `= 'User'`, a planner without statistics sorts every user.
-    return f"""(
-        SELECT {_age("last_event_at")} FROM identity.talent_sync_states
-        WHERE aggregate_type {"=" if of_tenants else "<>"} 'Tenant' ORDER BY last_event_at DESC LIMIT 1
+    states = (
+        f"identity.talent_sync_states WHERE aggregate_type {'=' if of_tenants else '<>'} 'Tenant'"
+    )
+    believable = f"last_event_at <= updated_at + interval '{CLOCK_SKEW.total_seconds()} seconds'"
+    return f"""coalesce(
+        (SELECT {_age("last_event_at")} FROM {states} AND {believable} ORDER BY last_event_at DESC LIMIT 1),
+        (SELECT {_age("updated_at")} FROM {states} ORDER BY last_event_at DESC LIMIT 1)
     )"""
 
 
@@ -74,7 +81,7 @@ def backlog(connection: Connection) -> Backlog:
             FROM sync.inbox WHERE state = 'dead'
         ) letters, (
             SELECT count(*) AS outbox, {_age("min(occurred_at)")} AS oldest_unsent_seconds
-            FROM identity.outbox WHERE sent_at IS NULL
+            FROM identity.outbox WHERE {UNSENT}
         ) outbox
     """
     return load(connection, Backlog, query)[0]

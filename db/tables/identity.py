@@ -131,6 +131,7 @@ outbox = Table(
     *texts("correlation_id", "traceparent"),
     moment("occurred_at", now=True),
     moment("sent_at"),
+    moment("parked_at"),
     CheckConstraint(
         "event_type IN ('CompanyUpsertedKafkaEvent', 'CompanySuspendedKafkaEvent', "
         "'UserUpsertedKafkaEvent', 'UserBlockedKafkaEvent', 'UserAccessChangedKafkaEvent')",

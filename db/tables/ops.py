@@ -1,8 +1,19 @@
 """The tables in which the roles keep their place and show their health."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Integer, MetaData, Table, Text, false
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    Uuid,
+    false,
+    true,
+)
 
-from db.tables import NAMING, moment, required
+from db.tables import NAMING, moment, partial, required, serial_id
 
 metadata = MetaData(schema="ops", naming_convention=NAMING)
 
@@ -12,7 +23,13 @@ positions = Table(
     Column("consumer", Text, primary_key=True),
     Column("topic", Text, primary_key=True),
     Column("partition", Integer, primary_key=True),
-    Column("next_offset", BigInteger, nullable=False),
+    Column("topic_id", Text),
+    required("next_offset", BigInteger),
+    *[
+        required(name, BigInteger, default="0")
+        for name in ("end_at_joining", "committed_at_joining")
+    ],
+    moment("checked_at", now=True),
 )
 
 counters = Table(
@@ -33,4 +50,29 @@ heartbeats = Table(
     Column("behind", BigInteger, comment="Records between a consumer and the end of its topics."),
     Column("trouble", Text, comment="The outage that the role is waiting out, if any."),
     required("cut_off", Boolean, default=false()),
+    required("stopped", Boolean, default=false()),
+)
+
+incidents = Table(
+    "incidents",
+    metadata,
+    serial_id(),
+    *[required(name, Text) for name in ("kind", "subject", "detail")],
+    Column("aggregate_type", Text),
+    Column("external_id", Uuid),
+    moment("opened_at", now=True),
+    moment("closed_at"),
+    partial("ux_incidents_open", "kind", "subject", where="closed_at IS NULL", unique=True),
+)
+
+recovery = Table(
+    "recovery",
+    metadata,
+    Column("id", Boolean, primary_key=True, server_default=true()),
+    moment("since", nullable=False),
+    moment("noticed_at", now=True),
+    required("step", Text, default="bridge"),
+    *[required(name, BigInteger, default="0") for name in ("floor", "last_row")],
+    required("last_id", Uuid, default="00000000-0000-0000-0000-000000000000"),
+    required("met_a_lock", Boolean, default=false()),
 )

@@ -41,6 +41,10 @@ aggregates = Table(
     moment("occurred_at"),
     required("left_archived", Boolean, default=false()),
     Column("restored_to", Uuid),
+    required("kafka_version", BigInteger, default="-1"),
+    moment("kafka_time"),
+    Column("contradicted", BigInteger),
+    required("rewound", Boolean, default=false()),
     partial("ix_aggregates_awaiting", "id", where="snapshot < 0 AND version >= 0 AND deletion < 0"),
 )
 
@@ -60,7 +64,9 @@ def _entry() -> list[Column[Any]]:
     ]
 
 
-_SET_ASIDE_SNAPSHOT = "state <> 'pending' AND event->>'kind' = 'Upserted'"
+_READABLE = (
+    "state <> 'pending' AND event->>'kind' IN ('Upserted', 'Blocked', 'Unblocked', 'Deleted')"
+)
 
 # The open entries. A new one enters only the first three indexes. `db.inbox` explains `coalesce`.
 inbox = Table(
@@ -69,6 +75,7 @@ inbox = Table(
     serial_id(),
     *_entry(),
     required("urgent", Boolean),
+    required("reuses_id", Boolean, default=false()),
     required("attempts", Integer, default="0"),
     Column("waits_for", Text),
     Column("holder_id", Uuid),
@@ -79,7 +86,7 @@ inbox = Table(
     # By urgency first, or the sweeper would walk a whole import to look for lost live events.
     partial("ix_inbox_due_at", "urgent", "due_at", where="due_at IS NOT NULL"),
     partial("ix_inbox_waits_for", "waits_for", where="waits_for IS NOT NULL"),
-    partial("ix_inbox_snapshots", "aggregate_id", "id", where=_SET_ASIDE_SNAPSHOT),
+    partial("ix_inbox_readable", "aggregate_id", "id", where=_READABLE),
     partial("ix_inbox_dead", "id", where="state = 'dead'"),
     partial(
         "ix_inbox_dead_aggregate",
@@ -100,6 +107,7 @@ history = Table(
     Column("id", BigInteger, primary_key=True, autoincrement=False),
     *_entry(),
     *texts("action", "reason"),
+    required("kept", Boolean, default=false()),
     moment("finished_at", now=True),
     Index("ix_history_key", "aggregate_id", "key"),
     partial("ix_history_finished_at", "finished_at", where="event IS NOT NULL"),
@@ -126,6 +134,10 @@ reading_settings = Table(
     metadata,
     Column("role", Text, primary_key=True),
     required("settings", JSONB),
+)
+
+verifications = Table(
+    "verifications", metadata, serial_id(), moment("at", now=True), required("drift", JSONB)
 )
 
 audit = Table(

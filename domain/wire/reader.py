@@ -81,24 +81,28 @@ class Reader:
             detail = f"EventType{spelling.quoted(name)} is unknown, and not in IGNORED_EVENT_TYPES"
             raise Flawed(detail, Code.UNKNOWN_EVENT)
         aggregate_type, kind = meaning
-        event_id = spelling.event_id(parts.get("eventid"))
-        occurred_at = spelling.time(parts.get("occurredat"))
         if parts.get("payload") is None:
             raise Flawed("Payload is missing")
         payload = members(parts["payload"], "Payload")
         snapshot = Snapshot(payload, self.numbers)
+        # A bad one of these makes a dead letter, but must not keep a block from applying.
+        event_id = snapshot.read(spelling.event_id, parts.get("eventid"), "EventId")
+        occurred_at = snapshot.read(spelling.time, parts.get("occurredat"), "OccurredAt")
+        correlation_id = snapshot.read(
+            spelling.text_or_digits, parts.get("correlationid"), "CorrelationId"
+        )
         upserted = kind == "Upserted"
         return Event(
             kind=kind,
             aggregate_type=aggregate_type,
             aggregate_id=spelling.required_identifier(payload.get("id"), "Id"),
-            id=event_id,
+            id=event_id or NIL,
             version=spelling.version(payload.get("version")),
             occurred_at=occurred_at,
             status=snapshot.status() if upserted else _STATUS_OF[kind],
             tenant=snapshot.tenant() if upserted and aggregate_type == "Tenant" else None,
             user=snapshot.user(self.region) if upserted and aggregate_type == "User" else None,
-            correlation_id=spelling.text_or_digits(parts.get("correlationid"), "CorrelationId"),
+            correlation_id=correlation_id,
             traceparent=_traceparent(record),
             flaw=snapshot.flaw,
         )
@@ -186,8 +190,8 @@ def _unapplied(kind: Kind, record: Record, parts: Parts, flaw: Obstacle | None =
         aggregate_id = spelling.key_id(record.key)
     event_id, occurred_at = NIL, None
     try:
-        event_id = spelling.event_id(parts.get("eventid"))
-        occurred_at = spelling.time(parts.get("occurredat"))
+        event_id = spelling.event_id(parts.get("eventid"), "EventId")
+        occurred_at = spelling.time(parts.get("occurredat"), "OccurredAt")
     except Flawed:
         pass
     return Event(

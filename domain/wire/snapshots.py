@@ -24,7 +24,7 @@ class Snapshot:
         return self._enum("Status", _STATUSES)
 
     def tenant(self) -> TenantFields:
-        payload, read = self.payload, self._read
+        payload, read = self.payload, self.read
         requisites = read(members, payload.get("requisites"), "Requisites") or {}
         name = read(text, payload.get("name"), "Name")
         if name is None:
@@ -43,7 +43,7 @@ class Snapshot:
         )
 
     def user(self, region: str) -> UserFields:
-        payload, read = self.payload, self._read
+        payload, read = self.payload, self.read
         company_id = read(required_identifier, payload.get("tenantid"), "TenantId")
         name = read(members, payload.get("fullname"), "FullName") or {}
         first_name = read(text, name.get("firstname"), "FullName.FirstName")
@@ -74,9 +74,7 @@ class Snapshot:
             self._note(error)
             return None
 
-    def _read(
-        self, read: Callable[[object, str], Value], value: object, field: str
-    ) -> Value | None:
+    def read(self, read: Callable[[object, str], Value], value: object, field: str) -> Value | None:
         try:
             return read(value, field)
         except Flawed as error:

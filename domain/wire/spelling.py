@@ -101,14 +101,14 @@ def derived_id(name: str) -> UUID:
     return uuid5(_EVENT_IDS, name)
 
 
-def event_id(value: object) -> UUID:
-    found = required(value, "EventId")
+def event_id(value: object, field: str) -> UUID:
+    found = required(value, field)
     try:
-        parsed = identifier(found, "EventId")
+        parsed = identifier(found, field)
     except Flawed:
         return derived_id(found)
     if parsed is None:
-        raise Flawed("EventId is missing: it is all zeros")
+        raise Flawed(f"{field} is missing: it is all zeros")
     return parsed
 
 
@@ -124,10 +124,10 @@ def version(value: object) -> int:
     return value
 
 
-def time(value: object) -> datetime:
+def time(value: object, field: str) -> datetime:
     """An ISO 8601 time. Without a zone it is UTC."""
-    if (found := text(value, "OccurredAt")) is None:
-        raise Flawed("OccurredAt is missing")
+    if (found := text(value, field)) is None:
+        raise Flawed(f"{field} is missing")
     if found.endswith(" Z"):
         found = _WOLVERINE_TIME.sub(r"\1.\2Z", found)
     try:
@@ -136,7 +136,7 @@ def time(value: object) -> datetime:
         parsed = datetime.fromisoformat(found.upper())
         return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
-        raise Flawed("OccurredAt is not an ISO 8601 time") from None
+        raise Flawed(f"{field} is not an ISO 8601 time") from None
 
 
 def enum(value: object, field: str, names: Mapping[str, Name], numbers: Mapping[int, str]) -> Name:

@@ -5,11 +5,11 @@ import time
 from contextlib import contextmanager, suppress
 
 import psutil
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 from sqlalchemy import text
 
 from devstack.process import start_all, stop_all
 from runtime.topics import create_topics
+from tests.support.broker import group_offsets, move_offsets
 from tests.support.pin import ENTRIES
 from tests.support.waiting import wait_for
 
@@ -116,7 +116,7 @@ def kill_news_between_its_two_commits(rig):
             process.freeze()
         stored = rig.db.value("SELECT sum(next_offset) FROM ops.positions WHERE consumer = 'news'")
         return (stored or 0) > sum(
-            each.offset for each in group_offsets(rig, rig.topics.news_group)
+            each.offset for each in group_offsets(rig.deployment, rig.topics.news_group)
         )
 
     wait_for(told_kafka_less_than_it_stored, 120)
@@ -191,24 +191,11 @@ def delete_an_outgoing_topic_for_a_while(rig):
 def reset_the_offsets_to_zero(rig):
     consumers = rig.processes("bridge") + rig.processes("news")
     stop_all(consumers)
-    admin = rig.deployment.kafka.admin()
-
-    def reset(group):
-        zeros = [
-            TopicPartition(each.topic, each.partition, 0) for each in group_offsets(rig, group)
-        ]
-        with suppress(KafkaException):  # Refused while a member that was killed has not timed out.
-            altering = (
-                admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(group, zeros)])
-                if zeros
-                else {}
-            )
-            return not any(
-                each.error for done in altering.values() for each in done.result().topic_partitions
-            )
-
     for group in (rig.topics.bridge_group, rig.topics.news_group):
-        wait_for(lambda group=group: reset(group))
+        if offsets := group_offsets(rig.deployment, group):
+            move_offsets(
+                rig.deployment, group, {(each.topic, each.partition): 0 for each in offsets}
+            )
     start_all(consumers)
 
 
@@ -218,9 +205,3 @@ def stop_and_start_one_of_each_role(rig):
     stop_all(leaving, seconds=10)
     assert {each.name: each.exit_code for each in leaving} == {each.name: 0 for each in leaving}
     start_all(leaving)
-
-
-def group_offsets(rig, group):
-    admin = rig.deployment.kafka.admin()
-    listing = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
-    return listing[group].result().topic_partitions

@@ -18,6 +18,7 @@ class Rig:
         self.deployment, self.db, self.topics = deployment, deployment.db, deployment.topics
         self.random, self.longest_outage_seconds = Random(seed), longest_outage_seconds
         self.events = []
+        self.caused = set()  # The kinds of incident that the faults should have opened.
         self.deleted_records = defaultdict(list)  # What was on a topic when a fault deleted it.
 
     def processes(self, role):
@@ -154,6 +155,8 @@ class Rig:
         )
 
     def verify_roles(self):
+        opened = {row["kind"]: row["detail"] for row in self.db.rows("SELECT * FROM ops.incidents")}
+        assert opened.keys() == self.caused, opened
         assert [each.name for each in self.deployment.processes if not each.running] == []
         # Celery reports, as an error, the child that a fault killed.
         errors = [

@@ -27,3 +27,19 @@ def test_a_timeout_while_taking_partitions_is_recognised_however_the_client_rais
         clients.unwrap_callback_error(lambda: wait_for(lambda: consumer.poll(0.1)))
     consumer.close()
     assert raised.value.args[0].code() == KafkaError._TIMED_OUT
+
+
+@pytest.mark.parametrize(
+    ("code", "says"),
+    [
+        (KafkaError._TRANSPORT, "Kafka is unavailable"),
+        (
+            KafkaError.NOT_ENOUGH_REPLICAS,
+            "Kafka refused a request for users: Broker: Not enough in-sync",
+        ),
+        (KafkaError._MAX_POLL_EXCEEDED, "waited too long for PostgreSQL"),
+        (KafkaError._AUTO_OFFSET_RESET, "no longer has the next record of the topic users"),
+    ],
+)
+def test_only_a_broker_that_does_not_answer_is_called_unavailable(code, says):
+    assert says in str(clients.outage(KafkaError(code), "users"))

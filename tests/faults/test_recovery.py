@@ -80,11 +80,10 @@ def test_after_a_restore_the_running_roles_read_again_from_where_the_database_st
     deployment.postgres.create_database(name)
     wait_for(lambda: any("migrate" in cause for cause in outages(deployment, "bridge")))
     run("pg_restore", "--single-transaction", tmp_path / "backup")
+    rig.caused.add("RESTORED")
+    wait_for(lambda: "every outgoing Version is raised" in deployment.logs("worker"))
     rig.settle()
     rig.verify_tables()
-
-    assert deployment.cli("republish").returncode == 0
-    rig.settle()
     rig.verify_news()
     rig.verify_roles()
 

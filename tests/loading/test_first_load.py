@@ -2,22 +2,14 @@
 
 import json
 
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
-
+from tests.support import broker
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
 
-def close_segments_quickly(deployment, topic):
-    entry = ConfigEntry("segment.ms", "100", incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource("topic", topic, incremental_configs=[entry])
-    admin = deployment.kafka.admin()
-    admin.incremental_alter_configs([resource])[resource].result()
-
-
 def test_an_import_completes_a_user_whose_snapshot_was_compacted_away(deployment, pin, export):
     topic = deployment.topics.users_topic
-    close_segments_quickly(deployment, topic)
+    broker.configure(deployment, topic, segment_ms=100)
     others = [b.user(n, id=b.OTHER_USER, PhoneNumber=b.OTHER_PHONE) for n in (1, 2)]
     deployment.send(b.tenant(), b.user(1), *others)
     block = b.user_blocked(2)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from admin import prometheus
 from tests.support import builders as b
 
 TENANT = b.tenant()["Payload"]
@@ -194,3 +195,48 @@ def test_only_a_repair_writes_and_neither_prints_personal_data(cli, export, pin,
     assert "updated 1" in " ".join(ran.out.split())
     assert "changed" not in (ran.out + ran.err).lower()
     assert pin.db.value("SELECT action || ' ' || reason FROM sync.audit") == "repair nightly"
+
+
+def test_only_looks_at_those_named_and_calls_nobody_else_absent(cli, export, sync, pin):
+    others = [b.new_id() for _ in range(3)]
+    sync.together(*[b.user(id=key, PhoneNumber=None) for key in others])
+    path = export(user(2, Status="Blocked"), user(2, id=others[0]), user(id=others[1], Email=5))
+
+    ran = cli("verify", path, "--only", b.USER, "--only", others[2], "--repair", "--json")
+    sync.work()
+
+    found = {each["external_id"]: each["drift"] for each in json.loads(ran.out)["items"]}
+    assert found == {b.USER: "behind", others[2]: "absent"}
+    assert (pin.user()["status"], pin.user(others[0])["replica_version"]) == ("Blocked", 1)
+    assert cli("verify", path, "--only", b.USER).code == 0
+    assert b"talent_sync_verify_timestamp_seconds 0.0" in prometheus.render()
+
+
+def test_a_complete_run_leaves_its_time_and_its_drift_in_the_metrics(cli, export):
+    cli("verify", export(TENANT, user(2)))
+    assert b'talent_sync_verify_drift{kind="behind"} 1.0' in prometheus.render()
+    cli("verify", export("[" + json.dumps(TENANT)))
+    assert b'talent_sync_verify_drift{kind="behind"} 1.0' in prometheus.render()
+    cli("verify", export(TENANT, user(1)))
+    assert b'talent_sync_verify_drift{kind="behind"} 0.0' in prometheus.render()
+    assert b"talent_sync_verify_timestamp_seconds 0.0" not in prometheus.render()
+
+
+def test_only_talents_api_can_show_that_pin_was_ahead_before_the_run(
+    cli, export, sync, pin, talent
+):
+    sync.together(b.user(638712864000000000))
+    talent.serve(tenants=[{"Items": [TENANT]}], users=[{"Items": [user(3)]}])
+
+    ran = cli("verify", "--from-api", talent.url, "--repair")
+
+    assert (ran.code, ran.out.split()[:3], "Stored 0" in ran.out) == (
+        1,
+        ["ahead", "User", b.USER],
+        True,
+    )
+    assert cli("verify", export(TENANT, user(3))).code == 0
+    pin.db.run(
+        "UPDATE identity.talent_sync_states SET updated_at = now() + interval '1 minute'"
+    )  # During it.
+    assert cli("verify", "--from-api", talent.url).code == 0

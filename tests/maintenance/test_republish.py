@@ -1,16 +1,20 @@
 """`republish`, from a restored database through the real broker to the news replicas."""
 
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
+import pytest
 from sqlalchemy import text
 
 from admin.actions import republish as action
+from admin.actions.refusals import NotFound
+from tasks import republishing
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
 
-def republish(tell=print):
-    return action.republish("tester", "a test", tell)
+def republish(tell=print, ids=()):
+    return action.republish([UUID(each) for each in ids], "tester", "a test", tell)
 
 
 def renamed(version, id=b.USER, phone=b.PHONE):
@@ -62,7 +66,7 @@ def test_every_replica_goes_once_with_companies_first_and_pins_own_left_out(
     )
     database.run("DELETE FROM identity.outbox")
 
-    assert republish() == action.Republished(companies=1, users=5, pending=0)
+    assert republish() == action.Republished(companies=1, users=5, refused={}, pending=0)
 
     rows = database.rows("SELECT event_type, key::text, payload FROM identity.outbox ORDER BY id")
     assert [(row["event_type"], row["key"]) for row in rows] == [
@@ -105,3 +109,47 @@ def test_a_locked_user_holds_no_other_and_is_published_once_it_is_free(sync, pin
             assert b.OTHER_USER in wait_for(lambda: said)[0]
         assert running.result().users == 2
     assert pin.user(b.OTHER_USER)["version"] > 1
+
+
+def test_ids_name_the_only_ones_to_publish_and_may_be_pins_own(sync, pin):
+    sync.together(b.tenant(), b.user())
+    pin.add_investor(b.OTHER_PHONE)
+    with pytest.raises(NotFound):
+        republish(ids=[b.INVESTOR, b.OTHER_USER])
+    assert pin.outbox(b.INVESTOR) == []
+
+    done = republish(ids=[b.INVESTOR, b.COMPANY])
+
+    assert (done.companies, done.users, pin.user()["version"]) == (1, 1, 1)
+    assert pin.outbox(b.INVESTOR)[0]["payload"]["Type"] == "Investor"
+
+
+def test_a_user_whom_the_database_refuses_is_named_and_stops_no_other(sync, pin, database):
+    ids = sorted(b.new_id() for _ in range(9))
+    sync.together(b.tenant(), *[renamed(1, id, None) for id in ids])
+    database.run(
+        f"ALTER TABLE identity.users ADD CONSTRAINT trap CHECK (id <> '{ids[3]}') NOT VALID"
+    )
+
+    done = republish()
+
+    assert (done.users, done.refused) == (
+        8,
+        {UUID(ids[3]): "PostgreSQL raised CheckViolation on trap"},
+    )
+    assert [pin.user(id)["version"] > 1 for id in ids] == [id != ids[3] for id in ids]
+
+
+def test_it_adds_no_more_to_the_outbox_than_the_relay_sends_in_a_moment(
+    sync, database, monkeypatch
+):
+    monkeypatch.setattr(action, "QUIET_SECONDS", 0)
+    sync.together(b.tenant(), *[renamed(1, b.new_id(), None) for _ in range(1_600)])
+    send = "UPDATE identity.outbox SET sent_at = now() WHERE sent_at IS NULL"
+    database.run(send)
+    queued = []
+
+    done = republish(tell=lambda _: queued.append(database.run(send)))
+
+    assert (done.users, len(queued)) == (1_600, 3)
+    assert max(queued) < republishing.CROWDED_ROWS + 2 * republishing.BATCH_SIZE

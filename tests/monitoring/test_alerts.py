@@ -3,10 +3,12 @@
 import re
 import subprocess
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import yaml
 
+from db.incidents import Kind
 from domain.events import Code
 
 ROOT = Path(__file__).parents[2]
@@ -73,6 +75,11 @@ CASES = {
         {'talent_sync_lag_seconds{aggregate_type="User"}': "0x79 301"},
         {"TalentSyncLag": "info"},
     ),
+    "an incident": (
+        {'talent_sync_open_incidents{kind="GAP"}': "0x79 1"},
+        {"TalentSyncIncident": "page"},
+    ),
+    "a closed incident": ({'talent_sync_open_incidents{kind="GAP"}': "1x79 0"}, {}),
     "a dead letter": (
         {"talent_sync_open_dead_letters": "0x79 1"},
         {"TalentSyncDeadLetters": "ticket"},
@@ -160,3 +167,9 @@ def test_the_runbook_has_a_remedy_for_each_code():
     runbook = (ROOT / "docs/runbook.md").read_text(encoding="utf-8")
 
     assert [code.name for code in Code if f"| `{code.name}` |" not in runbook] == []
+
+
+def test_the_runbook_has_a_section_for_each_kind_of_incident():
+    runbook = (ROOT / "docs/runbook.md").read_text(encoding="utf-8")
+
+    assert [kind for kind in get_args(Kind) if f"### {kind}\n" not in runbook] == []

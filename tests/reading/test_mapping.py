@@ -48,9 +48,12 @@ def test_a_required_field_that_is_absent_null_or_blank_is_named(build, field):
 
 
 @pytest.mark.parametrize("field", ["EventId", "EventType", "OccurredAt", "Payload"])
-def test_a_missing_part_of_the_envelope_makes_the_record_unreadable(field):
+def test_a_missing_part_of_the_envelope_is_a_flaw_and_only_type_and_payload_are_needed_to_read_on(
+    field,
+):
     event = read(without(b.user(), field))
-    assert (event.kind, event.flaw.detail) == ("Unreadable", f"{field} is missing")
+    kind = "Unreadable" if field in ("EventType", "Payload") else "Upserted"
+    assert (event.kind, event.flaw.detail) == (kind, f"{field} is missing")
 
 
 def test_the_all_zero_event_id_counts_as_missing():

@@ -52,7 +52,7 @@ def test_r1_a_resent_letter_keeps_its_place_behind_a_later_block(sync, pin):
 
 
 def test_r1_the_all_zero_event_id_counts_as_missing(sync, pin):
-    sync.together(b.user() | {"EventId": ZEROS}, b.user(2) | {"EventId": ZEROS})
+    sync.together(b.user() | {"EventId": ZEROS}, b.user() | {"EventId": ZEROS})
     assert pin.letter_codes() == ["INVALID_EVENT"] * 2
     assert "EventId" in pin.state()["last_error"]
 
@@ -308,3 +308,69 @@ def test_a_refusal_of_every_outbox_row_is_an_outage_and_uses_no_attempt(sync, pi
     with pytest.raises(Refused):
         sync.together(b.user_blocked(2))
     assert pin.history() == ["applied", "pending"]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"OccurredAt": "0001-01-01T00:00:00+03:00"},
+        {"OccurredAt": None},
+        {"EventId": ZEROS},
+        {"EventId": {}},
+        {"CorrelationId": ["a"]},
+    ],
+)
+@pytest.mark.parametrize(
+    ("build", "status"),
+    [
+        (b.user_blocked, "Blocked"),
+        (b.user_deleted, "Archived"),
+        (lambda at: b.user(at, Status="Blocked"), "Blocked"),
+    ],
+)
+def test_a_block_with_a_bad_envelope_is_a_dead_letter_and_applies_at_once(
+    sync, pin, bad, build, status
+):
+    sync.together(b.user())
+    pin.sign_in()
+    sync.together(build(2) | bad)
+    assert (pin.user()["status"], pin.sessions(), pin.letter_codes()) == (
+        status,
+        ["Revoked"],
+        ["INVALID_EVENT"],
+    )
+    assert next(iter(bad)) in pin.state()["last_error"]
+    sync.together(b.user(3))
+    assert (pin.user()["status"], pin.letters()) == ("Active", [])
+
+
+def test_an_unblock_with_a_bad_envelope_waits(sync, pin):
+    sync.one_by_one(b.user(), b.user_blocked(2), b.user_unblocked(3) | {"OccurredAt": "?"})
+    assert (pin.user()["status"], pin.letter_codes()) == ("Blocked", ["INVALID_EVENT"])
+
+
+def test_a_block_that_could_not_be_written_is_not_lost_when_a_set_aside_snapshot_supersedes_it(
+    sync, pin, database
+):
+    sync.together(b.user())
+    database.run("ALTER TABLE identity.users ADD CONSTRAINT trap CHECK (status <> 'Blocked')")
+    sync.together(b.user(2, Status="Blocked"))
+    database.run("ALTER TABLE identity.users DROP CONSTRAINT trap")
+    sync.together(b.user(3, Status="Frozen"))
+    assert (pin.history(), pin.user()["status"]) == (["applied", "superseded", "dead"], "Blocked")
+
+
+def test_a_stopped_bridge_uses_up_no_attempt(sync, pin, database):
+    heartbeat = Heartbeat("bridge")
+    heartbeat.beat()
+    heartbeat.stop()
+    sync.together(b.user(TenantId=MISSING))
+    sync.retry(5)
+    database.run(
+        "UPDATE ops.heartbeats SET stopped = false, seen_at = now() - interval '1 minute'"
+    )  # Killed.
+    sync.retry(5)
+    assert pin.history() == ["waiting"]
+    Heartbeat("bridge").beat()
+    sync.retry(3)
+    assert pin.history() == ["dead"]

@@ -98,6 +98,12 @@ class Pin:
     def letter_codes(self):
         return [letter["code"].removeprefix("IDENTITY_SYNC_") for letter in self.letters()]
 
+    def incidents(self):
+        return self.db.rows("SELECT * FROM ops.incidents WHERE closed_at IS NULL ORDER BY id")
+
+    def incident_kinds(self):
+        return [each["kind"] for each in self.incidents()]
+
     def history(self, id=USER):
         """What became of each record: its reason if it has one, or else its state."""
         query = f"SELECT coalesce(reason, state) AS end FROM {ENTRIES} WHERE aggregate_id = :id ORDER BY id"
@@ -115,5 +121,5 @@ class Pin:
         """Nothing is pending, due or unsent. Dead letters and later retries may remain."""
         return not self.db.value(
             "SELECT EXISTS (SELECT FROM sync.inbox WHERE due_at <= now()) "
-            "OR EXISTS (SELECT FROM identity.outbox WHERE sent_at IS NULL)"
+            "OR EXISTS (SELECT FROM identity.outbox WHERE sent_at IS NULL AND parked_at IS NULL)"
         )

@@ -1,0 +1,137 @@
+"""Listing incidents, closing them, and taking Talent's word on a contradiction."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, get_args
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from admin.actions import audit
+from admin.actions.paging import Page, page
+from admin.actions.refusals import (
+    LARGEST_ID,
+    Invalid,
+    NotFound,
+    NotNow,
+    checked_text,
+    patiently,
+    required_reason,
+)
+from admin.actions.words import counted
+from db import aggregates, history, inbox, incidents
+from db.engine import transaction
+from db.incidents import Incident, Kind
+from domain.events import AggregateType
+from worker import queues
+
+BATCH_SIZE = 500
+
+Action = Literal["close", "accept"]
+
+
+@dataclass(frozen=True)
+class Settlement:
+    """`count` incidents were, or in a dry run would be, closed or accepted."""
+
+    action: Action
+    dry_run: bool
+    count: int
+    by_kind: dict[str, int]
+    already_closed: int
+
+    @property
+    def summary(self) -> str:
+        done = "Closed" if self.action == "close" else "Accepted"
+        verb = f"Would {self.action}" if self.dry_run else done
+        late = f" Already closed: {self.already_closed:,}." if self.already_closed else ""
+        return f"{verb} {counted(self.count, 'incident')}.{late}"
+
+
+def listed(kind: str | None, cursor: int | None, limit: int) -> Page[Incident]:
+    only = _checked_kind(kind)
+    with transaction() as connection:
+        return page(lambda most: incidents.listed(connection, None, only, cursor, most), limit)
+
+
+def settle(
+    action: Action,
+    ids: Sequence[int],
+    kind: str | None,
+    actor: str,
+    reason: str | None,
+    dry_run: bool = False,
+) -> Settlement:
+    """Closing changes no entity. Accepting also hands the kept events back to the workers."""
+    reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
+    if bool(ids) == (kind is not None):
+        raise Invalid("ids", "or a kind must be given, and only one of the two")
+    only = _checked_kind(kind)
+    with transaction() as connection:
+        possible = [each for each in ids if 0 < each <= LARGEST_ID]
+        if unknown := set(ids) - incidents.known(connection, possible):
+            raise NotFound(f"no incident has the id {min(unknown)}, so nothing was changed")
+        named = incidents.listed(connection, ids, None, None, len(ids)) if ids else []
+    if action == "accept" and {only or "CONTRADICTION", *(each.kind for each in named)} != {
+        "CONTRADICTION"
+    }:
+        raise NotNow("only a CONTRADICTION can be accepted: close any other")
+
+    kinds: Counter[str] = Counter()
+    after = None
+    while batch := _next_batch(ids, only, after):
+        done = batch if dry_run else patiently(partial(_settle, action, batch, actor, reason))
+        if action == "accept" and not dry_run:
+            keys = [
+                (each.aggregate_type, each.external_id)
+                for each in done
+                if each.aggregate_type and each.external_id
+            ]
+            queues.send_sync(keys, urgent=True)
+        kinds.update(each.kind for each in done)
+        after = batch[-1].id
+    late = len(set(ids)) - kinds.total() if ids else 0
+    return Settlement(action, dry_run, kinds.total(), dict(kinds), late)
+
+
+def _next_batch(ids: Sequence[int], kind: Kind | None, after: int | None) -> list[Incident]:
+    with transaction() as connection:
+        return incidents.listed(connection, ids, kind, after, BATCH_SIZE)
+
+
+def _settle(
+    action: Action, batch: list[Incident], actor: str, reason: str | None, connection: Connection
+) -> list[Incident]:
+    contradictions = [each for each in batch if each.kind == "CONTRADICTION"]
+    held = {
+        kind: aggregates.lock(
+            connection, kind, [each.external_id for each in contradictions if each.external_id]
+        )
+        for kind in get_args(AggregateType)
+    }
+    closed = incidents.close(connection, [each.id for each in batch])
+    for kind, versions in held.items():
+        own = [each for each in closed if each in contradictions and each.aggregate_type == kind]
+        ids = [each.external_id for each in own if each.external_id]
+        if action == "accept":
+            inbox.take_back_kept(connection, kind, ids)
+        history.stop_keeping(connection, kind, ids)
+        aggregates.save(
+            connection, kind, {key: replace(versions[key], contradicted=None) for key in ids}
+        )
+    if closed:
+        kinds = sorted({each.kind for each in closed})
+        audit.record(
+            connection, actor, action, reason, incidents=[each.id for each in closed], kinds=kinds
+        )
+    return closed
+
+
+def _checked_kind(name: str | None) -> Kind | None:
+    kinds: tuple[Kind, ...] = get_args(Kind)
+    found = next((kind for kind in kinds if name and kind == name.strip().upper()), None)
+    if name is not None and found is None:
+        raise Invalid("kind", f"is not one of {', '.join(kinds)}")
+    return found

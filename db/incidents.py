@@ -1,0 +1,107 @@
+"""Incidents: evidence that PIN may differ from Talent, or its readers from PIN, though no event failed."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+from uuid import UUID
+
+from sqlalchemy import Connection
+
+from db.bulk import as_array, as_json, load, run
+from runtime.logs import log
+
+Kind = Literal["GAP", "CONTRADICTION", "RESTORED", "UNPUBLISHABLE"]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`detail` says what happened and what to do. A kind has one open incident for each `subject`."""
+
+    kind: Kind
+    detail: str
+    subject: str = ""
+    aggregate_type: str | None = None
+    external_id: UUID | None = None
+
+
+@dataclass(frozen=True)
+class Incident:
+    """It holds no personal data."""
+
+    id: int
+    kind: Kind
+    aggregate_type: Literal["Tenant", "User"] | None
+    external_id: UUID | None
+    detail: str
+    opened_at: datetime
+
+
+_COLUMNS = "id, kind, aggregate_type, external_id, detail, opened_at"
+
+
+def open_(connection: Connection, evidence: Sequence[Evidence]) -> None:
+    statement = f"""
+        INSERT INTO ops.incidents (kind, subject, aggregate_type, external_id, detail)
+        SELECT kind, subject, aggregate_type, external_id, detail
+        FROM json_populate_recordset(NULL::ops.incidents, :evidence)
+        ON CONFLICT (kind, subject) WHERE closed_at IS NULL DO NOTHING
+        RETURNING {_COLUMNS}
+    """
+    for each in (
+        load(connection, Incident, statement, evidence=as_json(evidence)) if evidence else ()
+    ):
+        log.warning(
+            "incident", id=each.id, kind=each.kind, external_id=each.external_id, detail=each.detail
+        )
+
+
+def listed(
+    connection: Connection,
+    ids: Collection[int] | None,
+    kind: Kind | None,
+    after: int | None,
+    limit: int,
+) -> list[Incident]:
+    """The open ones that meet every condition given, oldest first."""
+    query = f"""
+        SELECT {_COLUMNS} FROM ops.incidents WHERE closed_at IS NULL AND id > :after
+            {"AND id = ANY(:ids)" if ids else ""} {"AND kind = :kind" if kind else ""}
+        ORDER BY id LIMIT :limit
+    """
+    return load(
+        connection,
+        Incident,
+        query,
+        ids=as_array(ids or ()),
+        kind=kind,
+        after=after or 0,
+        limit=limit,
+    )
+
+
+def about(connection: Connection, kind: Kind, subjects: Collection[str]) -> list[Incident]:
+    query = f"""
+        SELECT {_COLUMNS} FROM ops.incidents
+        WHERE kind = :kind AND subject = ANY(:subjects) AND closed_at IS NULL
+    """
+    return load(connection, Incident, query, kind=kind, subjects=as_array(subjects))
+
+
+def known(connection: Connection, ids: Collection[int]) -> set[int]:
+    query = "SELECT id FROM ops.incidents WHERE id = ANY(:ids)"
+    return set(run(connection, query, ids=as_array(ids)).scalars())
+
+
+def counts(connection: Connection) -> dict[Kind, int]:
+    query = "SELECT kind, count(*) FROM ops.incidents WHERE closed_at IS NULL GROUP BY kind"
+    return {row.kind: row[1] for row in run(connection, query)}
+
+
+def close(connection: Connection, ids: Collection[int]) -> list[Incident]:
+    """Returns those that were still open."""
+    statement = f"""
+        UPDATE ops.incidents SET closed_at = now() WHERE id = ANY(:ids) AND closed_at IS NULL
+        RETURNING {_COLUMNS}
+    """
+    return load(connection, Incident, statement, ids=as_array(ids))

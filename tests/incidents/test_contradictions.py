@@ -1,0 +1,233 @@
+"""A skipped event that is new, and disagrees with what Talent said last."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from tasks.maintenance import prune
+from tests.support import builders as b
+from tests.support.inline import record
+
+HUGE = 638712864000000000
+EARLIER, LATER, NEVER = "2026-11-01T00:00:00Z", "2026-12-02T00:00:00Z", "9999-01-01T00:00:00Z"
+
+
+@pytest.fixture(autouse=True)
+def companies(sync):
+    sync.together(b.tenant(), b.tenant(id=b.OTHER_COMPANY))
+
+
+@pytest.fixture
+def accept(cli, sync):
+    def run():
+        assert (
+            cli("incidents", "accept", "--kind", "contradiction", "--reason", "Talent says so").code
+            == 0
+        )
+        sync.work()
+
+    return run
+
+
+def with_id_of(first, event):
+    return event | {"EventId": first["EventId"]}
+
+
+def age_and_prune(database):
+    database.run("UPDATE sync.history SET finished_at = now() - interval '15 days'")
+    prune()
+
+
+@pytest.mark.parametrize("at", [b.OCCURRED_AT, NEVER])
+def test_a_block_under_a_bogus_version_is_an_incident_and_accepting_it_blocks(
+    sync, pin, cli, accept, at
+):
+    sync.one_by_one(b.user(), b.user(HUGE, at=at))
+    pin.sign_in()
+    state = pin.state()
+
+    sync.together(b.user_blocked(3, at=LATER))
+
+    [incident] = cli("incidents", "list", "--json").json
+    assert (incident["kind"], incident["external_id"]) == ("CONTRADICTION", b.USER)
+    assert (pin.user()["status"], pin.state(), pin.history()[-1]) == ("Active", state, "stale")
+    accept()
+    assert (pin.user()["status"], pin.user()["replica_version"], pin.sessions()) == (
+        "Blocked",
+        3,
+        ["Revoked"],
+    )
+    assert (pin.state()["last_applied_version"], pin.incidents()) == (3, [])
+    sync.together(b.user(4, at=LATER, Email=None))
+    assert (pin.user()["status"], pin.user()["email"]) == ("Active", None)
+    versions = [
+        row["payload"]["Version"] for row in pin.outbox() if "Access" not in row["event_type"]
+    ]
+    assert versions == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
+def test_after_talent_was_restored_the_kept_events_apply_in_the_order_that_they_came(
+    sync, pin, accept, deliver
+):
+    sync.one_by_one(b.user(), b.user(2), b.user(3), b.user(4))
+    block = b.user_blocked(2, at=LATER)
+    moved = b.user(3, at=LATER, TenantId=b.OTHER_COMPANY)
+    getattr(sync, deliver)(
+        block, moved, block, b.user_unblocked(4, at=LATER), b.user_blocked(5, at=LATER)
+    )
+    assert pin.incident_kinds() == ["CONTRADICTION"]
+
+    accept()
+
+    assert (pin.user()["status"], pin.user()["replica_version"]) == ("Blocked", 5)
+    assert pin.roles() == [("developer-manager", b.OTHER_COMPANY)]
+
+
+def test_accepting_does_not_lift_a_later_block_that_is_set_aside(sync, pin, accept):
+    sync.one_by_one(b.user(), b.user_blocked(4), b.user_unblocked(2, at=LATER))
+    sync.together(b.user(5, at=LATER, Status="Blocked", FullName=None))
+    accept()
+    assert (pin.user()["status"], pin.letter_codes()) == ("Blocked", ["INVALID_EVENT"])
+
+
+def test_accepting_voids_a_bogus_dead_letter(sync, pin, accept):
+    sync.one_by_one(
+        b.user(5), b.user(HUGE, FullName=None), b.user(2, at=LATER, PhoneNumber=b.OTHER_PHONE)
+    )
+    accept()
+    assert (pin.user()["phone_number"], pin.letters()) == (b.OTHER_PHONE, [])
+
+
+def test_an_accepted_snapshot_that_must_wait_lets_the_next_events_apply(sync, pin, accept):
+    sync.one_by_one(b.user(HUGE), b.user(2, at=LATER, TenantId=(late := b.new_id())))
+    accept()
+    sync.one_by_one(b.user_blocked(3, at=LATER), b.tenant(id=late))
+    assert (pin.user()["status"], str(pin.user()["company_id"]), pin.incidents()) == (
+        "Blocked",
+        late,
+        [],
+    )
+
+
+def test_even_when_accepted_only_a_snapshot_restores(sync, pin, accept):
+    sync.one_by_one(b.user(), b.user_deleted(HUGE))
+    sync.one_by_one(
+        b.user(2, at=LATER, Status="Deleted", PhoneNumber=None), b.user_unblocked(3, at=LATER)
+    )
+    accept()
+    assert pin.user()["status"] == "Archived"
+    sync.together(b.user(4, at=LATER))
+    assert (pin.user()["status"], pin.roles()) == ("Invited", [])
+
+
+def test_a_known_event_id_with_a_higher_version_is_one_incident_however_often(
+    sync, pin, cli, accept
+):
+    sync.together(first := b.user())
+    reuse = with_id_of(first, b.user_blocked(2))
+    sync.one_by_one(reuse, reuse)
+    assert (pin.incident_kinds(), pin.user()["status"]) == (["CONTRADICTION"], "Invited")
+    accept()
+    sync.one_by_one(b.user_unblocked(3), reuse)
+    assert (pin.incidents(), pin.user()["status"]) == ([], "Invited")
+    assert sum(row["event_type"] == "UserBlockedKafkaEvent" for row in pin.outbox()) == 1
+
+
+@pytest.mark.parametrize("pruned_before", [True, False])
+def test_a_record_from_before_the_accepted_ones_never_applies_again(
+    sync, pin, database, accept, pruned_before
+):
+    bogus = record(event := b.user(HUGE))
+    sync.together(bogus)
+    if pruned_before:
+        age_and_prune(database)
+    sync.together(b.user_blocked(3, at=LATER))
+    age_and_prune(database)  # A kept event outlasts it.
+    accept()
+    age_and_prune(database)
+
+    sync.together(bogus, source="reread")
+    if not pruned_before:
+        sync.together(event)
+
+    assert (pin.user()["status"], pin.user()["replica_version"], pin.incidents()) == (
+        "Blocked",
+        3,
+        [],
+    )
+
+
+@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
+def test_only_a_snapshot_above_the_replicas_version_closes_it_by_itself(
+    sync, pin, database, trail, deliver
+):
+    sync.one_by_one(b.user(2), b.user_blocked(2, at=LATER), b.user_unblocked(3, at=LATER))
+    assert pin.incident_kinds() == ["CONTRADICTION"]
+    getattr(sync, deliver)(b.user_blocked(1, at=LATER), b.user(4, at=LATER))
+    assert (pin.incidents(), database.rows("SELECT id FROM sync.history WHERE kept")) == ([], [])
+    assert [(each["actor"], each["action"]) for each in trail()] == [("system", "close")]
+
+
+def test_an_export_that_is_older_than_the_kept_block_does_not_close_it(sync, pin):
+    sync.one_by_one(first := b.user(), with_id_of(first, b.user_blocked(3)))
+    sync.together(b.user(2), source="import")
+    assert pin.incident_kinds() == ["CONTRADICTION"]
+
+
+def test_closing_leaves_the_event_skipped_and_a_later_one_opens_another(sync, pin, cli, accept):
+    sync.one_by_one(b.user(5), b.user(2, at=LATER, PhoneNumber=b.OTHER_PHONE))
+    assert cli("incidents", "close", pin.incidents()[0]["id"], "--reason", "test data").code == 0
+    sync.together(b.user_blocked(3, at=LATER))
+    accept()
+    assert (pin.user()["status"], pin.user()["phone_number"]) == ("Blocked", b.PHONE)
+
+
+def test_a_tenant_can_contradict_too(sync, pin, accept):
+    sync.one_by_one(b.tenant(HUGE), b.tenant_blocked(2, at=LATER))
+    accept()
+    assert pin.company()["status"] == "Suspended"
+
+
+def test_a_clock_that_is_a_little_ahead_hides_no_block(sync, pin):
+    ahead = datetime.now(UTC) + timedelta(seconds=30)
+    sync.one_by_one(b.user(HUGE), b.user_blocked(3, at=ahead.isoformat()))
+    assert pin.incident_kinds() == ["CONTRADICTION"]
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        b.user_blocked(2, at=EARLIER),
+        b.user_blocked(2, at=NEVER),
+        b.user(2, at=LATER, Email=None, FullName=b.full_name("Other")),
+        b.user_unblocked(2, at=LATER),
+    ],
+    ids=["it occurred earlier", "it is from the future", "only its name differs", "it agrees"],
+)
+def test_an_ordinary_stale_event_opens_nothing(sync, pin, event):
+    sync.one_by_one(b.user(5), event)
+    assert (pin.history()[-1], pin.incidents()) == ("stale", [])
+
+
+def test_a_redelivery_or_a_re_read_opens_nothing_even_after_pruning(sync, pin, database):
+    records = [record(each) for each in (b.user(), b.user_blocked(2), b.user_unblocked(3))]
+    sync.one_by_one(*records)
+    sync.together(*[replace(each, position="elsewhere") for each in records])
+    age_and_prune(database)
+    sync.together(*records, source="reread")
+    assert (pin.user()["status"], pin.incidents()) == ("Invited", [])
+
+
+def test_old_events_that_arrive_after_an_import_open_nothing(sync, pin):
+    sync.together(b.user())
+    sync.together(b.user(5, at=EARLIER, PhoneNumber=b.OTHER_PHONE), source="import")
+    sync.together(b.user(2, at=LATER), b.user_blocked(3, at=LATER), b.user_unblocked(4, at=LATER))
+    assert pin.incidents() == []
+
+
+def test_a_stale_event_that_agrees_with_a_set_aside_snapshot_opens_nothing(sync, pin):
+    sync.one_by_one(b.user(2), b.user(3, TenantId=(late := b.new_id())))
+    sync.together(b.user(2, at=LATER, TenantId=late))
+    assert pin.incidents() == []

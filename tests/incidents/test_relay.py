@@ -1,0 +1,142 @@
+"""The relay makes progress at whatever pace and message size the broker allows."""
+
+import json
+from collections import defaultdict
+
+import pytest
+
+from devstack.kafka import Kafka
+from tasks.maintenance import prune
+from tests.support import broker
+from tests.support import builders as b
+from tests.support.deployment import Deployment
+from tests.support.pin import Pin
+from tests.support.waiting import wait_for
+
+
+def insert(deployment, count, size, keys=(b.INVESTOR,)):
+    """As other PIN code would. Each key's Version is its row's place among them all."""
+    deployment.db.run(
+        """
+        INSERT INTO identity.outbox (event_type, key, payload)
+        SELECT 'UserUpsertedKafkaEvent', CAST((:keys)[1 + n % :kinds] AS uuid),
+            json_build_object('Version', (SELECT count(*) FROM identity.outbox) + n,
+                'Pad', repeat('x', :size))
+        FROM generate_series(1, :count) n ORDER BY n
+        """,
+        keys=list(keys),
+        kinds=len(keys),
+        size=size,
+        count=count,
+    )
+
+
+def first_deliveries(deployment):
+    """Each key's versions, and how many messages were redeliveries."""
+    records, versions, seen = (
+        deployment.published(deployment.topics.pin_users_topic),
+        defaultdict(list),
+        set(),
+    )
+    for each in records:
+        if each.headers["MessageId"] not in seen:
+            versions[each.key].append(each.body["Payload"]["Version"])
+        seen.add(each.headers["MessageId"])
+    assert all(each == sorted(each) for each in versions.values())
+    return versions, len(records) - len(seen)
+
+
+@pytest.mark.parametrize(
+    ("size", "limit"), [(1_200_000, 1_048_588), (150_000, 100_000), (20_000, 10_000)]
+)
+def test_a_row_that_kafka_will_never_take_is_parked_and_its_keys_later_rows_go_out(
+    deployment, pin, size, limit
+):
+    broker.configure(deployment, deployment.topics.pin_users_topic, max_message_bytes=limit)
+    for count, each in ((2, 10), (1, size), (2, 10), (2, size), (1, 10)):
+        insert(deployment, count, each)
+
+    deployment.start("worker", "beat")
+
+    wait_for(pin.quiet)
+    assert first_deliveries(deployment) == ({b.INVESTOR: [1, 2, 4, 5, 8]}, 0)
+    found = json.loads(deployment.cli("incidents", "list", "--json").stdout)
+    assert [(each["kind"], each["external_id"]) for each in found] == [
+        ("UNPUBLISHABLE", b.INVESTOR)
+    ] * 3
+    assert json.loads(deployment.cli("status", "--json").stdout)["outbox"] == 0
+    assert "unavailable" not in deployment.logs()
+
+
+@pytest.mark.parametrize("limit", [100_000, 5_000])
+def test_a_topic_with_a_low_size_limit_takes_every_row_once(deployment, pin, limit):
+    broker.configure(deployment, deployment.topics.pin_users_topic, max_message_bytes=limit)
+    insert(deployment, 3_000, 400, [b.new_id() for _ in range(20)])
+
+    deployment.start("worker", "beat")
+
+    wait_for(pin.quiet)
+    versions, again = first_deliveries(deployment)
+    assert (sum(map(len, versions.values())), again < 300, pin.incidents()) == (3_000, True, [])
+
+
+def test_a_parked_row_is_pruned_only_once_its_incident_is_closed(database, pin):
+    database.run("""
+        INSERT INTO identity.outbox (event_type, key, payload, parked_at, sent_at)
+        SELECT 'UserBlockedKafkaEvent', gen_random_uuid(), '{}', now() - interval '15 days', NULL;
+        INSERT INTO ops.incidents (kind, subject, detail) SELECT 'UNPUBLISHABLE', id, '' FROM identity.outbox
+    """)
+    prune()
+    assert database.run("UPDATE ops.incidents SET closed_at = now() FROM identity.outbox") == 1
+    prune()
+    assert database.rows("TABLE identity.outbox") == []
+
+
+@pytest.fixture(scope="module")
+def own_broker(tmp_path_factory):
+    """It creates topics on demand, as Kafka does by default."""
+    server = Kafka(
+        tmp_path_factory.mktemp("kafka"), properties={"auto.create.topics.enable": "true"}
+    ).start()
+    yield server
+    server.kill()
+
+
+def test_no_client_of_ours_creates_a_topic(tmp_path, postgres, redis_server, own_broker):
+    with Deployment(
+        tmp_path,
+        postgres,
+        redis_server,
+        own_broker,
+        users_topic="typo-in",
+        pin_users_topic="typo-out",
+    ) as deployment:
+        deployment.start("bridge", "worker", "beat", "news")
+        insert(deployment, 1, 10)
+
+        assert deployment.cli("doctor").stdout.count("does not exist") == 2
+        for role in ("bridge", "worker", "news"):
+            wait_for(lambda role=role: "does not exist" in deployment.logs(role))
+
+    admin = own_broker.admin()
+    assert [name for name in admin.list_topics(timeout=10).topics if "typo" in name] == []
+
+
+def test_a_producer_quota_gives_a_steady_drain_with_no_duplicates(
+    tmp_path, postgres, redis_server, own_broker
+):
+    own_broker.set_producer_quota("throttled", 100_000)
+    options = {"client.id": "throttled"}
+    with Deployment(
+        tmp_path, postgres, redis_server, own_broker, kafka_options=options
+    ) as deployment:
+        insert(deployment, 4_500, 400, [b.new_id() for _ in range(20)])
+
+        deployment.start("worker", "beat")
+
+        wait_for(Pin(deployment.db).quiet, 120)
+        versions, again = first_deliveries(deployment)
+        assert (sum(map(len, versions.values())), again) == (4_500, 0)
+        assert '"outage"' not in deployment.logs()
+        marks = "SELECT max(sent_at) - min(sent_at) > interval '5 seconds' FROM identity.outbox"
+        assert deployment.db.value(marks), "the quota did not bite"

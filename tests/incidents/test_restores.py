@@ -1,0 +1,145 @@
+"""A database that has gone back in time is noticed, and readers follow it again with no operator."""
+
+import subprocess
+
+import pytest
+from sqlalchemy import text
+
+from db import restores
+from db.engine import transaction
+from devstack.process import start_all, stop_all
+from tasks.recovery import recover
+from tests.support import broker
+from tests.support import builders as b
+from tests.support.waiting import wait_for
+
+PUBLISH = """
+    WITH raised AS (UPDATE identity.users SET version = version + 1 WHERE id = :id RETURNING *)
+    INSERT INTO identity.outbox (event_type, key, payload)
+    SELECT 'UserUpsertedKafkaEvent', id, json_build_object(
+        'UserId', id, 'Type', type, 'Status', status, 'Version', version,
+        'Name', json_build_object('FirstName', first_name, 'LastName', last_name)
+    ) FROM raised
+"""
+
+
+def run(deployment, program, *arguments):
+    command = [deployment.postgres.programs / program, *arguments, "--dbname", deployment.db.url]
+    subprocess.run(command, check=True)
+
+
+def author(deployment, column, id=b.USER):
+    return deployment.db.value(f"SELECT {column} FROM news.author_replicas WHERE id = :id", id=id)
+
+
+@pytest.mark.parametrize("news_runs", [True, False])
+def test_a_block_after_a_restore_reaches_the_feed_though_only_pin_published_since_the_backup(
+    deployment, pin, tmp_path, news_runs
+):
+    roles = deployment.start("bridge", "worker", "beat", *["news"] * news_runs)
+    pin.add_investor(b.OTHER_PHONE)
+    deployment.send(b.tenant(), b.user())
+    wait_for(lambda: pin.user() and pin.quiet())
+    run(deployment, "pg_dump", "--format=custom", "--file", tmp_path / "backup")
+    for key in (b.USER, b.INVESTOR) * 5:
+        deployment.db.run(PUBLISH, id=key)
+    wait_for(pin.quiet)
+    stop_all(roles)
+    name = deployment.db.url.rpartition("/")[2]
+    deployment.postgres.drop_database(name)
+    deployment.postgres.create_database(name)
+    run(deployment, "pg_restore", "--single-transaction", tmp_path / "backup")
+    deployment.send(b.user_blocked(2))
+
+    start_all(roles)
+    deployment.start(*["news"] * (not news_runs))
+
+    wait_for(lambda: author(deployment, "status") == "Blocked")
+    assert pin.incident_kinds() == ["RESTORED"]
+    wait_for(lambda: pin.user(b.INVESTOR)["version"] > 5)
+    pin.update_user(b.INVESTOR, status="Blocked")
+    deployment.db.run(PUBLISH, id=b.INVESTOR)
+    wait_for(lambda: author(deployment, "status", b.INVESTOR) == "Blocked")
+
+
+def test_an_empty_database_under_a_bridge_group_with_offsets_is_a_restore(deployment, pin):
+    deployment.send(b.tenant())
+    ends = deployment.ends(deployment.topics.tenants_topic)
+    broker.move_offsets(deployment, deployment.topics.bridge_group, ends)
+
+    deployment.start("bridge", "bridge", "worker")
+
+    wait_for(pin.company)
+    assert pin.incident_kinds() == ["RESTORED"]
+
+
+def test_offsets_that_were_moved_forward_skip_no_block(deployment, pin):
+    bridge, _ = deployment.start("bridge", "worker")
+    bridge.stop()
+    deployment.send(b.tenant(), b.user(), b.user_blocked(2))
+    broker.move_offsets(
+        deployment, deployment.topics.bridge_group, deployment.ends(*deployment.topics.incoming)
+    )
+
+    bridge.start()
+
+    wait_for(lambda: pin.user().get("status") == "Blocked")
+    assert pin.incident_kinds() == ["RESTORED"]
+
+
+def test_a_new_news_database_opens_nothing(deployment, pin):
+    deployment.start("bridge", "worker")
+    deployment.send(b.tenant(), b.user())
+    wait_for(lambda: pin.user() and pin.quiet())
+    ends = deployment.ends(deployment.topics.pin_companies_topic, deployment.topics.pin_users_topic)
+    broker.move_offsets(deployment, deployment.topics.news_group, ends)
+
+    deployment.start("news", "news")
+
+    wait_for(lambda: author(deployment, "status") == "Active")
+    assert pin.incidents() == []
+
+
+def test_the_recovery_waits_for_the_re_read_and_for_a_locked_row_and_publishes_only_what_changed(
+    sync, pin, database
+):
+    locked, unchanged = b.new_id(), b.new_id()
+    sync.together(
+        b.tenant(), b.user(), *[b.user(id=key, PhoneNumber=None) for key in (locked, unchanged)]
+    )
+    database.run("UPDATE identity.outbox SET sent_at = now() - interval '1 day'")
+    database.run(
+        "INSERT INTO ops.positions (consumer, topic, partition, next_offset) VALUES ('bridge', 't', 0, 1)"
+    )
+    with transaction() as connection:
+        restores.notice(connection, "bridge")
+    sync.together(b.user_blocked(2, locked))
+    sync.store(b.user_blocked(2))
+
+    for behind in (
+        "end_at_joining = 2",
+        "next_offset = 2",
+    ):  # First the bridge, and then the workers.
+        database.run(f"UPDATE ops.positions SET checked_at = now(), {behind}")
+        recover()
+        assert pin.user(unchanged)["version"] == 1
+    sync.work()
+    with database.engine.begin() as other_code:
+        other_code.execute(text(f"SELECT FROM identity.users WHERE id = '{locked}' FOR UPDATE"))
+        recover()
+        assert [pin.user(key)["version"] > 10**12 for key in (b.USER, unchanged, locked)] == [
+            True,
+            True,
+            False,
+        ]
+    recover()
+
+    last = {
+        key: [row["payload"] for row in pin.outbox(key) if "Status" in row["payload"]]
+        for key in (b.USER, locked)
+    }
+    assert [
+        (each[-1]["Status"], each[-1]["Version"] > 10**12, len(each)) for each in last.values()
+    ] == [("Blocked", True, 3)] * 2
+    assert (len(pin.outbox(unchanged)), pin.company()["version"] > 10**12) == (2, True)
+    assert database.rows("TABLE ops.recovery") == []

@@ -1,0 +1,62 @@
+"""What an administrator, or time, does to a deployment's topics."""
+
+from contextlib import suppress
+
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from runtime.topics import create_topics
+from tests.support.waiting import wait_for
+
+
+def configure(deployment, topic, **settings):
+    entries = [
+        ConfigEntry(name.replace("_", "."), str(value), incremental_operation=AlterConfigOpType.SET)
+        for name, value in settings.items()
+    ]
+    admin, resource = (
+        deployment.kafka.admin(),
+        ConfigResource("topic", topic, incremental_configs=entries),
+    )
+    admin.incremental_alter_configs([resource])[resource].result()
+
+
+def expire(deployment, topic):
+    """Remove all that the topic holds, as retention would."""
+    configure(deployment, topic, cleanup_policy="compact,delete")
+    admin, places = (
+        deployment.kafka.admin(),
+        [TopicPartition(*place, end) for place, end in deployment.ends(topic).items()],
+    )
+
+    def removed():
+        with suppress(KafkaException):  # The broker learns of the new policy a moment later.
+            return [answer.result() for answer in admin.delete_records(places).values()]
+
+    wait_for(removed)
+
+
+def make_anew(deployment, topic):
+    admin = deployment.kafka.admin()
+    admin.delete_topics([topic])[topic].result()
+    wait_for(lambda: create_topics(admin, deployment.topics, [topic]))
+
+
+def group_offsets(deployment, group):
+    admin = deployment.kafka.admin()
+    listing = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
+    return listing[group].result().topic_partitions
+
+
+def move_offsets(deployment, group, offsets):
+    admin = deployment.kafka.admin()
+    wanted = [
+        ConsumerGroupTopicPartitions(group, [TopicPartition(*at, to) for at, to in offsets.items()])
+    ]
+
+    def moved():
+        with suppress(KafkaException):  # Refused while a member that was killed has not timed out.
+            done = admin.alter_consumer_group_offsets(wanted)[group].result()
+            return not any(each.error for each in done.topic_partitions)
+
+    wait_for(moved)
