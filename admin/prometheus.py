@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from db import counters, incidents, positions, verifications
 from db.engine import transaction
 from db.reports import overview
+from domain.changes import Loss
 from domain.drift import DriftKind
 from domain.events import AggregateType, Code
 from domain.inbox import Action
@@ -26,6 +27,7 @@ _COUNTER_LABELS = {
     metrics.STALE: get_args(AggregateType),
     metrics.DEAD_LETTERS: tuple(Code),
     metrics.CONFLICTS: ("User",),
+    metrics.LOSSES: get_args(Loss),
     metrics.PUBLISHED: ("",),
     metrics.NEWS_APPLIED: ("author", "company"),
     metrics.NEWS_STALE: ("author", "company"),

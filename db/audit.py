@@ -8,8 +8,6 @@ from sqlalchemy import Connection
 
 from db.bulk import as_json, load, run
 
-SYSTEM = "system"  # The actor of what the sync does by itself.
-
 
 @dataclass(frozen=True)
 class AuditEntry:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from db import aggregates
 from db.bulk import as_array, as_json, copy, load, run
-from domain.events import NIL, Aggregate, AggregateType
+from domain.events import NIL, Aggregate, AggregateType, Code
 from domain.inbox import Arrival, Entry, Known, Outcome, admit
 from domain.records import Record
 from domain.users import Wait
@@ -142,6 +142,11 @@ def dead_letters(connection: Connection, ids: Collection[int]) -> list[Entry]:
     return load(connection, Entry, query, ids=as_array(ids))
 
 
+def has_held(connection: Connection) -> bool:
+    query = f"SELECT EXISTS (SELECT FROM sync.inbox WHERE state = 'dead' AND code = '{Code.HELD}')"
+    return bool(run(connection, query).scalar())
+
+
 def records(connection: Connection, ids: Collection[int]) -> dict[int, Record]:
     query = "SELECT id, record FROM sync.inbox WHERE id = ANY(:ids)"
     return {row.id: Record.unpack(row.record) for row in run(connection, query, ids=as_array(ids))}
@@ -165,16 +170,17 @@ def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
             DELETE FROM sync.inbox WHERE id = ANY(:ids)
             RETURNING {_MOVED}, source, repeat, record, CAST(:rows AS jsonb) -> id::text AS new
         )
-        INSERT INTO sync.history ({_MOVED}, source, repeat, record, state, action, reason, kept)
+        INSERT INTO sync.history ({_MOVED}, source, repeat, record, state, action, reason, kept, changes)
         SELECT {_MOVED}, source, repeat, CASE WHEN dead_at IS NOT NULL OR (new->3)::bool THEN record END,
-            new->>0, new->>1, new->>2, (new->3)::bool
+            new->>0, new->>1, new->>2, (new->3)::bool, nullif(new->4, 'null')
         FROM finished
     """
     update = """
         UPDATE sync.inbox old SET urgent = false,
-            (state, source, attempts, code, error, waits_for, holder_id, event, replayed_at, due_at, dead_at)
-            = (
+            (state, source, attempts, code, error, waits_for, holder_id, changes, event, replayed_at,
+                due_at, dead_at) = (
                 SELECT new.state, new.source, new.attempts, new.code, new.error, new.waits_for, new.holder_id,
+                    new.changes,
                     CASE new.state WHEN 'replayed' THEN new.event ELSE old.event END,
                     CASE new.state WHEN 'replayed' THEN now() ELSE old.replayed_at END,
                     now() + delay * interval '1 second',
@@ -186,7 +192,13 @@ def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
         WHERE id = ANY(:ids)
     """
     finished = {
-        each.entry.id: (each.entry.state, each.action, each.reason, each.is_kept)
+        each.entry.id: (
+            each.entry.state,
+            each.action,
+            each.reason,
+            each.is_kept,
+            each.entry.changes,
+        )
         for each in outcomes
         if not each.entry.is_open
     }

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from db.bulk import as_array, as_json, load, run
 from runtime.logs import log
 
-Kind = Literal["GAP", "CONTRADICTION", "RESTORED", "UNPUBLISHABLE"]
+Kind = Literal["GAP", "CONTRADICTION", "RESTORED", "UNPUBLISHABLE", "MASS_CHANGE"]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ _WRITES = (
     ("sync.inbox", "state", (_UPDATE, _DELETE)),
     ("sync.history", "state", (_INSERT,)),
     ("sync.notifications", "body", (_INSERT,)),
+    ("sync.losses", "type", (_INSERT, _UPDATE, _DELETE)),
+    ("ops.incidents", "kind", (_INSERT, _UPDATE)),
     ("ops.counters", "value", (_INSERT, _UPDATE)),
 )
 

@@ -55,7 +55,7 @@ class CompanyReplica(Replica[Company]):
     def _blocked_payload(self, row: Company) -> Payload:
         return CompanySuspendedKafkaEvent(row.id, row.suspension_reason, row.version)
 
-    def _accept(self, row: Company, versions: StatusVersions) -> list[Payload]:
+    def _accept(self, row: Company, versions: StatusVersions, cause: Event | None) -> list[Payload]:
         self.taken_slugs.add(row.slug)
         if self.row is None:
             self.freed.append(str(row.id))

@@ -1,13 +1,13 @@
 """What becomes of each due entry of one aggregate: applied, skipped for a reason, or set aside."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from uuid import UUID
 
 from msgspec.structs import replace
 
+from domain.aside import Aside
+from domain.changes import Changes
 from domain.companies import CompanyReplica
-from domain.contradictions import believable_time, disagreements, is_out_of_turn
+from domain.contradictions import believable_time, follow_contradiction
 from domain.events import NIL, NO_VERSION, Code, Event, Obstacle
 from domain.inbox import Entry, Outcome, Reason, Retries, finish, set_aside
 from domain.users import UserReplica
@@ -19,24 +19,29 @@ def decide(
     aside: Sequence[Entry],
     retries: Retries,
     fault: Obstacle | None = None,
+    holds: bool = False,
 ) -> list[Outcome]:
-    """Take the due entries in turn, changing `replica`. With a `fault`, none of them can apply.
+    """Take the due entries in turn, changing `replica`.
+
+    With a `fault`, none of them can apply. With `holds`, a mass change is under way.
 
     New events go before those that were set aside: they may supersede them, or block a user who
     would otherwise be published as usable for a moment.
     """
     retried = [entry for entry in due if entry.state != "pending"]
-    turn = _Turn(replica, [*aside, *retried], retries, fault)
+    turn = _Turn(replica, Aside([*aside, *retried]), retries, fault, holds)
     for entry in due:
         if entry.state == "pending":
             turn.take(entry)
     for entry in retried:
         turn.retry(entry)
-    for entry in list(turn.readable.values()):
+    for entry in turn.aside.readable():
         # A user who has been deleted since competes for no number.
         deleted_since = entry.event.version <= replica.versions.deletion
         if entry.code == Code.PHONE_CONFLICT and deleted_since and not fault:
             turn.retry(entry)
+    if replica.versions.held and not turn.aside.held_deletions():
+        replica.hold(False, None)
     return turn.outcomes
 
 
@@ -58,38 +63,55 @@ class _Turn:
     def __init__(
         self,
         replica: CompanyReplica | UserReplica,
-        aside: list[Entry],
+        aside: Aside,
         retries: Retries,
         fault: Obstacle | None,
+        holds: bool,
     ) -> None:
-        self.replica, self.retries, self.fault = replica, retries, fault
+        self.replica, self.aside, self.retries = replica, aside, retries
+        self.fault, self.holds = fault, holds
         self.outcomes: list[Outcome] = []
-        # What is set aside. An aggregate can have thousands of dead letters, but few readable ones.
-        self.by_event_id: dict[UUID, dict[int, Entry]] = defaultdict(dict)
-        self.readable: dict[int, Entry] = {}
-        for entry in aside:
-            self._put_aside(entry)
 
     def take(self, entry: Entry) -> None:
-        version_before = self.replica.versions.version
-        if self._close_dead_letters_resent_as(entry.event):
-            resent = entry if entry.overrules else replace(entry, source=entry.source_of_a_new_body)
-            outcome = self._judge(resent)
-        elif entry.repeat and entry.state == "pending":
-            outcome = finish(entry, "skipped", "duplicate")  # R1
-        else:
-            outcome = self._judge(entry)
+        replica = self.replica
+        version_before, counts = replica.versions.version, replica.counts_towards_a_mass_change
+        replica.changes, replica.losses = Changes(), []
+        outcome = self._judge_once(entry)
+
+        changes = entry.changes.then(replica.changes) if entry.changes else replica.changes
+        is_loss = bool(replica.losses) or outcome.is_held
+        outcome = replace(
+            outcome,
+            entry=replace(outcome.entry, changes=changes),
+            losses=replica.losses,
+            counts_as_loss=is_loss and counts and entry.code != Code.HELD,
+        )
         if outcome.entry.is_open:
-            self._put_aside(outcome.entry)
+            self.aside.add(outcome.entry)
         else:
-            outcome = self._follow_contradiction(outcome, version_before)
+            outcome = follow_contradiction(outcome, replica, version_before, self.aside)
+        if outcome.ends_contradiction:
+            self.outcomes = [replace(each, is_kept=False) for each in self.outcomes]
         self.outcomes.append(outcome)
 
     def retry(self, entry: Entry) -> None:
-        if self._take_back(entry):  # Unless a newer entry has closed it.
+        if self.aside.remove(entry):  # Unless a newer entry has closed it.
             self.take(entry)
 
-    def _judge(self, entry: Entry) -> Outcome:
+    def _judge_once(self, entry: Entry) -> Outcome:
+        """R1. Its exception is an open dead letter: sending that again replays it, with the new body."""
+        if not (letters := self.aside.resent_as(entry.event)):
+            if entry.repeat and entry.state == "pending":
+                return finish(entry, "skipped", "duplicate")
+            return self._judge(entry, was_held=entry.code == Code.HELD)
+        for letter in letters:
+            # A held deletion ends only if its new body applies.
+            if not letter.is_held_deletion or entry.event.status == "Deleted":
+                self._close(letter, "resent")
+        resent = entry if entry.overrules else replace(entry, source=entry.source_of_a_new_body)
+        return self._judge(resent, was_held=any(each.code == Code.HELD for each in letters))
+
+    def _judge(self, entry: Entry, was_held: bool) -> Outcome:
         event, replica = entry.event, self.replica
         if event.kind == "Ignored":
             return finish(entry, "skipped", "ignored")
@@ -105,7 +127,14 @@ class _Turn:
             self._rewind_for(entry)
         if self._is_stale(entry):
             return finish(entry, "skipped", "stale")
-        newest = self._newest_snapshot_aside()
+        if isinstance(replica, UserReplica) and not entry.is_approved:
+            damage = replica.damage_to_hold(event, was_held)
+            if damage and (self.holds or was_held):
+                self._supersede(event, applied=False)
+                replica.apply_all_but_the_damage(event)
+                return set_aside(entry, damage, None, self.retries)
+            replica.would_be_held |= bool(damage)
+        newest = self.aside.newest_snapshot()
         if event.is_snapshot and newest and newest.version > event.version:
             replica.apply_restrictions(event)
             return finish(entry, "skipped", "superseded")
@@ -114,7 +143,10 @@ class _Turn:
     def _apply(self, entry: Entry) -> Outcome:
         event, replica = entry.event, self.replica
         existed = replica.row is not None
-        obstacle = event.flaw or self.fault or replica.apply(event, entry.overrules)
+        ends_hold = all(
+            _supersedes(event, each, applied=True) for each in self.aside.held_deletions()
+        )
+        obstacle = event.flaw or self.fault or replica.apply(event, entry.overrules, ends_hold)
         self._supersede(event, applied=obstacle is None)
         if obstacle:
             replica.apply_restrictions(event)
@@ -143,80 +175,34 @@ class _Turn:
 
     def _judge_tombstone(self, entry: Entry) -> Outcome:
         versions = self.replica.versions
-        has_had_snapshot = versions.snapshot != NO_VERSION or self._newest_snapshot_aside()
-        if versions.status == "Deleted" or not has_had_snapshot:
+        has_had_snapshot = versions.snapshot != NO_VERSION or self.aside.newest_snapshot()
+        if versions.status == "Deleted" or versions.held or not has_had_snapshot:
             return finish(entry, "skipped", "tombstone")
         detail = "a tombstone came for an aggregate that is not deleted, and it has no Version"
         return set_aside(entry, Obstacle(Code.TOMBSTONE, detail), None, self.retries)
 
-    def _follow_contradiction(self, outcome: Outcome, version_before: int) -> Outcome:
-        """While one is open, Kafka's events are kept: applied ones too, or `accept` would undo them."""
-        entry, event, replica = outcome.entry, outcome.entry.event, self.replica
-        highest = replica.versions.contradicted
-        is_newer = (
-            outcome.action != "skipped" and event.is_snapshot and event.version > version_before
-        )
-        # An export may be older than what is kept. Kafka's next snapshot is not.
-        if is_newer and highest is not None and not (entry.is_imported and event.version < highest):
-            replica.versions = replace(replica.versions, contradicted=None)
-            self.outcomes = [replace(each, is_kept=False) for each in self.outcomes]
-            return replace(outcome, ends_contradiction=True)
-        if not (event.is_readable and entry.is_news_from_kafka):
-            return outcome
-        if highest is None:
-            if outcome.reason not in ("duplicate", "stale") or not is_out_of_turn(
-                entry, replica.versions
-            ):
-                return outcome
-            aside = self._newest_snapshot_aside()
-            names = disagreements(
-                event, replica.versions, replica.row, aside.user if aside else None
-            )
-            if not names:
-                return outcome
-            outcome = replace(outcome, contradicts=names)
-        replica.versions = replace(replica.versions, contradicted=max(highest or 0, event.version))
-        return replace(outcome, is_kept=True)
-
     def _rewind_for(self, entry: Entry) -> None:
         """What was set aside before an accepted event is void. What came after it still restricts."""
         self.replica.rewind_to(entry.event.version)
-        for other in list(self.readable.values()):
-            if other.id > entry.id:
-                self.replica.versions = self.replica.versions.restricted_by(other.event)
-            elif other.event.version >= entry.event.version:
+        for other in self.aside.readable():
+            if other.id < entry.id and other.event.version >= entry.event.version:
                 self._close(other, "superseded")
-
-    def _newest_snapshot_aside(self) -> Event | None:
-        snapshots = [each.event for each in self.readable.values() if each.event.is_snapshot]
-        return max(snapshots, key=lambda event: event.version, default=None)
+            elif other.id > entry.id and not other.is_held_deletion:
+                self.replica.versions = self.replica.versions.restricted_by(other.event)
 
     def _supersede(self, event: Event, applied: bool) -> None:
         """Close the outdated events that are set aside, so that none can ever grant anything."""
-        for other in list(self.readable.values()) if event.is_snapshot else ():
-            version = other.event.version
-            if version < event.version or (applied and version == event.version):
+        for other in self.aside.readable():
+            if _supersedes(event, other, applied):
                 self._close(other, "superseded")
 
-    def _close_dead_letters_resent_as(self, event: Event) -> bool:
-        """The exception to R1: sending an open dead letter again replays it, with the new body."""
-        same = self.by_event_id.get(event.id)
-        if not same or event.id == NIL:
-            return False
-        letters = [other for other in same.values() if other.is_dead_letter]
-        for letter in letters:
-            self._close(letter, "resent")
-        return bool(letters)
-
     def _close(self, entry: Entry, reason: Reason) -> None:
-        self._take_back(entry)
+        self.aside.remove(entry)
         self.outcomes.append(finish(entry, "skipped", reason))
 
-    def _put_aside(self, entry: Entry) -> None:
-        self.by_event_id[entry.event.id][entry.id] = entry
-        if entry.event.is_readable:
-            self.readable[entry.id] = entry
 
-    def _take_back(self, entry: Entry) -> bool:
-        self.readable.pop(entry.id, None)
-        return self.by_event_id[entry.event.id].pop(entry.id, None) is not None
+def _supersedes(event: Event, other: Entry, applied: bool) -> bool:
+    """A snapshot does even if it is set aside itself, except that it does not end a held deletion."""
+    if applied:
+        return event.is_snapshot and other.event.version <= event.version
+    return event.is_snapshot and other.event.version < event.version and not other.is_held_deletion

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from domain.changes import Loss
 from domain.companies import CompanyReplica
 from domain.entities import SYNC_SOURCE, Company, User
 from domain.events import NO_VERSION, Event, TenantFields, UserFields
@@ -70,3 +71,13 @@ def _replica(
         return CompanyReplica(row, versions, set())
     companies = {event.user.company_id} if event.user and event.user.company_id else set()
     return UserReplica(row, versions, [], Surroundings(companies, {}))
+
+
+def repair_losses(event: Event, row: Company | User | None, versions: StatusVersions) -> list[Loss]:
+    """What a repair with this item would take away."""
+    if row is None or row.sync_source != SYNC_SOURCE:
+        return []
+    replica = _replica(event, row, versions)
+    if event.flaw or replica.apply(event, overrule=True):
+        replica.apply_restrictions(event)
+    return replica.losses

@@ -6,6 +6,7 @@ from uuid import UUID
 from msgspec import Struct
 
 SYNC_SOURCE = "TalentIdentity"
+SYSTEM = "system"  # The actor of what the sync does by itself.
 
 
 class Entity(Struct, frozen=True, kw_only=True):
@@ -41,12 +42,22 @@ class User(Entity, frozen=True, kw_only=True):
     email_confirmed_at: datetime | None = None
 
 
+class RoleChange(Struct, frozen=True):
+    event_id: UUID | None = None
+    company_id: UUID | None = None  # The user's, before the change.
+    step: int = 0  # Its place among this user's changes in one transaction.
+
+
 class Role(Struct, frozen=True):
     user_id: UUID
     role: str
     scope_type: str
     scope_id: UUID | None
     id: UUID | None = None  # None until it is stored.
+    granted: RoleChange | None = (
+        None  # These two are set only for a change that is yet to be stored.
+    )
+    revoked: RoleChange | None = None
 
 
 class Holder(Struct, frozen=True):

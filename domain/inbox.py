@@ -21,6 +21,7 @@ from uuid import UUID, uuid5
 from msgspec import Struct
 from msgspec.structs import replace
 
+from domain.changes import Changes, Loss
 from domain.events import NIL, Code, Event, Obstacle
 from domain.records import Record
 
@@ -44,8 +45,11 @@ class Entry(Struct, frozen=True):
     attempts: int = 0
     code: Code | None = None  # Why it was last set aside.
     error: str | None = None
-    waits_for: str | None = None  # The company's id or the number that is in its way.
+    waits_for: str | None = (
+        None  # The company's id or the number that is in its way, or a held user's id.
+    )
     holder_id: UUID | None = None  # The other user who holds its number.
+    changes: Changes | None = None  # What it has changed so far.
 
     @property
     def is_open(self) -> bool:
@@ -55,6 +59,14 @@ class Entry(Struct, frozen=True):
     def is_dead_letter(self) -> bool:
         """A replayed one counts until a worker has judged it, so `Synced` never comes early."""
         return self.state in ("dead", "replayed")
+
+    @property
+    def is_held_deletion(self) -> bool:
+        return self.code == Code.HELD and self.event.status == "Deleted"
+
+    @property
+    def is_approved(self) -> bool:
+        return self.code == Code.HELD and self.state == "replayed"
 
     @property
     def is_in_kafka_order(self) -> bool:
@@ -124,6 +136,12 @@ class Outcome(Struct, frozen=True):
     is_kept: bool = False  # For an operator who may accept its aggregate's contradiction.
     contradicts: Sequence[str] = ()  # If it opens one: in what it differs from Talent's last word.
     ends_contradiction: bool = False
+    losses: Sequence[Loss] = ()
+    counts_as_loss: bool = False  # Towards a mass change.
+
+    @property
+    def is_held(self) -> bool:
+        return self.entry.code == Code.HELD and self.entry.is_open
 
 
 @dataclass(frozen=True)

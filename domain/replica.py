@@ -6,6 +6,7 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
+from domain.changes import Changes, Loss, changed_fields, losses
 from domain.entities import SYNC_SOURCE, Entity
 from domain.events import Event, Obstacle
 from domain.outgoing import Message, Payload, message
@@ -24,14 +25,26 @@ class Replica(ABC, Generic[Row]):
         self.versions = self.stored_versions = versions
         self.messages: list[Message] = []
         self.freed: list[str] = []  # What others may wait for: a company's id, or a number.
+        self.changes = Changes()  # These two are of the event in hand.
+        self.losses: list[Loss] = []
+        self.would_be_held = False  # Whether it has taken damage that a mass change would hold.
+
+    @property
+    def counts_towards_a_mass_change(self) -> bool:
+        """A company does only if one of its users has signed in, which the count looks up."""
+        return True
 
     @property
     def is_pins_own(self) -> bool:
         return self.row is not None and self.row.sync_source != SYNC_SOURCE
 
-    def apply(self, event: Event, overrule: bool = False) -> Obstacle | None:
+    def apply(
+        self, event: Event, overrule: bool = False, ends_hold: bool = False
+    ) -> Obstacle | None:
         """Apply a sound event whole, or change nothing and say what is in its way."""
         before = self.versions.without(event.version) if overrule else self.versions
+        if ends_hold and before.held:
+            before = replace(before, held=False)
         versions = self._with_restoration(before.after(event), event)
         row = self.overwritten(event) if event.is_snapshot else self.row
         if row is not None:
@@ -45,10 +58,15 @@ class Replica(ABC, Generic[Row]):
     def apply_restrictions(self, event: Event) -> None:
         """Apply the part of a set-aside event that must never wait."""
         versions = self._with_restoration(self.versions.restricted_by(event), event)
-        if self.row is not None:
-            row = self._with_status(self._after_losses(self.row, event), versions)
-            if row != self.row:
-                versions = self._change(row, versions, event)
+        self._restrict(self.row and self._after_losses(self.row, event), versions, event)
+
+    def hold(self, held: bool, cause: Event | None) -> None:
+        """Begin or end the block of a held deletion."""
+        self._restrict(self.row, replace(self.versions, held=held), cause)
+
+    def _restrict(self, row: Row | None, versions: StatusVersions, cause: Event | None) -> None:
+        if row is not None and (row := self._with_status(row, versions)) != self.row:
+            versions = self._change(row, versions, cause)
         self.versions = versions
 
     def rewind_to(self, version: int) -> None:
@@ -76,7 +94,7 @@ class Replica(ABC, Generic[Row]):
     def _blocked_payload(self, row: Row) -> Payload: ...
 
     @abstractmethod
-    def _accept(self, row: Row, versions: StatusVersions) -> list[Payload]:
+    def _accept(self, row: Row, versions: StatusVersions, cause: Event | None) -> list[Payload]:
         """Carry out what follows from the new row, and return the events that announce it."""
 
     def _with_restoration(self, versions: StatusVersions, event: Event) -> StatusVersions:
@@ -89,15 +107,18 @@ class Replica(ABC, Generic[Row]):
         status, local = restrict(row.status, row.local_status, versions, self.BLOCKED)
         return replace(row, status=status, local_status=local)
 
-    def _change(self, row: Row, versions: StatusVersions, cause: Event) -> StatusVersions:
+    def _change(self, row: Row, versions: StatusVersions, cause: Event | None) -> StatusVersions:
+        if self.row is not None:
+            self.changes = self.changes.then(Changes(changed_fields(self.row, row)))
+            self.losses += losses(self.row, row)
         payloads = []
         # The block goes first, so that a compacted topic always keeps a full snapshot.
         if row.status == self.BLOCKED and (self.row is None or self.row.status != self.BLOCKED):
             row = replace(row, version=row.version + 1)
             payloads.append(self._blocked_payload(row))
         row = replace(row, version=row.version + 1)
-        payloads += self._accept(row, versions)
+        payloads += self._accept(row, versions, cause)
         self.row = row
-        for payload in payloads:
-            self.messages.append(message(row.id, payload, cause.correlation_id, cause.traceparent))
+        trace = (cause.correlation_id, cause.traceparent) if cause else ()
+        self.messages += [message(row.id, payload, *trace) for payload in payloads]
         return replace(versions, left_archived=row.status == ARCHIVED)

@@ -27,13 +27,14 @@ class StatusVersions(Struct, frozen=True):
     kafka_time: datetime | None = None
     contradicted: int | None = None  # The highest kept Version, while a contradiction is open.
     rewound: bool = False  # Whether an operator has ever accepted one.
+    held: bool = False  # Whether a deletion is held in a mass change. It blocks meanwhile.
 
     @property
     def status(self) -> TalentStatus:
         """Only a snapshot newer than the deletion restores: Blocked and Unblocked do not."""
         if self.deletion != NO_VERSION and self.deletion >= self.snapshot:
             return "Deleted"
-        return "Blocked" if self.blocked else "Active"
+        return "Blocked" if self.blocked or self.held else "Active"
 
     def after(self, event: Event) -> "StatusVersions":
         """With the event applied."""

@@ -1,12 +1,14 @@
 """A Talent user as a PIN developer manager: the fields, the phone and the access."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from uuid import UUID
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from domain.entities import Holder, Role, User
+from domain.changes import Changes
+from domain.entities import Holder, Role, RoleChange, User
 from domain.events import NIL, Code, Event, Obstacle
 from domain.outgoing import Payload, UserBlockedKafkaEvent, access_changed, user_upserted
 from domain.replica import Replica
@@ -17,7 +19,7 @@ DEFAULT_ROLE = "developer-manager"
 
 
 class Wait(Struct, frozen=True):
-    """What a set-aside snapshot waits for: a company's id, or a number and its holder."""
+    """What a set-aside snapshot waits for: a company, a number, or a claim on a held user's number."""
 
     code: Code
     waits_for: str
@@ -34,8 +36,11 @@ class Surroundings:
 
     companies: set[UUID]
     holders: dict[str, Holder]
+    claimed: Collection[UUID] = ()  # Users whose number another Talent user wants.
 
     def ends(self, wait: Wait) -> bool:
+        if wait.code == Code.HELD:
+            return UUID(wait.waits_for) in self.claimed
         if wait.code == Code.COMPANY_NOT_FOUND:
             return UUID(wait.waits_for) in self.companies
         holder = self.holders.get(wait.waits_for)
@@ -62,6 +67,43 @@ class UserReplica(Replica[User]):
     def new_company(self) -> UUID | None:
         before = self.stored_row and self.stored_row.company_id
         return self.row.company_id if self.row and self.row.company_id != before else None
+
+    @property
+    def counts_towards_a_mass_change(self) -> bool:
+        """Only someone who has signed in to PIN has access to lose."""
+        row = self.row
+        return (
+            row is not None
+            and row.status != ARCHIVED
+            and (row.local_status or row.status) == "Active"
+        )
+
+    def damage_to_hold(self, event: Event, was_held: bool) -> Obstacle | None:
+        """What a mass change holds, since Talent's correction could not undo it.
+
+        Nothing is held once another user claims the number: its next owner could sign in to this account.
+        """
+        row, versions = self.row, self.versions
+        if row is None or row.status == ARCHIVED or row.id in self.surroundings.claimed:
+            return None
+        if not (was_held or self.counts_towards_a_mass_change):
+            return None
+        if event.status == versions.restricted_by(event).status == "Deleted":
+            detail = (
+                "this deletion is part of a mass change, so it only blocks until a person agrees"
+            )
+        elif row.phone_number and _has_no_phone(event):
+            detail = "this snapshot has no PhoneNumber and is part of a mass change, so a person must agree"
+        else:
+            return None
+        return Obstacle(Code.HELD, detail, waits_for=str(row.id))
+
+    def apply_all_but_the_damage(self, held: Event) -> None:
+        """A held deletion only blocks. A held snapshot still blocks and moves, but takes no number away."""
+        if held.status == "Deleted":
+            self.hold(True, held)
+        elif held.user:
+            self.apply_restrictions(replace(held, user=replace(held.user, phone_unreadable=True)))
 
     def overwritten(self, snapshot: Event) -> User:
         fields = snapshot.user
@@ -133,20 +175,20 @@ class UserReplica(Replica[User]):
     def _blocked_payload(self, row: User) -> Payload:
         return UserBlockedKafkaEvent(row.id, row.version)
 
-    def _accept(self, row: User, versions: StatusVersions) -> list[Payload]:
+    def _accept(self, row: User, versions: StatusVersions, cause: Event | None) -> list[Payload]:
         self._move_number(row)
-        if self._change_access(row, versions):
+        if self._change_access(row, versions, cause):
             return [user_upserted(row), access_changed(row, self.roles)]
         return [user_upserted(row)]
 
     def _move_number(self, row: User) -> None:
-        old, new = _held_number(self.row), _held_number(row)
+        old, new = _number_in_use(self.row), _number_in_use(row)
         if old and old != new:
             self.freed.append(old)
         if new:
             self.surroundings.holders[new] = Holder(row.id, new, from_talent=True)
 
-    def _change_access(self, row: User, versions: StatusVersions) -> bool:
+    def _change_access(self, row: User, versions: StatusVersions, cause: Event | None) -> bool:
         """Revoke and grant, and say whether the roles changed."""
         moved = self.row is None or self.row.company_id != row.company_id
         if self.row is not None and (moved or versions.status != "Active"):
@@ -154,15 +196,31 @@ class UserReplica(Replica[User]):
         deleted = versions.status == "Deleted"
         if not (moved or deleted):
             return False  # A manager may have narrowed the role, so it is not granted again.
-        before = self.roles
-        self.roles = [role for role in before if not deleted and role.scope_type == "Platform"]
-        self.revoked_roles += [role for role in before if role not in self.roles]
-        restored = versions.restored_to is not None
-        granted = row.company_id is not None and row.status != ARCHIVED and not restored
-        if granted:
-            self.roles.append(Role(row.id, DEFAULT_ROLE, "Organization", row.company_id))
-        return granted or len(self.roles) != len(before)
+        change = RoleChange(
+            cause.id if cause else None,
+            self.row.company_id if self.row else None,
+            len(self.messages),
+        )
+        revoked = [role for role in self.roles if deleted or role.scope_type != "Platform"]
+        self.revoked_roles += [replace(role, revoked=change) for role in revoked]
+        granted = []
+        if row.company_id and row.status != ARCHIVED and versions.restored_to is None:
+            granted.append(
+                Role(row.id, DEFAULT_ROLE, "Organization", row.company_id, granted=change)
+            )
+        self.roles = [role for role in self.roles if role not in revoked] + granted
+        names = (tuple(role.role for role in roles) for roles in (granted, revoked))
+        self.changes = self.changes.then(Changes((), *names))
+        return bool(granted or revoked)
 
 
-def _held_number(row: User | None) -> str | None:
+def may_be_held(event: Event) -> bool:
+    return event.status == "Deleted" or _has_no_phone(event)
+
+
+def _has_no_phone(event: Event) -> bool:
+    return event.user is not None and not (event.user.phone_number or event.user.phone_unreadable)
+
+
+def _number_in_use(row: User | None) -> str | None:
     return row.phone_number if row is not None and row.status != ARCHIVED else None

@@ -87,6 +87,15 @@ groups:
           summary: "Open dead letters: {{ $value }}."
           runbook_url: docs/runbook.md#dead-letters
 
+      # As when a release of Talent makes every event unreadable, blocks included.
+      - alert: TalentSyncDeadLettersInBulk
+        expr: |
+          max(talent_sync_open_dead_letters) - min(min_over_time(talent_sync_open_dead_letters[1h])) >= 50
+        labels: {severity: page}
+        annotations:
+          summary: "Dead letters are coming in bulk: {{ $value }} more are open than within the last hour."
+          runbook_url: docs/runbook.md#a-bad-release-of-talent
+
       - alert: TalentSyncPhoneConflicts
         expr: max(talent_sync_open_conflicts) > 0
         labels: {severity: ticket}

@@ -35,6 +35,12 @@ CONFLICTS = Metric(
     "aggregate_type",
     "Dead letters made for a phone conflict.",
 )
+LOSSES = Metric(
+    "talent_sync_losses_total",
+    "counter",
+    "kind",
+    "Blocks, deletions, moves and cleared phones that the sync applied.",
+)
 PUBLISHED = Metric(
     "talent_sync_published_total", "counter", None, "Outbox rows that Kafka has acknowledged."
 )

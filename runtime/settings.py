@@ -144,6 +144,7 @@ class Work(Settings):
     retry_base_seconds: Seconds = 1
     retry_max_seconds: Seconds = 300
     retry_attempts: int = Field(13, ge=0, le=1_000)
+    mass_change_limit: int = Field(100, ge=0)
     retention_days: float = Field(14, ge=0, le=36_500)
     dlq_webhook_url: Annotated[str, _url(HttpUrl)] | None = Field(None, repr=False)
 

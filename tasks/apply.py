@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 from uuid import UUID
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from db import aggregates, companies, heartbeats, inbox, outbox, users
@@ -16,7 +17,8 @@ from domain.inbox import Entry, Outcome, Retries, by_aggregate, set_aside
 from domain.status import StatusVersions
 from domain.users import UserReplica
 from runtime.settings import Work
-from tasks import contradictions, outcomes
+from tasks import contradictions, mass_change, outcomes
+from tasks.mass_change import is_held
 
 Replica = TypeVar("Replica", CompanyReplica, UserReplica)
 
@@ -30,6 +32,7 @@ class Batch:
     put_off_seconds: float
     only: int | None = None
     fault: Obstacle | None = None
+    spared: Collection[UUID] | None = None  # In a mass change: those whose losses came before it.
 
 
 @dataclass
@@ -57,12 +60,25 @@ def apply(connection: Connection, batch: Batch) -> Commit:
     return _apply(connection, batch, _Store(companies.load_replicas, companies.save_replicas))
 
 
+def end_holds(connection: Connection, versions: Mapping[UUID, StatusVersions]) -> set[UUID]:
+    """Lift the block of users whose held deletion was rejected. Returns those that are locked."""
+    held: dict[UUID, list[Entry]] = {key: [] for key, each in versions.items() if each.held}
+    if not held:
+        return set()
+    aside = by_aggregate(inbox.set_aside(connection, "User", held))
+    store = _Store(users.load_replicas, users.save_replicas)
+    replicas = store.load(connection, held, versions)
+    for key, replica in replicas.items():
+        decide(replica, [], aside[key], _retries(connection, ()))
+    return held.keys() - _write(connection, "User", store, replicas).keys()
+
+
 def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Commit:
     kind: AggregateType = batch.kind
-    held, busy = aggregates.lock_free(connection, kind, batch.ids)
+    ours, busy = aggregates.lock_free(connection, kind, batch.ids)
 
-    limit = aggregates.batch_size(held.values())
-    entries = inbox.due(connection, kind, held, limit, batch.only)
+    limit = aggregates.batch_size(ours.values())
+    entries = inbox.due(connection, kind, ours, limit, batch.only)
     if not entries:
         return Commit(put_off=busy)
     full = len(entries) == limit
@@ -70,42 +86,56 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
     resent = inbox.sent_again(connection, due, entries)
     own: list[Entry] = [letter for letter in resent if letter.event.aggregate_type == kind]
     aside = by_aggregate([*inbox.set_aside(connection, kind, due), *own])
-    replicas = store.load(connection, due, held)
+    replicas = store.load(connection, due, ours)
 
     awaited = {each.awaited(entry.event) for key, each in replicas.items() for entry in due[key]}
     retries = _retries(connection, {key for key in awaited if key})
     decided = {
-        key: decide(replica, due[key], aside[key], retries, batch.fault)
+        key: decide(replica, due[key], aside[key], retries, batch.fault, is_held(key, batch.spared))
         for key, replica in replicas.items()
     }
 
-    for key in store.save(
-        connection, [each for each in replicas.values() if each.row is not each.stored_row]
-    ):
-        del replicas[key]
-    messages = [message for each in replicas.values() for message in each.messages]
-    outbox.add(connection, messages)
-    versions = {key: each.versions for key, each in replicas.items()}
-    aggregates.save(
-        connection, kind, {key: new for key, new in versions.items() if new != held[key]}
-    )
-    locked = due.keys() - replicas.keys()
+    written = _write(connection, kind, store, replicas)
+    locked = due.keys() - written.keys()
     put_off = inbox.put_off(connection, kind, locked, batch.put_off_seconds) if locked else set()
-    done = [outcome for key in replicas for outcome in decided[key]]
+    done = [outcome for key in written for outcome in decided[key]]
     done += close_those_now_named(resent, entries)
     contradictions.record(connection, kind, done)
-    outcomes.record(connection, kind, done, versions)
+    outcomes.record(connection, kind, done, {key: each.versions for key, each in written.items()})
+    would_be_held = [key for key, each in written.items() if each.would_be_held]
+    mass_change.count(connection, kind, done, would_be_held, batch.spared)
     outcomes.count(connection, kind, done)
 
-    freed = [cause for each in replicas.values() for cause in each.freed]
-    remaining = list(held.keys() - locked) if full else []
-    return Commit(done, bool(messages), freed, busy | put_off, remaining)
+    published = any(each.messages for each in written.values())
+    freed = [cause for each in written.values() for cause in each.freed]
+    return Commit(
+        done, published, freed, busy | put_off, list(ours.keys() - locked) if full else []
+    )
+
+
+def _write(
+    connection: Connection,
+    kind: AggregateType,
+    store: _Store[Replica],
+    replicas: dict[UUID, Replica],
+) -> dict[UUID, Replica]:
+    """Rows, messages and versions. Returns all but those that a lock kept from being written."""
+    locked = store.save(
+        connection, [each for each in replicas.values() if each.row is not each.stored_row]
+    )
+    written = {key: each for key, each in replicas.items() if key not in locked}
+    outbox.add(connection, [message for each in written.values() for message in each.messages])
+    changed = {
+        key: each.versions for key, each in written.items() if each.versions != each.stored_versions
+    }
+    aggregates.save(connection, kind, changed)
+    return written
 
 
 def give_up(connection: Connection, batch: Batch) -> Commit:
     """For an entry of which nothing at all can be written: set it aside with the batch's fault.
 
-    Its block or deletion is noted all the same, so that no later write of the row can leave it out.
+    Its block or deletion is noted as a block all the same, so that no later write can leave it out.
     """
     assert batch.fault
     held, busy = aggregates.lock_free(connection, batch.kind, batch.ids)
@@ -114,6 +144,9 @@ def give_up(connection: Connection, batch: Batch) -> Commit:
         for entry in inbox.due(connection, batch.kind, held, 1, batch.only)
     ]
     events = [each.entry.event for each in done]
+    events = [
+        replace(each, status="Blocked") for each in events if each.status in ("Blocked", "Deleted")
+    ]
     noted = {each.aggregate_id: held[each.aggregate_id].restricted_by(each) for each in events}
     aggregates.save(connection, batch.kind, noted)
     outcomes.record(connection, batch.kind, done, held)

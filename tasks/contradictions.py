@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from db import audit, history, incidents
 from db.incidents import Evidence
+from domain.entities import SYSTEM
 from domain.events import AggregateType
 from domain.inbox import Outcome
 
@@ -25,7 +26,7 @@ def record(connection: Connection, kind: AggregateType, outcomes: Sequence[Outco
         ]
         incidents.close(connection, ids)
         history.stop_keeping(connection, kind, settled)
-        audit.add(connection, audit.SYSTEM, "close", "a newer snapshot applied", {"incidents": ids})
+        audit.add(connection, SYSTEM, "close", "a newer snapshot applied", {"incidents": ids})
     opening = [each for each in outcomes if each.contradicts and each.is_kept]
     incidents.open_(connection, [_evidence(each) for each in opening])
 

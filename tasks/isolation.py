@@ -13,6 +13,7 @@ from domain.events import Code, Obstacle
 from runtime.errors import Outage, as_failure
 from runtime.logs import log
 from tasks.apply import Batch, Commit, apply, give_up, put_off
+from tasks.mass_change import DecideAgain
 
 LOCK_SECONDS = 0.25  # For the locks that cannot be skipped, such as another's claim of a number.
 SAMPLE_ROWS = 20
@@ -64,13 +65,16 @@ def _apply_one_by_one(batch: Batch) -> Iterator[Commit]:
 
 
 def _attempt(step: Callable[[Connection, Batch], Commit], batch: Batch) -> Commit | Exception:
-    try:
-        with transaction(lock_seconds=LOCK_SECONDS) as connection:
-            return step(connection, batch)
-    except Outage:
-        raise
-    except Exception as error:
-        return error
+    while True:
+        try:
+            with transaction(lock_seconds=LOCK_SECONDS) as connection:
+                return step(connection, batch)
+        except DecideAgain as again:
+            batch = replace(batch, spared=again.spared)
+        except Outage:
+            raise
+        except Exception as error:
+            return error
 
 
 def _rule_out_an_outage(batch: Batch, refusal: Refused) -> None:

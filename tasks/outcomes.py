@@ -78,6 +78,8 @@ def _about_ticket(letter: Entry) -> dict[str, object]:
 def count(connection: Connection, kind: AggregateType, outcomes: Sequence[Outcome]) -> None:
     counts = Counter((metrics.EVENTS.name, str(each.action)) for each in outcomes)
     for each in outcomes:
+        for loss in each.losses:
+            counts[metrics.LOSSES.name, loss] += 1
         if each.reason == "stale":
             counts[metrics.STALE.name, kind] += 1
         elif each.is_new_dead_letter:

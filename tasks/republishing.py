@@ -8,7 +8,7 @@ from uuid import UUID
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from db import aggregates, outbox, users
+from db import aggregates, outbox, roles
 from db.engine import savepoint
 from db.entities import COMPANIES, USERS, EntityTable, Row
 from db.errors import Refused
@@ -66,11 +66,11 @@ def _publish(
         if up_to is None or row.version <= up_to
     ]
     table.save_versions(connection, rows)
-    roles = users.live_roles(connection, held) if table is USERS else None
+    live = roles.live(connection, held) if table is USERS else None
     messages = []
     for row in rows:
         messages.append(message(row.id, table.snapshot(row)))
-        if roles is not None:
-            messages.append(message(row.id, access_changed(row, roles[row.id])))
+        if live is not None:
+            messages.append(message(row.id, access_changed(row, live[row.id])))
     outbox.add(connection, messages)
     return locked

@@ -32,8 +32,9 @@ def wake_if_over(waits: Collection[Wait]) -> None:
         return
     companies = {UUID(each.waits_for) for each in waits if each.code == Code.COMPANY_NOT_FOUND}
     numbers = {each.waits_for for each in waits if each.code == Code.PHONE_CONFLICT}
+    held = {UUID(each.waits_for) for each in waits if each.code == Code.HELD}
     with transaction() as connection:
-        surroundings = users.surroundings(connection, companies, numbers)
+        surroundings = users.surroundings(connection, companies, numbers, held)
     wake({each.waits_for for each in waits if surroundings.ends(each)})
 
 

@@ -65,8 +65,11 @@ def follow_up(commit: Commit) -> None:
         queues.send("dlq", new_letters)
     # A company can commit just after its user looked for it, and just before that user is marked
     # as waiting. So both sides look again after their own commit, and one of them sees the other.
-    scheduling.wake(commit.freed)
     entries = [each.entry for each in commit.outcomes if each.entry.is_open]
+    claimed = [
+        str(each.holder_id) for each in entries if each.holder_id
+    ]  # It ends the holder's hold.
+    scheduling.wake([*commit.freed, *claimed])
     scheduling.wake_if_over(
         {
             Wait(each.code, each.waits_for, each.holder_id)

@@ -44,6 +44,11 @@ CAUSES = {
         "A tombstone came for something that is not deleted",
         "If Talent did delete it, replay with a Deleted event as the body. If not, discard.",
     ),
+    Code.HELD: Cause(
+        "It is part of a mass change, and waits for a person",
+        "Ask Talent whether it is meant. Replay to approve it, or discard to reject it, by its id or "
+        "code. Talent's correction closes it by itself.",
+    ),
     Code.INTERNAL: Cause(
         "An unexpected error keeps recurring",
         "Find the aggregate's id in the worker's log, mend the cause, and replay.",

@@ -19,10 +19,27 @@ _REASONS = {
 
 
 def outcome(row: EntryRow) -> str:
+    at_once = _changes(row) if row.changes and row.state != "applied" else ""
+    return _fate(row) + (f" It {at_once} at once." if at_once else "")
+
+
+def _changes(row: EntryRow) -> str:
+    if row.changes is None:  # It was applied by a release that did not note them.
+        return row.action or ""
+    named = {
+        "changed": row.changes.fields,
+        "revoked": row.changes.revoked,
+        "granted": row.changes.granted,
+    }
+    parts = [f"{verb} {', '.join(names)}" for verb, names in named.items() if names]
+    return "; ".join(["created", *parts] if row.action == "created" else parts)
+
+
+def _fate(row: EntryRow) -> str:
     if row.reason:
         return _REASONS.get(row.reason, f"Skipped: {row.reason}.")
     if row.state == "applied":
-        return f"Applied{', after being set aside' if row.code else ''}: {row.action}."
+        return f"Applied{', after being set aside' if row.code else ''}: {_changes(row) or 'no change'}."
     return {
         "pending": "Queued for a worker.",
         "replayed": "Replayed, and queued for a worker.",
@@ -91,7 +108,11 @@ def _absence(noun: str, versions: StatusVersions) -> str:
 
 def _restrictions(row: Entity, versions: StatusVersions, noun: str) -> list[str]:
     found = []
-    if versions.status != "Active":
+    if versions.held and versions.status == "Blocked":
+        found.append(
+            f"Talent has deleted the {noun}. That is held in a mass change, so it is {row.status}."
+        )
+    elif versions.status != "Active":
         found.append(f"Talent has {versions.status.lower()} the {noun}, so it is {row.status}.")
     own = row.status if versions.status == "Active" else row.local_status
     if own in ("Blocked", "Suspended", ARCHIVED):

@@ -21,7 +21,7 @@ from admin.actions.refusals import (
     required_reason,
 )
 from admin.actions.words import counted
-from db import aggregates, history, inbox, incidents
+from db import aggregates, history, inbox, incidents, losses
 from db.engine import transaction
 from db.incidents import Incident, Kind
 from domain.events import AggregateType
@@ -74,6 +74,8 @@ def settle(
         if unknown := set(ids) - incidents.known(connection, possible):
             raise NotFound(f"no incident has the id {min(unknown)}, so nothing was changed")
         named = incidents.listed(connection, ids, None, None, len(ids)) if ids else []
+        if action == "close" and "MASS_CHANGE" in {only, *(each.kind for each in named)}:
+            _refuse_while_held(connection)
     if action == "accept" and {only or "CONTRADICTION", *(each.kind for each in named)} != {
         "CONTRADICTION"
     }:
@@ -111,6 +113,10 @@ def _settle(
         )
         for kind in get_args(AggregateType)
     }
+    if any(each.kind == "MASS_CHANGE" for each in batch):
+        losses.lock(connection)  # No task can hold one more from here on.
+        _refuse_while_held(connection)
+        losses.clear(connection)
     closed = incidents.close(connection, [each.id for each in batch])
     for kind, versions in held.items():
         own = [each for each in closed if each in contradictions and each.aggregate_type == kind]
@@ -127,6 +133,13 @@ def _settle(
             connection, actor, action, reason, incidents=[each.id for each in closed], kinds=kinds
         )
     return closed
+
+
+def _refuse_while_held(connection: Connection) -> None:
+    if inbox.has_held(connection):
+        raise NotNow(
+            "a MASS_CHANGE cannot be closed while a dead letter is HELD: approve or reject those first"
+        )
 
 
 def _checked_kind(name: str | None) -> Kind | None:

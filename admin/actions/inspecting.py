@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
+from msgspec.structs import asdict
 from sqlalchemy import Connection
 
 from admin.actions import audit, conflicts, explaining
@@ -12,7 +13,7 @@ from admin.actions.conflicts import Conflict
 from admin.actions.masking import shown
 from admin.actions.paging import Page, page
 from admin.actions.refusals import Invalid, NotFound, checked_text, required_reason
-from db import aggregates, reading_settings, users
+from db import aggregates, reading_settings, roles
 from db.engine import transaction
 from db.entities import COMPANIES, USERS
 from db.reports import dlq, lookup
@@ -23,6 +24,8 @@ from domain.events import NIL, NO_VERSION, AggregateType, Code
 from domain.status import StatusVersions
 from domain.sync_state import SyncStatus
 from domain.wire import phones, spelling
+
+_ROLE_FIELDS = ("user_id", "role", "scope_type", "scope_id", "id")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class Happening:
     action: str | None
     reason: str | None
     error: str | None
+    changes: (
+        dict[str, list[str]] | None
+    )  # Names only. None for an event from before they were noted.
     outcome: str
 
 
@@ -121,13 +127,13 @@ def _inspect(connection: Connection, kind: AggregateType, key: UUID, revealed: b
     versions = aggregates.read(connection, kind, [key]).get(key, StatusVersions())
     history = lookup.history(connection, kind, key)
     row: Entity | None
-    roles: list[Role] = []
+    live: list[Role] = []
     if kind == "User":
         row = user = USERS.read(connection, [key]).get(key)
         company_id = (user and user.company_id) or NIL
         company = COMPANIES.read(connection, [company_id]).get(company_id)
-        roles = users.live_roles(connection, [key])[key]
-        barriers = explaining.user_barriers(user, versions, company, roles)
+        live = roles.live(connection, [key])[key]
+        barriers = explaining.user_barriers(user, versions, company, live)
         verdict = (
             "This user cannot sign in or work in PIN."
             if barriers
@@ -148,7 +154,7 @@ def _inspect(connection: Connection, kind: AggregateType, key: UUID, revealed: b
         row=shown(row, revealed) if row else None,
         company_name=company.name if company else None,
         sync_state=lookup.sync_state(connection, kind, key),
-        roles=[shown(role, revealed) for role in roles],
+        roles=[{name: getattr(role, name) for name in _ROLE_FIELDS} for role in live],
         tickets=lookup.tickets(connection, [key]),
         conflicts=conflicts.describe(connection, clashes, revealed),
         events=[_happening(each, revealed) for each in history],
@@ -177,5 +183,8 @@ def _happening(row: EntryRow, revealed: bool) -> Happening:
         action=row.action,
         reason=row.reason,
         error=row.error,
+        changes={name: list(names) for name, names in asdict(row.changes).items()}
+        if row.changes
+        else None,
         outcome=explaining.outcome(row),
     )

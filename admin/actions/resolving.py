@@ -23,12 +23,14 @@ from admin.actions.words import counted
 from bridge import intake
 from db import aggregates, inbox, reading_settings
 from db.engine import transaction
+from db.errors import Locked
 from db.reports import dlq
 from db.reports.dlq import DeadLetter, Filter
 from domain import inbox as transitions
-from domain.events import NIL, Aggregate, AggregateType
+from domain.events import NIL, Aggregate, AggregateType, Code
 from domain.inbox import Arrival, Entry, Outcome
 from tasks import outcomes
+from tasks.apply import end_holds
 from worker import queues
 
 BATCH_SIZE = 1_000
@@ -122,10 +124,14 @@ def carry_out(chosen: Sequence[DeadLetter], request: Request) -> list[Entry]:
         for kind, versions in held.items():
             own = [each for each in done if each.entry.event.aggregate_type == kind]
             outcomes.record(connection, kind, own, versions)
+        if end_holds(connection, held.get("User", {})):
+            raise Locked
         return letters, due
 
     letters, due = patiently(work)
     queues.send_sync(due, urgent=len(letters) <= queues.FEW_KEYS)
+    if any(letter.is_held_deletion for letter in letters):
+        queues.send("relay")
     return letters
 
 
@@ -171,7 +177,9 @@ def _choose(selection: Selection) -> Filter:
         possible = [each for each in selection.ids if 0 < each <= LARGEST_ID]
         if unknown := set(selection.ids) - dlq.ever_dead(connection, possible):
             raise NotFound(f"no dead letter has the id {min(unknown)}, so nothing was changed")
-    return Filter(set(selection.ids) or None, code, selection.aggregate)
+    # Only an operator who names a held letter, or its code, approves or rejects it.
+    but = None if selection.ids or code else Code.HELD
+    return Filter(set(selection.ids) or None, code, selection.aggregate, but=but)
 
 
 def _resolve(action: Action, chosen: Filter, request: Request | None) -> Resolution:

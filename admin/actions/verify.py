@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, get_args
 from uuid import UUID
 
+from msgspec.structs import replace
 from sqlalchemy import Connection, Row
 
 from admin.actions.importing import Run, is_usable
@@ -15,7 +16,7 @@ from db import aggregates, entities, verifications
 from db.engine import own_connection, transaction
 from db.reports import comparison
 from db.reports.comparison import Seen
-from domain.drift import drift
+from domain.drift import drift, repair_losses
 from domain.events import AggregateType
 from domain.inbox import Arrival
 from domain.records import Record
@@ -55,15 +56,28 @@ class Comparison:
         )
         for each in arrivals:
             key, event = each.event.aggregate_id, each.event
-            row = rows.get(key)
-            if is_usable(event) and (
-                found := drift(event, row, versions.get(key, StatusVersions()), key in settled)
-            ):
-                version = row.replica_version if row else None
-                record = each.record.pack() if self.repairable and found.kind != "ahead" else None
-                yield Seen(kind, key, found.kind, event.version, version, found.fields, record)
-            else:
+            row, known = rows.get(key), versions.get(key, StatusVersions())
+            found = drift(event, row, known, key in settled) if is_usable(event) else None
+            if found is None:
                 yield Seen(kind, key)
+                continue
+            seen = Seen(
+                kind,
+                key,
+                found.kind,
+                event.version,
+                row.replica_version if row else None,
+                found.fields,
+            )
+            if self.repairable and found.kind != "ahead":
+                seen = replace(
+                    seen, losses=repair_losses(event, row, known), record=each.record.pack()
+                )
+            yield seen
+
+    def people_losing_access(self) -> int:
+        with transaction(self.connection, scans=True):
+            return comparison.people_losing_access(self.connection)
 
     def findings(self) -> Iterator[dict[str, Any]]:
         """One for each aggregate: that of its newest item. Call it once the export has ended."""

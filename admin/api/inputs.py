@@ -68,5 +68,13 @@ class Incidents(Reasoned):
     dry_run: StrictBool = False
 
 
+class RestoreRoles(Reasoned):
+    since: str = Field(description="An ISO 8601 time. Without a zone it is UTC.")
+    user_ids: list[UUID] = Field(
+        [], max_length=10_000, description="Everyone, if it is left out.", min_length=1
+    )
+    dry_run: StrictBool = False
+
+
 class Search(Body):
     query: str = Field(description="An id, a phone number or an email.")

@@ -3,7 +3,16 @@
 import json
 from uuid import UUID
 
-from admin.actions import audit, conflicts, dead_letters, incidents, inspecting, resolving, status
+from admin.actions import (
+    audit,
+    conflicts,
+    dead_letters,
+    incidents,
+    inspecting,
+    resolving,
+    roles,
+    status,
+)
 from admin.actions.paging import PAGE_SIZE, Page
 from admin.actions.resolving import Resolution, Selection
 from admin.api import inputs
@@ -97,6 +106,12 @@ def close_incidents(given: inputs.Incidents, actor: Actor) -> incidents.Settleme
 def accept_incidents(given: inputs.Incidents, actor: Actor) -> incidents.Settlement:
     """Take Talent's word on a CONTRADICTION. It returns at once, and the workers apply the kept events."""
     return incidents.settle("accept", given.ids, given.kind, actor, given.reason, given.dry_run)
+
+
+@router.post("/roles/restore")
+def restore_roles(given: inputs.RestoreRoles, actor: Actor) -> roles.Restoration:
+    """Give each user the roles that it had before the sync first revoked one after `since`."""
+    return roles.restore(given.user_ids, given.since, actor, given.reason, given.dry_run)
 
 
 @router.get("/conflicts")

@@ -32,7 +32,7 @@ app = typer.Typer(
 
 Ids = Annotated[list[str] | None, typer.Argument(metavar="ID", help="Dead letters' ids.")]
 Code = Annotated[str | None, typer.Option(help="Those with this code, such as INVALID_EVENT.")]
-All = Annotated[bool, typer.Option("--all", help="Every open dead letter.")]
+All = Annotated[bool, typer.Option("--all", help="Every open dead letter but the HELD ones.")]
 
 
 @app.command("list")

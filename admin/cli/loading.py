@@ -1,5 +1,6 @@
 """Commands that read an export: import, verify and validate."""
 
+import sys
 from collections import Counter
 from typing import Annotated
 from uuid import UUID
@@ -7,7 +8,7 @@ from uuid import UUID
 import typer
 
 from admin.cli import reports, sources
-from admin.cli.terminal import AsJson, Reason, note, say
+from admin.cli.terminal import AsJson, Reason, Yes, note, say
 from runtime.errors import WrongCall
 
 app = typer.Typer()
@@ -77,6 +78,7 @@ def verify(
     wait: Wait = False,
     patience: Patience = 60,
     reason: Reason = None,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """List who is missing in PIN, behind, different, ahead, or live in PIN and absent from Talent.
@@ -102,6 +104,10 @@ def verify(
         report(comparison.findings(), comparison.found, counts)
         if repair:
             tell = note if as_json else say
+            losing = comparison.people_losing_access()
+            tell(f"People who would lose access by this repair: {losing}.")
+            if losing and not yes and file != "-" and sys.stdin.isatty():
+                typer.confirm("Repair?", abort=True, err=True)
             run = Run("repair", export.name, os_user(), reason)
             comparison.repair(run, export.settings)
             tell(f"Stored {run.stored} for the workers to repair.")

@@ -62,11 +62,11 @@ def demo() -> None:
     Example: talent-sync demo
     """
     from admin.demo.stage import Stage
-    from admin.demo.story import play
+    from admin.demo.story import MASS_CHANGE_LIMIT, play
     from devstack.pipeline import throwaway_pipeline
 
     note("Starting PostgreSQL, Redis, Kafka and the roles")
-    with throwaway_pipeline() as running:
+    with throwaway_pipeline(mass_change_limit=MASS_CHANGE_LIMIT) as running:
         play(Stage(running))
     print("\nEvery step happened. `talent-sync up` gives you a stack to keep.")
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from admin.cli import conflicts, dlq, incidents, inspecting
+from admin.cli import conflicts, dlq, incidents, inspecting, user_roles
 from admin.cli.terminal import AsJson, heading, listing, print_json, say, table
 
 app = typer.Typer()
@@ -13,6 +13,7 @@ app.add_typer(inspecting.app)
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(conflicts.app, name="conflicts")
 app.add_typer(incidents.app, name="incidents")
+app.add_typer(user_roles.app, name="roles")
 
 TOKEN_HOURS = 12
 

@@ -1,5 +1,6 @@
 """The story. Every line with a tick is read back from the database, a topic or the log."""
 
+from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -8,6 +9,8 @@ from devstack.records import envelope
 from news.signatures import Post, signatures
 
 NORTH, SOUTH, MANAGER, EARLY, NEWCOMER, INVESTOR = (str(uuid4()) for _ in range(6))
+
+MASS_CHANGE_LIMIT = 2  # In place of 100, so that a few people make a mass change.
 
 _USER = "SELECT status, phone_number FROM identity.users WHERE id = :id"
 _SYNC_STATE = """
@@ -34,6 +37,7 @@ def play(stage: Stage) -> None:
     _a_duplicate_and_a_stale_event(stage, manager)
     _a_block(stage)
     _a_phone_conflict(stage)
+    _a_bad_release(stage)
     _the_feed(stage)
 
 
@@ -129,6 +133,44 @@ def _a_phone_conflict(stage: Stage) -> None:
     """
     expected = "newcomers_phone=+79000000003  investors_phone=None"
     stage.expect_row(query, expected, newcomer=NEWCOMER, investor=INVESTOR)
+
+
+def _a_bad_release(stage: Stage) -> None:
+    staff = {str(uuid4()): f"+7900000001{number}" for number in range(3)}
+    tally = """
+        SELECT count(*) FILTER (WHERE status = 'Active') AS active,
+            count(*) FILTER (WHERE status = 'Blocked') AS blocked,
+            count(*) FILTER (WHERE status = 'Archived') AS archived,
+            count(*) FILTER (WHERE id IN (
+                SELECT user_id FROM identity.role_assignments WHERE revoked_at IS NULL
+            )) AS with_roles
+        FROM identity.users WHERE id::text = ANY(:ids)
+    """
+
+    def expect(counts: str) -> None:
+        stage.expect_row(tally, counts, ids=list(staff))
+
+    stage.scene(
+        f"A bad release deletes everyone. Past a limit, here {MASS_CHANGE_LIMIT}, a deletion only blocks"
+    )
+    for key, phone in staff.items():
+        stage.talent_sends(_user(key, "Colleague", SOUTH, phone), f"Sample Colleague, {phone}")
+    expect("active=0  blocked=0  archived=0  with_roles=3")
+    stage.tell("PIN", "all three sign in")
+    stage.sql(
+        "UPDATE identity.users SET status = 'Active' WHERE id::text = ANY(:ids)", ids=list(staff)
+    )
+    began = datetime.now(UTC).isoformat(timespec="seconds")
+    for key in staff:
+        stage.talent_sends(envelope("UserDeletedEvent", key, 2), "by mistake")
+    expect("active=0  blocked=2  archived=1  with_roles=2")  # The dismissal above was a loss too.
+    stage.expect_row("SELECT kind AS incident FROM ops.incidents", "incident=MASS_CHANGE")
+    for key, phone in staff.items():
+        stage.talent_sends(_user(key, "Colleague", SOUTH, phone, version=3), "the correction")
+    expect("active=3  blocked=0  archived=0  with_roles=2")
+    stage.operator_runs("roles", "restore", "--since", began, "--reason", "bad release")
+    expect("active=3  blocked=0  archived=0  with_roles=3")
+    stage.operator_runs("incidents", "close", "--kind", "MASS_CHANGE", "--reason", "mended")
 
 
 def _the_feed(stage: Stage) -> None:

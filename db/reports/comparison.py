@@ -9,6 +9,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, Row
 
 from db.bulk import as_array, as_json, run
+from domain.changes import Loss
 from domain.drift import DriftKind
 from domain.entities import SYNC_SOURCE
 from domain.events import AggregateType
@@ -23,6 +24,7 @@ class Seen(Struct, frozen=True, omit_defaults=True):
     talent_version: int | None = None
     pin_version: int | None = None
     fields: Sequence[str] = ()
+    losses: Sequence[Loss] = ()  # What a repair would take away.
     record: bytes | None = None  # Kept only for a repair.
 
 
@@ -31,7 +33,7 @@ def begin(connection: Connection) -> datetime:
     statement = """
         CREATE TEMPORARY TABLE seen (
             aggregate_type text, external_id uuid, drift text, talent_version bigint,
-            pin_version bigint, fields text[], record text
+            pin_version bigint, fields text[], losses text[], record text
         )
     """
     run(connection, statement)
@@ -66,6 +68,17 @@ def note_the_absent(connection: Connection, only: Collection[UUID]) -> None:
                 AND NOT EXISTS (SELECT FROM seen WHERE aggregate_type = :kind AND external_id = id)
         """
         run(connection, statement, kind=kind, only=as_array(only))
+
+
+def people_losing_access(connection: Connection) -> int:
+    """By a repair: themselves, or through their company."""
+    query = """
+        SELECT count(*) FROM identity.users WHERE status IN ('Invited', 'Active') AND (
+            id IN (SELECT external_id FROM seen WHERE aggregate_type = 'User' AND losses <> '{}')
+            OR company_id IN (SELECT external_id FROM seen WHERE aggregate_type = 'Tenant' AND losses <> '{}')
+        )
+    """
+    return int(run(connection, query).scalar_one())
 
 
 FINDINGS = """

@@ -41,6 +41,7 @@ class Filter:
     code: Code | None = None
     aggregate: Aggregate | None = None
     up_to: int | None = None
+    but: Code | None = None
 
     @property
     def sql(self) -> str:
@@ -49,6 +50,7 @@ class Filter:
             "code = :code": self.code,
             "aggregate_type = :kind AND aggregate_id = :key": self.aggregate,
             "id <= :up_to": self.up_to,
+            "code <> :but": self.but,
         }
         given = [condition for condition, value in conditions.items() if value is not None]
         return " AND ".join(["FROM sync.inbox WHERE state = 'dead'", *given])
@@ -57,7 +59,7 @@ class Filter:
     def parameters(self) -> dict[str, object]:
         kind, key = self.aggregate or (None, None)
         ids = as_array(self.ids or ())
-        return {"ids": ids, "code": self.code, "kind": kind, "key": key, "up_to": self.up_to}
+        return vars(self) | {"ids": ids, "kind": kind, "key": key}
 
 
 def listed(

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from db.bulk import as_array, load
 from db.reports.overview import AWAITING_SNAPSHOT
+from domain.changes import Changes
 from domain.entities import SYNC_SOURCE
 from domain.events import NIL, AggregateType, Code, Event
 from domain.sync_state import SyncStatus
@@ -71,6 +72,7 @@ class EntryRow(Struct, frozen=True):
     reason: str | None
     code: Code | None
     error: str | None
+    changes: Changes | None
     received_at: datetime
     due_at: datetime | None
     finished_at: datetime | None
@@ -134,7 +136,7 @@ def tickets(connection: Connection, user_ids: Collection[UUID]) -> list[Ticket]:
 
 def history(connection: Connection, kind: AggregateType, key: UUID) -> list[EntryRow]:
     """The open entries and the newest of the rest, oldest first. A pruned one has no event."""
-    shared = "id, event, source, position, state, code, error, received_at"
+    shared = "id, event, source, position, state, code, error, changes, received_at"
     own = "WHERE aggregate_id = :id AND aggregate_type = :kind AND event IS NOT NULL"
     query = f"""
         SELECT * FROM (

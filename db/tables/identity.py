@@ -69,7 +69,14 @@ role_assignments = Table(
     required("scope_type", Text),
     Column("scope_id", Uuid),
     moment("revoked_at"),
+    moment("sync_granted_at", server_default=func.now()),
+    *texts("sync_granted_by", "sync_revoked_by"),
+    *[
+        Column(f"sync_{name}", Uuid)
+        for name in ("granted_event_id", "revoked_event_id", "revoked_in_company")
+    ],
     Index("ix_role_assignments_user_id", "user_id"),
+    partial("ix_role_assignments_taken", "user_id", where="sync_revoked_by = 'system'"),
 )
 
 refresh_sessions = Table(

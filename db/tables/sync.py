@@ -44,7 +44,7 @@ aggregates = Table(
     required("kafka_version", BigInteger, default="-1"),
     moment("kafka_time"),
     Column("contradicted", BigInteger),
-    required("rewound", Boolean, default=false()),
+    *[required(name, Boolean, default=false()) for name in ("rewound", "held")],
     partial("ix_aggregates_awaiting", "id", where="snapshot < 0 AND version >= 0 AND deletion < 0"),
 )
 
@@ -59,6 +59,7 @@ def _entry() -> list[Column[Any]]:
         Column("event", JSON),  # The record as the rules read it.
         Column("record", LargeBinary),  # Its bytes and headers, while they may be read again.
         *texts("code", "error"),
+        Column("changes", JSONB),
         moment("received_at", now=True),
         moment("dead_at"),
     ]
@@ -86,6 +87,7 @@ inbox = Table(
     # By urgency first, or the sweeper would walk a whole import to look for lost live events.
     partial("ix_inbox_due_at", "urgent", "due_at", where="due_at IS NOT NULL"),
     partial("ix_inbox_waits_for", "waits_for", where="waits_for IS NOT NULL"),
+    partial("ix_inbox_holder_id", "holder_id", where="holder_id IS NOT NULL"),
     partial("ix_inbox_readable", "aggregate_id", "id", where=_READABLE),
     partial("ix_inbox_dead", "id", where="state = 'dead'"),
     partial(
@@ -134,6 +136,14 @@ reading_settings = Table(
     metadata,
     Column("role", Text, primary_key=True),
     required("settings", JSONB),
+)
+
+losses = Table(
+    "losses",
+    metadata,
+    Column("id", Uuid, primary_key=True),
+    Column("type", Text, primary_key=True),
+    moment("at", now=True),
 )
 
 verifications = Table(

@@ -84,6 +84,14 @@ CASES = {
         {"talent_sync_open_dead_letters": "0x79 1"},
         {"TalentSyncDeadLetters": "ticket"},
     ),
+    "dead letters in bulk": (
+        {"talent_sync_open_dead_letters": "2x60 2+10x19"},
+        {"TalentSyncDeadLetters": "ticket", "TalentSyncDeadLettersInBulk": "page"},
+    ),
+    "a few more beside many old ones": (
+        {"talent_sync_open_dead_letters": "500x70 505x9"},
+        {"TalentSyncDeadLetters": "ticket"},
+    ),
     "a resolved dead letter": ({"talent_sync_open_dead_letters": "1x79 0"}, {}),
     "a conflict": (
         {"talent_sync_open_conflicts": "0x79 1"},

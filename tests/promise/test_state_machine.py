@@ -7,14 +7,17 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
     run_state_machine_as_test,
 )
 
-from admin.actions import resolving
+from admin.actions import incidents, resolving
 from admin.actions.resolving import Selection
+from db.engine import transaction
+from db.incidents import Evidence, open_
 from tests.support import builders as b
 from tests.support.inline import record
 from tests.support.reference import ReferenceUser, World, said_by
@@ -22,7 +25,7 @@ from tests.support.reference import ReferenceUser, World, said_by
 PICK = st.integers(0, 2)
 SNAPSHOT = st.tuples(
     PICK,
-    PICK,
+    st.integers(0, 3),
     st.sampled_from(["Active"] * 4 + ["Blocked", "Deleted"]),
     st.sampled_from([False] * 4 + [True]),
 )
@@ -37,7 +40,7 @@ class Sync(RuleBasedStateMachine):
         self.sync, self.pin = sync, pin
         self.id, self.investor = b.new_id(), b.new_id()
         self.companies = [b.new_id() for _ in range(3)]
-        self.numbers = [b.new_phone() for _ in range(3)]
+        self.numbers = [*(b.new_phone() for _ in range(3)), None]
         self.world = World()
         self.model = ReferenceUser(self.world)
         self.version, self.truth = 0, None  # Talent's own row.
@@ -109,21 +112,45 @@ class Sync(RuleBasedStateMachine):
             [each for each in waiting if each.event["Payload"]["TenantId"] == company]
         )
 
-    @precondition(lambda self: self.model.letters)
-    @rule(action=st.sampled_from([resolving.replay, resolving.replay, resolving.discard]))
-    def an_operator_acts(self, action):
-        done = action(Selection(aggregate=("User", UUID(self.id))), "tester", "a test")
-        assert done.count == len(self.model.letters)
-        self.sync.work()
-        if action is resolving.replay:
-            self.model.retries(list(self.model.letters))
+    @initialize(has_signed_in=st.booleans(), in_a_mass_change=st.booleans())
+    def begin(self, has_signed_in, in_a_mass_change):
+        if has_signed_in:
+            self.talent_changes_the_user([(0, 0, "Active", False)], at_once=True)
+            self.pin_sets_its_own_status("Active")
+        if in_a_mass_change:
+            self.a_mass_change_begins_or_is_closed()
+
+    def teardown(self):
+        resolving.discard(Selection(code="HELD"), "tester", "the next example")
+        incidents.settle("close", (), "MASS_CHANGE", "tester", "the next example")
+
+    @precondition(lambda self: all(each.code != "HELD" for each in self.model.letters))
+    @rule()
+    def a_mass_change_begins_or_is_closed(self):
+        if self.world.mass_change:
+            assert incidents.settle("close", (), "MASS_CHANGE", "tester", "a test").count == 1
         else:
-            self.model.discards()
+            with transaction() as connection:
+                open_(connection, [Evidence("MASS_CHANGE", "Others have lost access.")])
+        self.world.mass_change = not self.world.mass_change
+
+    @precondition(lambda self: self.model.letters)
+    @rule(
+        action=st.sampled_from([resolving.replay, resolving.replay, resolving.discard]),
+        held=st.booleans(),
+    )
+    def an_operator_acts(self, action, held):
+        letters = [each for each in self.model.letters if (each.code == "HELD") == held]
+        chosen = Selection(code="HELD") if held else Selection(aggregate=("User", UUID(self.id)))
+        assert action(chosen, "tester", "a test").count == len(letters)
+        self.sync.work()
+        (self.model.retries if action is resolving.replay else self.model.discards)(letters)
 
     @rule(index=st.none() | PICK)
     def the_investor_changes_number(self, index):
         number = None if index is None else self.numbers[index]
-        if not (self.model.row and self.model.row[1] == number and self.model.status != "Archived"):
+        in_use = self.model.row and self.model.row[1] == number and self.model.status != "Archived"
+        if number is None or not in_use:
             self.pin.update_user(self.investor, phone_number=number)
             self.world.investors_number = number
 
@@ -174,6 +201,7 @@ def test_any_mix_of_events_imports_operators_and_pins_changes_ends_as_the_model_
     sync, pin, monkeypatch
 ):
     monkeypatch.setenv("TALENT_SYNC_RETRY_ATTEMPTS", "0")  # Waiting is the other model's subject.
+    monkeypatch.setenv("TALENT_SYNC_MASS_CHANGE_LIMIT", "1000000")  # A rule opens the incident.
     run_state_machine_as_test(
         lambda: Sync(sync, pin),
         settings=settings(

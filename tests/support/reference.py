@@ -9,6 +9,7 @@ DEFAULT_ROLE = "developer-manager"
 class World:
     companies: set = field(default_factory=set)
     investors_number: str | None = None
+    mass_change: bool = False
 
 
 @dataclass(eq=False)
@@ -54,7 +55,15 @@ class ReferenceUser:
         living = [
             (version, status == "Blocked") for version, status in self.said if status != "Deleted"
         ]
-        return "Blocked" if max(living, default=(0, False))[1] else "Active"
+        return "Blocked" if max(living, default=(0, False))[1] or self.held_deletions else "Active"
+
+    @property
+    def held_deletions(self):
+        return [
+            each
+            for each in self.letters
+            if each.code == "HELD" and said_by(each.event) == "Deleted"
+        ]
 
     @property
     def status(self):
@@ -79,11 +88,15 @@ class ReferenceUser:
                 self.letters.append(Letter(None, "INVALID_EVENT"))
                 continue
             resent = [
-                each for each in self.snapshots_aside if each.event["EventId"] == event["EventId"]
+                each
+                for each in self.letters
+                if each.event and each.event["EventId"] == event["EventId"]
             ]
             self.letters = [each for each in self.letters if each not in resent]
             if resent or event["EventId"] not in self.event_ids:
-                self._judge(event, in_order=not (imported or resent))
+                self._judge(
+                    event, not (imported or resent), any(each.code == "HELD" for each in resent)
+                )
             self.event_ids.add(event["EventId"])
         self._settle()
 
@@ -91,15 +104,15 @@ class ReferenceUser:
         self._retry(letters)
         self._settle()
 
-    def discards(self):
-        self.letters = []
+    def discards(self, letters):
+        self.letters = [each for each in self.letters if each not in letters]
         self._settle()
 
     def _retry(self, letters):
         for letter in letters:
             if letter in self.letters and letter.event:
                 self.letters.remove(letter)
-                self._judge(letter.event, in_order=False)
+                self._judge(letter.event, in_order=False, approved=letter.code == "HELD")
 
     def _settle(self):
         conflicts = [each for each in self.letters if each.code == "PHONE_CONFLICT"]
@@ -113,26 +126,25 @@ class ReferenceUser:
         )
         self.has_state |= self.version >= 0 or bool(self.letters)
 
-    def _judge(self, event, in_order):
+    def _judge(self, event, in_order, was_held=False, approved=False):
         version, status, payload = version_of(event), said_by(event), event["Payload"]
         if in_order and self.row and version <= self.version:
+            return
+        if is_snapshot(event) and version <= self.snapshot:
+            return
+        if not approved and self._is_held(event, was_held):
+            self._hold(event)
             return
         if not is_snapshot(event):
             self._hear(version, status)
             self.version = max(self.version, version)
             self._write(self.row)
             return
-        if version <= self.snapshot:
-            return
         outdated = any(version_of(each.event) > version for each in self.snapshots_aside)
         code = None if outdated else self._obstacle(payload)
         applies = not outdated and code is None
         if not outdated:
-            self.letters = [
-                each
-                for each in self.letters
-                if not is_snapshot(each.event) or version_of(each.event) >= version + applies
-            ]
+            self._supersede(version, applies)
         if applies:
             self.snapshot, self.version = version, max(self.version, version)
         if applies or status != "Active":
@@ -142,16 +154,50 @@ class ReferenceUser:
         new = (payload["TenantId"], payload["PhoneNumber"], payload["FullName"]["LastName"])
         if applies:
             self._write(new)
-        elif self.row:
+        else:
+            self._take_away(*new[:2])
+        if code:
+            self.letters.append(Letter(event, code, self._is_investors(payload["PhoneNumber"])))
+
+    def _supersede(self, version, applies):
+        self.letters = [
+            each
+            for each in self.letters
+            if not each.event
+            or version_of(each.event) >= version + applies
+            or (each in self.held_deletions and not applies)
+        ]
+
+    def _take_away(self, company, phone):
+        if self.row:
             kept = [
-                old if old == wanted else None
-                for old, wanted in zip(self.row[:2], new[:2], strict=True)
+                old if old == new else None
+                for old, new in zip(self.row[:2], (company, phone), strict=True)
             ]
             self._write((*kept, self.row[2]))
-        if code:
-            self.letters.append(
-                Letter(event, code, payload["PhoneNumber"] == self.world.investors_number)
-            )
+
+    def _is_held(self, event, was_held):
+        if not self.row or self.status == "Archived":
+            return False
+        deletes = said_by(event) == "Deleted" and version_of(event) >= self.snapshot
+        clears = is_snapshot(event) and self.row[1] and not event["Payload"]["PhoneNumber"]
+        return (deletes or clears) and (
+            was_held or (self.world.mass_change and self.own_status == "Active")
+        )
+
+    def _hold(self, event):
+        version, status = version_of(event), said_by(event)
+        if is_snapshot(event):
+            self._supersede(version, applies=False)
+        self.letters.append(Letter(event, "HELD"))
+        if status == "Deleted":
+            self._write(self.row)
+            return
+        if status == "Blocked":
+            self._hear(version, status)
+        if self.companies_since_deletion is not None and version > self.deletion:
+            self.companies_since_deletion.add(event["Payload"]["TenantId"])
+        self._take_away(event["Payload"]["TenantId"], self.row[1])
 
     def _obstacle(self, payload):
         if not isinstance(payload["Email"], str):
@@ -159,9 +205,12 @@ class ReferenceUser:
         if payload["TenantId"] not in self.world.companies:
             return "COMPANY_NOT_FOUND"
         archived = payload["Status"] == "Deleted" or payload["Version"] <= self.deletion
-        if payload["PhoneNumber"] == self.world.investors_number and not archived:
+        if self._is_investors(payload["PhoneNumber"]) and not archived:
             return "PHONE_CONFLICT"
         return None
+
+    def _is_investors(self, number):
+        return number is not None and number == self.world.investors_number
 
     def _hear(self, version, status):
         self.said.append((version, status))

@@ -10,7 +10,7 @@ ENTRY = "key, aggregate_type, aggregate_id, source, position, repeat, event, rec
 
 
 def upgrade() -> None:
-    for step in (HISTORY_AND_INBOX, AGGREGATES, INCIDENTS, THE_REST):
+    for step in (HISTORY_AND_INBOX, AGGREGATES, INCIDENTS, MASS_CHANGES, THE_REST):
         op.get_bind().exec_driver_sql(step)
 
 
@@ -43,6 +43,7 @@ CREATE TABLE sync.inbox (
     code text,
     error text,
     waits_for text,
+    changes jsonb,
     event json,
     record bytea
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
@@ -59,6 +60,7 @@ CREATE INDEX ix_inbox_key ON sync.inbox (aggregate_id, key);
 CREATE INDEX ix_inbox_due ON sync.inbox (aggregate_id, id) WHERE coalesce(due_at) IS NOT NULL;
 CREATE INDEX ix_inbox_due_at ON sync.inbox (urgent, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX ix_inbox_waits_for ON sync.inbox (waits_for) WHERE waits_for IS NOT NULL;
+CREATE INDEX ix_inbox_holder_id ON sync.inbox (holder_id) WHERE holder_id IS NOT NULL;
 CREATE INDEX ix_inbox_readable ON sync.inbox (aggregate_id, id) WHERE state <> 'pending' AND event->>'kind' IN ('Upserted', 'Blocked', 'Unblocked', 'Deleted');
 CREATE INDEX ix_inbox_dead ON sync.inbox (id) WHERE state = 'dead';
 CREATE INDEX ix_inbox_dead_aggregate ON sync.inbox (aggregate_id, id) WHERE coalesce(state) IN ('dead', 'replayed');
@@ -69,7 +71,7 @@ ALTER TABLE sync.history
     ALTER id DROP IDENTITY, ALTER state DROP DEFAULT, ALTER repeat DROP DEFAULT,
     ALTER finished_at SET DEFAULT now(), ALTER finished_at SET NOT NULL,
     DROP attempts, DROP waits_for, DROP holder_id, DROP replayed_at, DROP due_at,
-    ADD kept boolean NOT NULL DEFAULT false,
+    ADD kept boolean NOT NULL DEFAULT false, ADD changes jsonb,
     RESET (autovacuum_vacuum_scale_factor, autovacuum_vacuum_threshold);
 COMMENT ON COLUMN sync.history.key IS NULL;
 COMMENT ON COLUMN sync.history.aggregate_id IS NULL;
@@ -83,7 +85,7 @@ AGGREGATES = f"""
 ALTER TABLE sync.aggregates RENAME word TO block_version;
 ALTER TABLE sync.aggregates ADD size integer NOT NULL DEFAULT 2048, ADD restored_to uuid,
     ADD kafka_version bigint NOT NULL DEFAULT -1, ADD kafka_time timestamptz, ADD contradicted bigint,
-    ADD rewound boolean NOT NULL DEFAULT false;
+    ADD rewound boolean NOT NULL DEFAULT false, ADD held boolean NOT NULL DEFAULT false;
 -- Format 1 did not note how a version came. A rewrite fills the columns faster than an UPDATE.
 ALTER TABLE sync.aggregates ALTER kafka_version TYPE bigint USING version,
     ALTER kafka_time TYPE timestamptz USING CASE WHEN occurred_at <= now() THEN occurred_at END;
@@ -135,6 +137,17 @@ CREATE TABLE sync.verifications (
     at timestamptz NOT NULL DEFAULT now(),
     drift jsonb NOT NULL
 );
+"""
+
+MASS_CHANGES = """
+CREATE TABLE sync.losses (
+    id uuid, type text, at timestamptz NOT NULL DEFAULT now(), CONSTRAINT pk_losses PRIMARY KEY (id, type)
+);
+ALTER TABLE identity.role_assignments ADD sync_granted_at timestamptz, ADD sync_granted_by text,
+    ADD sync_granted_event_id uuid, ADD sync_revoked_by text, ADD sync_revoked_event_id uuid,
+    ADD sync_revoked_in_company uuid;
+ALTER TABLE identity.role_assignments ALTER sync_granted_at SET DEFAULT now();
+CREATE INDEX ix_role_assignments_taken ON identity.role_assignments (user_id) WHERE sync_revoked_by = 'system';
 """
 
 THE_REST = """

@@ -1,0 +1,120 @@
+"""Giving users back the roles that the sync revoked."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from uuid import UUID
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from admin.actions import audit
+from admin.actions.refusals import Invalid, NotFound, checked_text, patiently, required_reason
+from admin.actions.words import counted
+from db import outbox, roles
+from db.engine import transaction
+from db.entities import USERS
+from db.errors import Locked
+from domain.entities import Role, RoleChange
+from domain.events import NIL
+from domain.outgoing import access_changed, message, user_upserted
+from domain.roles import restoration
+from tasks.republishing import BATCH_SIZE, batch_size
+from worker import queues
+
+
+@dataclass(frozen=True)
+class Restoration:
+    """`users` had, or in a dry run would have, their roles changed."""
+
+    dry_run: bool
+    users: int
+    granted: int
+    revoked: int
+    left_out: int  # Archived, or no longer in the company in which they lost their roles.
+
+    @property
+    def summary(self) -> str:
+        line = (
+            f"{'Would restore' if self.dry_run else 'Restored'} the roles of {counted(self.users, 'user')}: "
+            f"{self.granted:,} granted, {self.revoked:,} revoked."
+        )
+        left_out = f" Left out, since they are Archived or in another company: {self.left_out:,}."
+        return line + left_out if self.left_out else line
+
+
+def restore(
+    ids: Sequence[UUID], since: str, actor: str, reason: str | None, dry_run: bool = False
+) -> Restoration:
+    """For those named, or everyone. It commits batch by batch, and is safe to repeat."""
+    reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
+    start = _checked_time(since)
+    with transaction() as connection:
+        if unknown := set(ids) - USERS.existing(connection, ids):
+            raise NotFound(f"no user has the id {min(unknown)}, so nothing was changed")
+    counts: Counter[str] = Counter()
+    after = NIL
+    while True:
+        with transaction() as connection:
+            batch = roles.losers(connection, start, ids, after, BATCH_SIZE)
+            batch = batch[: batch_size(connection, "User", batch)]
+        if not batch:
+            names = ("users", "granted", "revoked", "left_out")
+            return Restoration(dry_run, *(counts[name] for name in names))
+        counts += patiently(partial(_restore, batch, start, actor, reason, dry_run))
+        queues.send("relay")
+        after = batch[-1]
+
+
+def _restore(
+    ids: list[UUID],
+    since: datetime,
+    actor: str,
+    reason: str | None,
+    dry_run: bool,
+    connection: Connection,
+) -> Counter[str]:
+    users, locked = (
+        (USERS.read(connection, ids), set()) if dry_run else USERS.lock_free(connection, ids)
+    )
+    if locked:
+        raise Locked
+    assignments = roles.assignments(connection, ids)
+    counts: Counter[str] = Counter()
+    rows, changes = [], []
+    for key, user in users.items():
+        if (found := restoration(user, assignments[key], since)) is None:
+            counts["left_out"] += 1
+        elif any(found):
+            granted, revoked = found
+            counts.update(users=1, granted=len(granted), revoked=len(revoked))
+            rows.append(replace(user, version=user.version + 1))
+            change = RoleChange(company_id=user.company_id)
+            changes += [Role(key, *each.what, granted=change) for each in granted]
+            changes += [Role(key, *each.what, id=each.id, revoked=change) for each in revoked]
+    if rows and not dry_run:
+        roles.save(connection, changes, f"operator {actor}")
+        USERS.save_versions(connection, rows)
+        live = roles.live(connection, [row.id for row in rows])
+        pairs = [
+            (row, each)
+            for row in rows
+            for each in (user_upserted(row), access_changed(row, live[row.id]))
+        ]
+        outbox.add(connection, [message(row.id, payload) for row, payload in pairs])
+        audit.record(
+            connection, actor, "restore-roles", reason, since=since, users=[row.id for row in rows]
+        )
+    return counts
+
+
+def _checked_time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text.strip().upper())
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise Invalid(
+            "since", "is not an ISO 8601 time, such as 2026-12-01T09:30:00+03:00"
+        ) from None

@@ -1,0 +1,85 @@
+"""Role assignments, and who or what granted and revoked them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from uuid import UUID
+
+from sqlalchemy import Connection
+
+from db.bulk import as_array, as_json, load, run
+from domain.entities import SYSTEM, Role
+from domain.roles import Assignment
+
+LIVE = "identity.role_assignments WHERE user_id = ANY(:ids) AND revoked_at IS NULL"
+
+
+def live(connection: Connection, ids: Collection[UUID]) -> dict[UUID, list[Role]]:
+    query = f"SELECT id, user_id, role, scope_type, scope_id FROM {LIVE}"
+    roles = defaultdict(list)
+    for role in load(connection, Role, query, ids=as_array(ids)) if ids else ():
+        roles[role.user_id].append(role)
+    return roles
+
+
+def save(connection: Connection, roles: Sequence[Role], actor: str) -> None:
+    """Those with no id are new, even if they were revoked again within the task.
+
+    Each change of one user takes a microsecond of its own, so that `roles restore` can tell their order.
+    """
+
+    def at(change: str) -> str:
+        return f"CAST(:now AS timestamptz) + ({change}->>'step')::int * interval '1 microsecond'"
+
+    revocation = f"""
+        {at("revoked")}, CASE WHEN revoked IS NOT NULL THEN :actor END,
+        (revoked->>'event_id')::uuid, (revoked->>'company_id')::uuid
+    """
+    columns = "revoked_at, sync_revoked_by, sync_revoked_event_id, sync_revoked_in_company"
+    revoke = f"""
+        UPDATE identity.role_assignments old SET ({columns}) = (
+            SELECT {revocation} FROM (SELECT CAST(:changes AS jsonb) -> old.id::text) new (revoked)
+        )
+        WHERE id = ANY(:ids) AND revoked_at IS NULL
+    """
+    insert = f"""
+        INSERT INTO identity.role_assignments (id, user_id, role, scope_type, scope_id,
+            sync_granted_at, sync_granted_by, sync_granted_event_id, {columns})
+        SELECT gen_random_uuid(), user_id, role, scope_type, scope_id,
+            {at("granted")}, :actor, (granted->>'event_id')::uuid, {revocation}
+        FROM json_to_recordset(:roles)
+            new (user_id uuid, role text, scope_type text, scope_id uuid, granted jsonb, revoked jsonb)
+    """
+    now = run(connection, "SELECT statement_timestamp()").scalar() if roles else None
+    if stored := {role.id: role.revoked for role in roles if role.id}:
+        run(connection, revoke, ids=as_array(stored), changes=as_json(stored), now=now, actor=actor)
+    if new := [role for role in roles if not role.id]:
+        run(connection, insert, roles=as_json(new), now=now, actor=actor)
+
+
+def losers(
+    connection: Connection, since: datetime, only: Collection[UUID], after: UUID, limit: int
+) -> list[UUID]:
+    """The users from whom the sync has taken a role since then."""
+    query = f"""
+        SELECT DISTINCT user_id FROM identity.role_assignments
+        WHERE sync_revoked_by = '{SYSTEM}' AND revoked_at >= :since AND user_id > :after
+            {"AND user_id = ANY(:only)" if only else ""}
+        ORDER BY user_id LIMIT :limit
+    """
+    return list(
+        run(connection, query, since=since, only=as_array(only), after=after, limit=limit).scalars()
+    )
+
+
+def assignments(connection: Connection, ids: Collection[UUID]) -> dict[UUID, list[Assignment]]:
+    query = """
+        SELECT id, user_id, role, scope_type, scope_id, sync_granted_at AS granted_at,
+            sync_granted_by AS granted_by, revoked_at, sync_revoked_by AS revoked_by,
+            sync_revoked_in_company AS revoked_in_company
+        FROM identity.role_assignments WHERE user_id = ANY(:ids)
+    """
+    found = defaultdict(list)
+    for each in load(connection, Assignment, query, ids=as_array(ids)):
+        found[each.user_id].append(each)
+    return found

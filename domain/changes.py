@@ -1,0 +1,59 @@
+"""What an event changed, by name and never by value, and which changes are losses of access."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal
+from uuid import UUID
+
+from msgspec import Struct
+
+from domain.entities import Entity, User
+from domain.status import ARCHIVED
+
+Loss = Literal["block", "deletion", "move", "cleared_phone"]
+
+_BOOKKEEPING = {
+    "version",
+    "replica_version",
+    "local_status",
+    "last_synced_at",
+    "email_confirmed_at",
+}
+
+
+class Changes(Struct, frozen=True, omit_defaults=True):
+    fields: tuple[str, ...] = ()
+    granted: tuple[str, ...] = ()
+    revoked: tuple[str, ...] = ()
+
+    def then(self, later: "Changes") -> "Changes":
+        fields = tuple(dict.fromkeys(self.fields + later.fields))
+        return Changes(fields, self.granted + later.granted, self.revoked + later.revoked)
+
+
+def changed_fields(old: Entity, new: Entity) -> tuple[str, ...]:
+    names = (name for name in new.__struct_fields__ if name not in _BOOKKEEPING)
+    return tuple(name for name in names if getattr(old, name) != getattr(new, name))
+
+
+def losses(old: Entity, new: Entity) -> list[Loss]:
+    found: list[Loss] = []
+    if old.status == ARCHIVED:
+        return found
+    if new.status == ARCHIVED:
+        return ["deletion"]
+    if new.status != old.status and new.status in ("Blocked", "Suspended"):
+        found.append("block")
+    if isinstance(old, User) and isinstance(new, User):
+        if old.company_id not in (None, new.company_id):
+            found.append("move")
+        if old.phone_number and not new.phone_number:
+            found.append("cleared_phone")
+    return found
+
+
+def within_limit(ids: Sequence[UUID], counted: Collection[UUID], room: int) -> list[UUID]:
+    """The losses that come before the first one too many. Each user or company counts once."""
+    for index, key in enumerate(ids):
+        if key not in counted and (room := room - 1) < 0:
+            return list(ids[:index])
+    return list(ids)

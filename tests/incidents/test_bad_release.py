@@ -1,0 +1,129 @@
+"""The runbook's "A bad release of Talent", followed through real processes with the default limit."""
+
+import json
+
+import pytest
+
+from tests.support import builders as b
+from tests.support.waiting import wait_for
+
+STANDING = """
+    SELECT id::text, status, phone_number, ARRAY(
+        SELECT role || ' ' || coalesce(scope_id::text, '') FROM identity.role_assignments
+        WHERE user_id = users.id AND revoked_at IS NULL ORDER BY 1
+    ) AS roles FROM identity.users WHERE type = 'DeveloperManager' ORDER BY id
+"""
+
+
+class Story:
+    """A thousand managers. Most have signed in, and some have had their roles narrowed by hand."""
+
+    def __init__(self, deployment, pin):
+        self.deployment, self.pin, self.db = deployment, pin, deployment.db
+        self.phones = {key: b.new_phone() for key in sorted(b.new_id() for _ in range(1_000))}
+        deployment.start("bridge", "worker", "beat", "news")
+        deployment.send(b.tenant(), *self.snapshots(1))
+        wait_for(lambda: len(self.standing()) == 1_000)
+        self.db.run("""
+            UPDATE identity.users SET status = 'Active' WHERE phone_number NOT LIKE '%0';
+            UPDATE identity.role_assignments SET revoked_at = now() WHERE user_id::text LIKE '%a';
+            INSERT INTO identity.role_assignments (user_id, role, scope_type, scope_id)
+            SELECT id, 'foreman', 'Project', gen_random_uuid() FROM identity.users WHERE id::text ~ '[ab]$'
+        """)
+        self.before, self.began = self.standing(), self.db.value("SELECT now()").isoformat()
+
+    def snapshots(self, version, count=None):
+        return [b.user(version, key, PhoneNumber=phone) for key, phone in self.phones.items()][
+            :count
+        ]
+
+    def standing(self):
+        return self.db.rows(STANDING)
+
+    def count(self, condition):
+        return self.db.value(f"SELECT count(*) FROM identity.users WHERE {condition}")
+
+    def run(self, *command):
+        done = self.deployment.cli(*command)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def status(self):
+        return json.loads(self.run("status", "--json"))
+
+    def close_the_incident(self):
+        assert [each["kind"] for each in json.loads(self.run("incidents", "list", "--json"))] == [
+            "MASS_CHANGE"
+        ]
+        self.run("incidents", "close", "--kind", "MASS_CHANGE", "--reason", "dealt with")
+        assert self.run("status").startswith("All is well.")
+
+
+@pytest.fixture
+def story(deployment, pin):
+    return Story(deployment, pin)
+
+
+def test_600_mistaken_deletions_end_with_everyone_as_before(story, deployment, pin):
+    deployment.send(*[b.user_deleted(2, key) for key in list(story.phones)[:600]])
+    wait_for(lambda: story.count("status IN ('Blocked', 'Archived')") == 600)
+    assert story.count("status = 'Archived' AND local_status = 'Active'") == 100
+    assert not story.status()["healthy"]
+    unlucky = story.db.one(
+        "SELECT id::text, phone_number FROM identity.users WHERE status = 'Archived' LIMIT 1"
+    )
+    pin.add_investor(unlucky["phone_number"])
+
+    deployment.send(*story.snapshots(3, 600))
+    wait_for(
+        lambda: (
+            story.count("replica_version = 3") == 599 and pin.letter_codes() == ["PHONE_CONFLICT"]
+        )
+    )
+    restore = ("roles", "restore", "--since", story.began, "--reason", "Talent's bad release")
+    assert "in another company: 1." in story.run(*restore)
+
+    others = [row for row in story.standing() if row["id"] != unlucky["id"]]
+    assert others == [row for row in story.before if row["id"] != unlucky["id"]]
+    story.run("conflicts", "take-number", pin.letters()[0]["id"], "--reason", "care checked")
+    wait_for(lambda: story.count("replica_version = 3") == 600)
+    story.run(*restore)
+    assert story.standing() == story.before
+    story.close_the_incident()
+
+
+def test_a_renamed_phone_field_ends_with_everyone_as_before(story, deployment, pin):
+    renamed = story.snapshots(2)
+    for each in renamed:
+        each["Payload"]["Mobile"] = each["Payload"].pop("PhoneNumber")
+    deployment.send(*renamed[:500])
+    wait_for(lambda: len(pin.letters()) + story.count("phone_number IS NULL") == 500)
+    (export := deployment.folder / "export.json").write_text(json.dumps([b.tenant(), *renamed]))
+
+    with_phones = story.count("phone_number IS NOT NULL")
+    repair = deployment.cli("verify", export, "--repair", "--wait")
+
+    assert f"People who would lose access by this repair: {with_phones}." in repair.stdout
+    assert story.count("phone_number IS NULL AND status = 'Active'") == 100
+    assert pin.letter_codes() == ["HELD"] * 800
+    deployment.send(*story.snapshots(3))
+    wait_for(lambda: story.count("replica_version = 3") == 1_000)
+    assert story.standing() == story.before
+    story.close_the_incident()
+
+
+def test_a_real_mass_deletion_is_approved(story, deployment, pin):
+    deployment.send(*[b.user_deleted(2, key) for key in story.phones])
+    wait_for(lambda: len(pin.letters()) == 800)
+    assert (
+        deployment.cli(
+            "incidents", "close", "--kind", "MASS_CHANGE", "--reason", "early"
+        ).returncode
+        == 1
+    )
+
+    story.run("dlq", "replay", "--code", "HELD", "--reason", "the company has closed")
+
+    wait_for(lambda: story.count("status = 'Archived'") == 1_000)
+    assert [row for row in story.standing() if row["roles"]] == []
+    story.close_the_incident()
