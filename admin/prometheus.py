@@ -8,7 +8,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
-from db import counters, incidents, positions, verifications
+from admin.actions.health import health
+from db import incidents, verifications
 from db.engine import transaction
 from db.reports import overview
 from domain.changes import Loss
@@ -38,19 +39,15 @@ _COUNTER_LABELS = {
 
 def _values() -> dict[Metric, Values]:
     with transaction() as connection:
-        totals = counters.totals(connection)
-        roles = overview.roles(connection)
-        backlog = overview.backlog(connection)
-        read = {
-            role: sum(each.next_offset for each in positions.read(connection, role).values())
-            for role in ("bridge", "news")
-        }
-        open_incidents = incidents.counts(connection)
+        backlog, whole = overview.backlog(connection), health(connection)
         verified_at, drift = verifications.last(connection)
+    totals, roles, open_incidents = whole.totals, whole.roles, whole.incidents
     return {
         **{
             metric: {label: totals.get((metric.name, label), 0) for label in labels}
             for metric, labels in _COUNTER_LABELS.items()
+            if whole.sees_news
+            or not metric.name.startswith("news_")  # A zero would pass for a reset.
         },
         metrics.LAG: {"Tenant": backlog.tenant_lag_seconds, "User": backlog.user_lag_seconds},
         metrics.UNFINISHED: {"pending": backlog.pending, "waiting": backlog.waiting},
@@ -71,7 +68,7 @@ def _values() -> dict[Metric, Values]:
         metrics.HEARTBEAT: {name: roles[name].seen_at if name in roles else 0 for name in ROLES},
         metrics.OUTAGE: {name: role.trouble is not None for name, role in roles.items()},
         metrics.BEHIND: {name: role.behind for name, role in roles.items()},
-        metrics.POSITION: read,
+        metrics.POSITION: whole.positions,
     }
 
 

@@ -18,7 +18,7 @@ from worker import queues
 def run() -> None:
     topics = Topics.load()
     advice = "Run `talent-sync verify --repair` against a fresh export, and close this."
-    bookmarks, upkeep = Bookmarks("bridge", advice, watches_outbox=True), reading_settings.record
+    bookmarks, upkeep = Bookmarks("bridge", advice), reading_settings.record
     consume(
         Subscription(
             topics.bridge_group, topics.incoming, bookmarks, _store, upkeep, queues.is_piling_up

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache
 
 import psycopg
 from sqlalchemy import Connection, Engine, create_engine, make_url
@@ -11,7 +10,8 @@ from sqlalchemy.engine.interfaces import IsolationLevel
 from sqlalchemy.exc import DBAPIError
 
 from db.errors import translate
-from runtime.settings import Database
+from runtime.errors import MissingSetting
+from runtime.settings import Database, NewsDatabase
 
 # libpq options that notice a vanished server. The URL's own take precedence.
 _TIMEOUTS = {
@@ -28,6 +28,8 @@ _SETTINGS = ["timezone = 'UTC'", "idle_in_transaction_session_timeout = '60s'", 
 # whole queue to take its head.
 _BY_INDEX = [f"enable_{way} = off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")]
 
+_pools: dict[str, Engine] = {}
+
 
 def connect(database_url: str) -> Engine:
     """psycopg 3 sends values apart from the statement, which PostgreSQL logs when it fails."""
@@ -43,14 +45,25 @@ def connect(database_url: str) -> Engine:
     )
 
 
-@cache
-def engine() -> Engine:
-    return connect(Database.load().database_url)
+def has_news_database() -> bool:
+    if (url := NewsDatabase.load().news_database_url) is None:
+        return False
+    try:
+        return url != Database.load().database_url
+    except MissingSetting:  # The news role needs no other.
+        return True
+
+
+def engine(news: bool = False) -> Engine:
+    url = (news and NewsDatabase.load().news_database_url) or Database.load().database_url
+    if url not in _pools:
+        _pools[url] = connect(url)
+    return _pools[url]
 
 
 def _forget_parent_connections() -> None:
-    if engine.cache_info().currsize:
-        engine().dispose(close=False)
+    for pool in _pools.values():
+        pool.dispose(close=False)
 
 
 os.register_at_fork(after_in_child=_forget_parent_connections)
@@ -58,7 +71,11 @@ os.register_at_fork(after_in_child=_forget_parent_connections)
 
 @contextmanager
 def transaction(
-    on: Connection | None = None, *, lock_seconds: float = 2, scans: bool = False
+    on: Connection | None = None,
+    *,
+    news: bool = False,
+    lock_seconds: float = 2,
+    scans: bool = False,
 ) -> Iterator[Connection]:
     """Commits when the block ends. Only with `scans` may the planner read whole tables."""
     settings = [
@@ -68,7 +85,7 @@ def transaction(
     ]
     with (
         _translating(),
-        nullcontext(on) if on else engine().connect() as connection,
+        nullcontext(on) if on else engine(news).connect() as connection,
         connection.begin(),
     ):
         connection.exec_driver_sql("; ".join(f"SET LOCAL {each}" for each in settings))
@@ -82,10 +99,11 @@ def savepoint(connection: Connection) -> Iterator[None]:
         yield
 
 
-def own_connection(isolation: IsolationLevel) -> Connection:
-    """One that is really closed in the end, so that its temporary tables go with it."""
+def own_connection(isolation: IsolationLevel, news: bool = False) -> Connection:
+    """A new one that is really closed in the end, so that its temporary tables go with it."""
     with _translating():
-        connection = engine().connect().execution_options(isolation_level=isolation)
+        unpooled = connect(engine(news).url.render_as_string(hide_password=False))
+        connection = unpooled.connect().execution_options(isolation_level=isolation)
     connection.detach()
     return connection
 
@@ -98,5 +116,6 @@ def _translating() -> Iterator[None]:
         cause = error.orig if isinstance(error, DBAPIError) else error
         assert isinstance(cause, psycopg.Error)
         if isinstance(cause, psycopg.errors.ReadOnlySqlTransaction):
-            engine().dispose()  # After a failover, the pool leads to a standby and passes a ping.
+            for pool in _pools.values():
+                pool.dispose()  # After a failover, it leads to a standby and passes a ping.
         raise translate(cause).with_traceback(error.__traceback__) from None

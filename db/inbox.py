@@ -24,7 +24,7 @@ _CHOSEN = "aggregate_id = ANY(:ids) AND aggregate_type = :kind"
 _DUE_AT = "coalesce(due_at)"
 _READABLE = "event->>'kind' IN ('Upserted', 'Blocked', 'Unblocked', 'Deleted')"
 _MOVED = """
-    id, key, aggregate_type, aggregate_id, position, event, code, error, received_at, dead_at
+    id, key, aggregate_type, aggregate_id, position, code, error, received_at, dead_at
 """
 _COPIED = {
     **dict.fromkeys(("key", "aggregate_id", "holder_id"), "uuid"),
@@ -138,7 +138,11 @@ def sent_again(
 
 
 def dead_letters(connection: Connection, ids: Collection[int]) -> list[Entry]:
-    query = f"{_SELECT} WHERE id = ANY(:ids) AND state = 'dead' ORDER BY id"
+    return [entry for entry in by_ids(connection, ids) if entry.state == "dead"]
+
+
+def by_ids(connection: Connection, ids: Collection[int]) -> list[Entry]:
+    query = f"{_SELECT} WHERE id = ANY(:ids) ORDER BY id"
     return load(connection, Entry, query, ids=as_array(ids))
 
 
@@ -168,10 +172,13 @@ def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
     finish = f"""
         WITH finished AS (
             DELETE FROM sync.inbox WHERE id = ANY(:ids)
-            RETURNING {_MOVED}, source, repeat, record, CAST(:rows AS jsonb) -> id::text AS new
+            RETURNING {_MOVED}, event, source, repeat, record, CAST(:rows AS jsonb) -> id::text AS new
         )
-        INSERT INTO sync.history ({_MOVED}, source, repeat, record, state, action, reason, kept, changes)
-        SELECT {_MOVED}, source, repeat, CASE WHEN dead_at IS NOT NULL OR (new->3)::bool THEN record END,
+        INSERT INTO sync.history
+            ({_MOVED}, event, source, repeat, record, state, action, reason, kept, changes)
+        SELECT {_MOVED}, CASE new->>2 WHEN 'erased' THEN (event::jsonb - 'user')::json ELSE event END,
+            source, repeat,
+            CASE WHEN (dead_at IS NOT NULL OR (new->3)::bool) AND new->2 <> '"erased"' THEN record END,
             new->>0, new->>1, new->>2, (new->3)::bool, nullif(new->4, 'null')
         FROM finished
     """
@@ -212,8 +219,8 @@ def take_back_kept(connection: Connection, kind: AggregateType, ids: Collection[
     """Accept the kept events. Their ids stay, so they apply in the order that they came."""
     statement = f"""
         WITH kept AS (DELETE FROM sync.history WHERE {_CHOSEN} AND kept RETURNING *)
-        INSERT INTO sync.inbox ({_MOVED}, record, source, state, repeat, urgent, replayed_at)
-        SELECT {_MOVED}, record, 'accept', 'pending', false, true, now() FROM kept
+        INSERT INTO sync.inbox ({_MOVED}, event, record, source, state, repeat, urgent, replayed_at)
+        SELECT {_MOVED}, event, record, 'accept', 'pending', false, true, now() FROM kept
     """
     run(connection, statement, kind=kind, ids=as_array(ids))
 

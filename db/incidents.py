@@ -9,6 +9,7 @@ from uuid import UUID
 from sqlalchemy import Connection
 
 from db.bulk import as_array, as_json, load, run
+from db.engine import has_news_database
 from runtime.logs import log
 
 Kind = Literal["GAP", "CONTRADICTION", "RESTORED", "UNPUBLISHABLE", "MASS_CHANGE"]
@@ -37,7 +38,21 @@ class Incident:
     opened_at: datetime
 
 
+FIRST_NEWS_ID = 1_000_000_000  # In a news database, so that an id names one incident of the two.
+
 _COLUMNS = "id, kind, aggregate_type, external_id, detail, opened_at"
+
+
+def number_as_news(connection: Connection) -> None:
+    statement = """
+        SELECT setval('ops.incidents_id_seq', greatest(last_value, :first)) FROM ops.incidents_id_seq
+    """
+    run(connection, statement, first=FIRST_NEWS_ID)
+
+
+def _own(news: bool) -> str:
+    """Both URLs may lead to one database, whose incidents must not show twice."""
+    return f"id {'>=' if news else '<'} {FIRST_NEWS_ID}" if has_news_database() else "true"
 
 
 def open_(connection: Connection, evidence: Sequence[Evidence]) -> None:
@@ -62,10 +77,11 @@ def listed(
     kind: Kind | None,
     after: int | None,
     limit: int,
+    news: bool,
 ) -> list[Incident]:
     """The open ones that meet every condition given, oldest first."""
     query = f"""
-        SELECT {_COLUMNS} FROM ops.incidents WHERE closed_at IS NULL AND id > :after
+        SELECT {_COLUMNS} FROM ops.incidents WHERE closed_at IS NULL AND id > :after AND {_own(news)}
             {"AND id = ANY(:ids)" if ids else ""} {"AND kind = :kind" if kind else ""}
         ORDER BY id LIMIT :limit
     """
@@ -93,8 +109,8 @@ def known(connection: Connection, ids: Collection[int]) -> set[int]:
     return set(run(connection, query, ids=as_array(ids)).scalars())
 
 
-def counts(connection: Connection) -> dict[Kind, int]:
-    query = "SELECT kind, count(*) FROM ops.incidents WHERE closed_at IS NULL GROUP BY kind"
+def counts(connection: Connection, news: bool) -> dict[Kind, int]:
+    query = f"SELECT kind, count(*) FROM ops.incidents WHERE closed_at IS NULL AND {_own(news)} GROUP BY kind"
     return {row.kind: row[1] for row in run(connection, query)}
 
 

@@ -1,6 +1,5 @@
 """The schema's revision: checking it, and bringing it up to date."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from sqlalchemy import Connection
@@ -11,30 +10,42 @@ from runtime.errors import NewerSchema, NotMigrated
 REVISION = "0002"
 
 
-def require_current(connection: Connection) -> None:
-    query = "SELECT to_regclass('ops.alembic_version') IS NOT NULL"
-    if not run(connection, query).scalar():
-        raise NotMigrated
-    revision = run(connection, "SELECT version_num FROM ops.alembic_version").scalar() or ""
-    if revision < REVISION:
-        raise NotMigrated
-    if revision > REVISION:
+def revision(connection: Connection) -> str | None:
+    if not has_table(connection, "ops.alembic_version"):
+        return None
+    found: str | None = run(connection, "SELECT version_num FROM ops.alembic_version").scalar()
+    if found and found > REVISION:
         raise NewerSchema(
-            f"the database is at revision {revision}, and this release knows only up to "
+            f"the database is at revision {found}, and this release knows only up to "
             f"{REVISION}: upgrade talent-sync"
         )
+    return found
 
 
-def upgrade(connection: Connection) -> None:
+def has_table(connection: Connection, name: str) -> bool:
+    """By the catalog, which needs no privilege."""
+    query = "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname || '.' || tablename = :name)"
+    return bool(run(connection, query, name=name).scalar())
+
+
+def require_current(connection: Connection, news: bool = False) -> None:
+    own_table = "news.seen_messages" if news else "sync.inbox"
+    if revision(connection) != REVISION or not has_table(connection, own_table):
+        raise NotMigrated
+
+
+def run_alembic(connection: Connection, stamp: bool, to: str = "head") -> None:
+    """With `stamp`, only note the revision: the tables have been made as they are declared."""
     from alembic import command  # Slow to import, and every role checks the revision.
     from alembic.config import Config
 
-    # Several replicas of a deployment may all migrate as they start.
-    run(connection, "SELECT pg_advisory_xact_lock(hashtext('talent-sync migrate'))")
-    with suppress(NotMigrated):
-        return require_current(connection)
     run(connection, "CREATE SCHEMA IF NOT EXISTS ops")
     config = Config(attributes={"connection": connection})
     folder = Path(__file__).with_name("migrations")
     config.set_main_option("script_location", str(folder).replace("%", "%%"))
-    return command.upgrade(config, "head")
+    (command.stamp if stamp else command.upgrade)(config, to)
+
+
+def install_functions(connection: Connection) -> None:
+    script = Path(__file__).with_name("beside_pin.sql").read_text(encoding="utf-8")
+    connection.exec_driver_sql(script, execution_options={"no_parameters": True})

@@ -34,6 +34,7 @@ class Stack:
         """Defaults are spelled out too, to override a .env that is meant for another cluster."""
         return variables(
             database_url=self.postgres.url(DATABASE),
+            news_database_url=self.postgres.url(DATABASE),
             redis_url=self.redis.url(),
             kafka_bootstrap_servers=self.kafka.bootstrap_servers,
             kafka_options={},

@@ -15,6 +15,7 @@ _BOOKKEEPING = {
     "version",
     "replica_version",
     "local_status",
+    "talent_status",
     "last_synced_at",
     "email_confirmed_at",
 }

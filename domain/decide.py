@@ -8,6 +8,7 @@ from domain.aside import Aside
 from domain.changes import Changes
 from domain.companies import CompanyReplica
 from domain.contradictions import believable_time, follow_contradiction
+from domain.erasure import would_bring_back
 from domain.events import NIL, NO_VERSION, Code, Event, Obstacle
 from domain.inbox import Entry, Outcome, Reason, Retries, finish, set_aside
 from domain.users import UserReplica
@@ -88,7 +89,7 @@ class _Turn:
         )
         if outcome.entry.is_open:
             self.aside.add(outcome.entry)
-        else:
+        elif outcome.reason != "erased":
             outcome = follow_contradiction(outcome, replica, version_before, self.aside)
         if outcome.ends_contradiction:
             self.outcomes = [replace(each, is_kept=False) for each in self.outcomes]
@@ -100,6 +101,10 @@ class _Turn:
 
     def _judge_once(self, entry: Entry) -> Outcome:
         """R1. Its exception is an open dead letter: sending that again replays it, with the new body."""
+        if would_bring_back(entry.event, self.replica.versions):
+            if entry.event.is_readable:
+                self.replica.apply_restrictions(replace(entry.event, user=None))
+            return finish(entry, "skipped", "erased")
         if not (letters := self.aside.resent_as(entry.event)):
             if entry.repeat and entry.state == "pending":
                 return finish(entry, "skipped", "duplicate")

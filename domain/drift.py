@@ -7,6 +7,7 @@ from msgspec import Struct
 from domain.changes import Loss
 from domain.companies import CompanyReplica
 from domain.entities import SYNC_SOURCE, Company, User
+from domain.erasure import would_bring_back
 from domain.events import NO_VERSION, Event, TenantFields, UserFields
 from domain.status import StatusVersions
 from domain.users import Surroundings, UserReplica
@@ -31,6 +32,8 @@ def drift(
 
     It cannot if the item is Talent's present word, and PIN's version was `settled_before` that.
     """
+    if would_bring_back(event, versions):
+        return None
     if row is None or row.sync_source != SYNC_SOURCE:
         # A deletion is all that a compacted topic keeps of the deleted, and it makes no row.
         settled = not event.is_snapshot and versions.status == "Deleted"

@@ -14,6 +14,7 @@ class Entity(Struct, frozen=True, kw_only=True):
     type: str
     status: str
     local_status: str | None = None
+    talent_status: str | None = None  # Blocked or Deleted, while Talent restricts it.
     sync_source: str | None = SYNC_SOURCE
     replica_version: int | None = None  # Talent's version.
     version: int = 0  # PIN's own: that of the last message published for it.

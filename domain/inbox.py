@@ -30,7 +30,15 @@ State = Literal["pending", "waiting", "dead", "replayed", "applied", "skipped", 
 Source = Literal["kafka", "reread", "import", "repair", "replay", "accept"]
 Action = Literal["created", "updated", "skipped", "waiting", "conflict", "dead_lettered"]
 Reason = Literal[
-    "duplicate", "stale", "superseded", "resent", "replaced", "ignored", "tombstone", "remembered"
+    "duplicate",
+    "stale",
+    "superseded",
+    "resent",
+    "replaced",
+    "ignored",
+    "tombstone",
+    "remembered",
+    "erased",
 ]
 
 

@@ -105,7 +105,8 @@ class Replica(ABC, Generic[Row]):
 
     def _with_status(self, row: Row, versions: StatusVersions) -> Row:
         status, local = restrict(row.status, row.local_status, versions, self.BLOCKED)
-        return replace(row, status=status, local_status=local)
+        talent = None if versions.status == "Active" else versions.status
+        return replace(row, status=status, local_status=local, talent_status=talent)
 
     def _change(self, row: Row, versions: StatusVersions, cause: Event | None) -> StatusVersions:
         if self.row is not None:

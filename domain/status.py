@@ -28,6 +28,7 @@ class StatusVersions(Struct, frozen=True):
     contradicted: int | None = None  # The highest kept Version, while a contradiction is open.
     rewound: bool = False  # Whether an operator has ever accepted one.
     held: bool = False  # Whether a deletion is held in a mass change. It blocks meanwhile.
+    erased: int | None = None  # The highest Version whose personal data has been erased.
 
     @property
     def status(self) -> TalentStatus:
@@ -40,7 +41,7 @@ class StatusVersions(Struct, frozen=True):
         """With the event applied."""
         versions = self._with_status_of(event)
         if event.is_snapshot:
-            versions = replace(versions, snapshot=event.version)
+            versions = replace(versions, snapshot=event.version, erased=None)
         if event.version <= self.version:
             return versions
         return replace(

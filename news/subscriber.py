@@ -23,7 +23,7 @@ def run() -> None:
     """Keep the replicas until SIGTERM."""
     group = Topics.load().news_group
     advice = "Run `talent-sync republish`, have PIN's own users published again, and close this."
-    bookmarks = Bookmarks("news", advice, watches_outbox=False)
+    bookmarks = Bookmarks("news", advice)
     consume(Subscription(group, list(_kinds()), bookmarks, store, upkeep=retention.prune))
 
 

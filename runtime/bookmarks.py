@@ -1,13 +1,14 @@
 """A consumer's place in its partitions, and the evidence that Kafka or the database has lost part of it."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 from confluent_kafka import Consumer, TopicPartition
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from db import counters, incidents, positions, restores
-from db.engine import transaction
+from db.engine import has_news_database, transaction
 from db.incidents import Evidence
 from db.positions import Partition, Position
 from runtime import metrics
@@ -21,6 +22,12 @@ _RESTORED = Evidence(
     "and raises every outgoing Version by itself. Apply PIN's own blocks and erasures since the backup "
     "again, run `talent-sync verify --repair` and `talent-sync republish`, and close this.",
 )
+_NEWS_RESTORED = Evidence(
+    "RESTORED",
+    "The news database has gone back in time, or the offsets of its group were moved forward. News reads "
+    "again by itself. Close this when `talent-sync status` shows that it has caught up.",
+    subject="news",
+)
 _WENT_BACK = "the database has gone back in time: reading again from where it stands"
 
 
@@ -31,10 +38,13 @@ class Bookmarks:
     any position back, so the bridge also notes there how many messages had been published.
     """
 
-    def __init__(self, role: str, gap_advice: str, watches_outbox: bool) -> None:
-        self.role, self.gap_advice, self.watches_outbox = role, gap_advice, watches_outbox
+    def __init__(self, role: str, gap_advice: str) -> None:
+        self.role, self.gap_advice, self.is_news = role, gap_advice, role == "news"
         self.stored: dict[Partition, Position] = {}  # What the database must at least have.
         self.published = 0
+
+    def transaction(self) -> AbstractContextManager[Connection]:
+        return transaction(news=self.is_news, lock_seconds=LOCK_SECONDS)
 
     def take_up(
         self, consumer: Consumer, partitions: list[TopicPartition], topic_ids: Mapping[str, str]
@@ -42,7 +52,7 @@ class Bookmarks:
         """Where to start: the lower of our position and the group's, so an offset reset reads again."""
         # In this order, each is at least as new as what it is compared with.
         committed = consumer.committed(partitions, timeout=5) if partitions else []
-        with transaction() as connection:
+        with self.transaction() as connection:
             stored, published = positions.read(connection, self.role), self._published(connection)
         went_back = published < self.published
         gaps, starts, taken = {}, {}, {}
@@ -62,10 +72,17 @@ class Bookmarks:
             taken[place] = Position(*place, topic_id, ours.next_offset, end, offset)
             starts[place] = max(min(ours.next_offset, offset), first)
 
-        with transaction(lock_seconds=LOCK_SECONDS) as connection:
-            if went_back:
+        with self.transaction() as connection:
+            news_alone = self.is_news and has_news_database()
+            if went_back and not news_alone:
                 restores.notice(connection, self.role)
-            incidents.open_(connection, [*gaps.values(), *([_RESTORED] if went_back else [])])
+            incidents.open_(
+                connection,
+                [
+                    *gaps.values(),
+                    *([_NEWS_RESTORED if news_alone else _RESTORED] if went_back else []),
+                ],
+            )
             # The last owner may have stored one more batch meanwhile.
             for place, newest in positions.read(connection, self.role, locking=taken).items():
                 if place in taken and place not in gaps:
@@ -78,7 +95,7 @@ class Bookmarks:
         self, ours: Position | None, remembered: Position | None, committed: int
     ) -> bool:
         if ours is None:  # News may be given a new database. The identity tables may not.
-            return self.watches_outbox and committed > 0
+            return not self.is_news and committed > 0
         return committed > max(ours.next_offset, ours.committed_at_joining) or _has_lost(
             ours, remembered
         )
@@ -102,8 +119,8 @@ class Bookmarks:
                 self.stored[place] = replace(self.stored[place], next_offset=offset)
 
     def to_commit(self, offsets: Mapping[Partition, int]) -> list[TopicPartition]:
-        if self.watches_outbox:
-            with transaction() as connection:
+        if not self.is_news:
+            with self.transaction() as connection:
                 published = self._published(connection)
             if published < self.published:
                 raise Outage(_WENT_BACK)
@@ -116,7 +133,7 @@ class Bookmarks:
         ]
 
     def _published(self, connection: Connection) -> int:
-        return counters.total(connection, metrics.PUBLISHED.name) if self.watches_outbox else 0
+        return 0 if self.is_news else counters.total(connection, metrics.PUBLISHED.name)
 
 
 def _has_lost(ours: Position, remembered: Position | None) -> bool:

@@ -33,11 +33,11 @@ class Heartbeat:
         # No event is held back in a topic that does not exist.
         cut_off = trouble is not None and not isinstance(trouble, MissingTopic)
         # A heartbeat that cannot be written shows as a missing one, which is the truth.
-        with suppress(Failure), transaction() as connection:
+        with suppress(Failure), transaction(news=self.role == "news") as connection:
             heartbeats.save(connection, self.role, _instance(), behind, said, cut_off)
 
     def stop(self) -> None:
-        with suppress(Failure), transaction() as connection:
+        with suppress(Failure), transaction(news=self.role == "news") as connection:
             heartbeats.stop(connection, self.role, _instance())
 
 

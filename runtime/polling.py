@@ -11,10 +11,9 @@ from sqlalchemy import Connection
 
 from db import schema
 from db.bulk import BATCH_BYTES
-from db.engine import transaction
 from db.positions import Partition
 from runtime import kafka
-from runtime.bookmarks import LOCK_SECONDS, Bookmarks
+from runtime.bookmarks import Bookmarks
 from runtime.bursts import Bursts
 from runtime.errors import Failure, Outage, WrongCall, as_failure
 from runtime.heartbeat import Heartbeat
@@ -107,8 +106,8 @@ class _Session:
             self.consumer.close()
 
     def _keep_up(self) -> None:
-        with transaction(lock_seconds=LOCK_SECONDS) as connection:
-            schema.require_current(connection)
+        with self.bookmarks.transaction() as connection:
+            schema.require_current(connection, self.bookmarks.is_news)
             self.subscription.upkeep(connection)
             if self.offsets:
                 self.bookmarks.advance(connection, self.offsets)
@@ -156,7 +155,7 @@ class _Session:
     def _store(self, messages: list[Message]) -> None:
         if time.monotonic() - self.topics_checked_at >= TOPIC_CHECK_SECONDS:
             self._refuse_a_new_topic()
-        with transaction(lock_seconds=LOCK_SECONDS) as connection:
+        with self.bookmarks.transaction() as connection:
             batch = Fetched(
                 messages, self.bursts.on, self.bookmarks.advance(connection, self.fetched)
             )

@@ -76,17 +76,20 @@ class Settings(BaseSettings):
         raise WrongCall(f"{name} is wrong: {problem['msg'].removeprefix('Value error, ')}")
 
 
+_SCHEMES = ["postgresql", "postgres", "postgresql+psycopg2"]
+PostgresUrl = Annotated[
+    str,
+    _url(Annotated[AnyUrl, UrlConstraints(allowed_schemes=_SCHEMES)]),
+    AfterValidator(_one_at_sign),
+]
+
+
 class Database(Settings):
-    database_url: Annotated[
-        str,
-        _url(
-            Annotated[
-                AnyUrl,
-                UrlConstraints(allowed_schemes=["postgresql", "postgres", "postgresql+psycopg2"]),
-            ]
-        ),
-        AfterValidator(_one_at_sign),
-    ] = Field(repr=False)
+    database_url: PostgresUrl = Field(repr=False)
+
+
+class NewsDatabase(Settings):
+    news_database_url: PostgresUrl | None = Field(None, repr=False)
 
 
 class Redis(Settings):

@@ -11,6 +11,8 @@ from runtime.errors import Failure
 from runtime.settings import Topics
 
 _SECONDS = 30
+# Left alone, a quiet topic is never compacted, and would keep an erased user's old snapshots for ever.
+_COMPACTED = {"cleanup.policy": "compact", "max.compaction.lag.ms": str(7 * 86_400_000)}
 
 
 def create_topics(
@@ -28,7 +30,7 @@ def create_topics(
             name,
             num_partitions=partitions,
             replication_factor=replicas,
-            config={"cleanup.policy": "compact" if name in compacted else "delete"},
+            config=_COMPACTED if name in compacted else {"cleanup.policy": "delete"},
         )
         for name in names
     ]

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from msgspec.structs import asdict
+from psycopg.errors import StringDataRightTruncation
 from sqlalchemy import Connection
 
-from db import aggregates, inbox, rehearsal, schema
+from db import adoption, aggregates, entities, inbox, rehearsal, schema
 from db.engine import transaction
 from db.entities import COMPANIES, USERS
 from db.errors import Locked, Refused
-from domain.events import Code, Obstacle
+from domain.companies import slug_choices
+from domain.events import Code, Event, Obstacle
 from runtime.errors import Outage, as_failure
 from runtime.logs import log
 from tasks.apply import Batch, Commit, apply, give_up, put_off
@@ -49,9 +52,9 @@ def _apply_one_by_one(batch: Batch) -> Iterator[Commit]:
         alone = replace(batch, only=entry.id)
         result = _attempt(apply, alone)
         if not isinstance(result, Commit | Locked):
-            cause = str(as_failure(result))
-            log.error("event failed", external_id=batch.ids[0], cause=cause, exc_info=result)
-            alone = replace(alone, fault=Obstacle(Code.INTERNAL, cause, retried=True))
+            alone = replace(
+                alone, fault=_too_long(entry.event, result) or _internal(entry.event, result)
+            )
             result = _attempt(apply, alone)
         if not isinstance(result, Commit | Locked):
             result = _attempt(give_up, alone)
@@ -62,6 +65,36 @@ def _apply_one_by_one(batch: Batch) -> Iterator[Commit]:
         yield result
         if not result.outcomes:  # It is locked, and no later entry may overtake this one.
             return
+
+
+def _internal(event: Event, error: Exception) -> Obstacle:
+    cause = str(as_failure(error))
+    log.error("event failed", external_id=event.aggregate_id, cause=cause, exc_info=error)
+    return Obstacle(Code.INTERNAL, cause, retried=True)
+
+
+def _too_long(event: Event, error: Exception) -> Obstacle | None:
+    """PostgreSQL does not say which column of an adopted table is too short, so look."""
+    fields = event.user or event.tenant
+    if not (
+        fields
+        and isinstance(error, Refused)
+        and error.sqlstate == StringDataRightTruncation.sqlstate
+    ):
+        return None
+    values = asdict(fields)
+    if event.tenant and event.tenant.name:
+        values["slug"] = slug_choices(event.tenant.name, event.aggregate_id)[1]
+    table = entities.of_type(event.aggregate_type).name
+    with transaction() as connection:
+        lengths = adoption.lengths(connection, table)
+    for column, value in values.items():
+        if isinstance(value, str) and len(value) > lengths.get(column, len(value)):
+            detail = (
+                f"the value for {table}.{column} is longer than its {lengths[column]} characters"
+            )
+            return Obstacle(Code.INVALID_EVENT, detail)
+    return None
 
 
 def _attempt(step: Callable[[Connection, Batch], Commit], batch: Batch) -> Commit | Exception:

@@ -72,13 +72,12 @@ def database(database_url: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[Dat
 
     monkeypatch.setenv(f"{PREFIX}DATABASE_URL", database_url)
     Settings.load.cache_clear()
-    engine.cache_clear()
     database = Database(database_url)
     yield database
     database.close()
-    if engine.cache_info().currsize:
-        engine().dispose()
-    engine.cache_clear()
+    monkeypatch.setenv(f"{PREFIX}DATABASE_URL", database_url)
+    Settings.load.cache_clear()
+    engine().dispose()
 
 
 @pytest.fixture

@@ -2,9 +2,12 @@
 
 import ssl
 import time
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from celery import Celery, signals
+from celery.loaders.app import AppLoader
 from kombu import Queue
 
 from runtime.logs import capture_library_logs
@@ -16,7 +19,18 @@ QUEUES = (
 )  # Each has the task of its name. Every other is brief, and goes to `outbox`.
 SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "recover": 5, "wake": 20, "sample": 15, "prune": 60}
 
-app = Celery("talent-sync", include=[f"tasks.{name}" for name in (*QUEUES, "relay", "maintenance")])
+
+class Loader(AppLoader):
+    def import_from_cwd(self, module: str, *_: object, **__: object) -> ModuleType:
+        """Celery's own puts the working folder first, where a host's `tasks.py` would pass for ours."""
+        return import_module(module)
+
+
+app = Celery(
+    "talent-sync",
+    include=[f"tasks.{name}" for name in (*QUEUES, "relay", "maintenance")],
+    loader=Loader,
+)
 
 
 def _configuration() -> dict[str, Any]:

@@ -12,9 +12,11 @@ from typing import Any
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from dotenv import dotenv_values
+from sqlalchemy import Connection
 
-from db import rehearsal, schema
-from db.engine import transaction
+from admin.actions.migrating import encoding_problem
+from db import adoption, privileges, rehearsal, schema
+from db.engine import has_news_database, transaction
 from db.errors import Refused
 from db.reports import overview
 from runtime import kafka
@@ -36,7 +38,7 @@ class Check:
 
 def examine() -> list[Check]:
     with ThreadPoolExecutor() as pool:
-        services = pool.map(_if_set, (_postgres, _redis, _kafka))
+        services = pool.map(_if_set, (_postgres, _news_database, _redis, _kafka))
         return [*_settings(), *(check for checks in services for check in checks)]
 
 
@@ -75,28 +77,63 @@ def _misspelt(known: set[str]) -> Iterator[Check]:
             yield Check("settings", f"{name} is ignored", f"Did you mean {PREFIX}{close[0]}?")
 
 
-def _postgres() -> Iterator[Check]:
-    answers = Check("PostgreSQL", "answers")
+def _postgres(news: bool = False) -> Iterator[Check]:
+    subject, setting = ("news", "NEWS_DATABASE_URL") if news else ("PostgreSQL", "DATABASE_URL")
     try:
-        with transaction() as connection:
-            schema.require_current(connection)
-            error, roles = overview.backlog(connection).internal_error, overview.roles(connection)
-            rehearsal.write_no_rows(connection)
+        with transaction(news=news, scans=True) as connection:
+            yield Check(subject, "answers")
+            yield from _database(connection, news)
             connection.rollback()
     except NotMigrated:
-        says = f"is not at revision {schema.REVISION}"
-        yield from (answers, Check("schema", says, "Run `talent-sync migrate`"))
+        yield Check("schema", f"is not at revision {schema.REVISION}", "Run `talent-sync migrate`")
     except NewerSchema as newer:
-        yield from (answers, Check("schema", str(newer), "Install the release that migrated it"))
+        yield Check("schema", str(newer), "Install the release that migrated it")
     except Outage as outage:
-        yield Check("PostgreSQL", str(outage), f"Start it, or correct {PREFIX}DATABASE_URL")
+        yield Check(subject, str(outage), f"Start it, or correct {PREFIX}{setting}")
     except Refused as refusal:
-        yield Check("PostgreSQL", str(refusal), _REFUSED)
-    else:
-        yield from (answers, Check("schema", "is up to date"))
-        # The workers may have other credentials, and they meet real rows.
-        if error := (roles["sync"].trouble if "sync" in roles else None) or error:
-            yield Check("sync", error, _REFUSED)
+        yield Check(subject, str(refusal), _REFUSED)
+
+
+def _news_database() -> Iterator[Check]:
+    if has_news_database():
+        yield from _postgres(news=True)
+
+
+def _database(connection: Connection, news: bool) -> Iterator[Check]:
+    if problem := encoding_problem(connection):
+        yield Check(
+            "encoding", problem, "Make a UTF8 database, and move the data there with pg_dump"
+        )
+    schemas = [
+        "ops",
+        *(["news"] if news else ["identity", "sync"] + ["news"] * (not has_news_database())),
+    ]
+    if missing := privileges.missing(connection, schemas):
+        yield Check(
+            "privileges",
+            f"this user lacks {', '.join(missing)}",
+            "See the grants in docs/deployment.md",
+        )
+    if not news:
+        yield from (
+            Check("schema", each, "Alter the table")
+            for each in adoption.column_problems(connection)
+        )
+    schema.require_current(connection, news)
+    if not (news or has_news_database()):
+        schema.require_current(connection, news=True)
+    yield Check("schema", "is up to date")
+    if news:
+        return
+    count, example = adoption.numbers_not_in_e164(connection)
+    if count:
+        says = f"{count:,} live user(s), such as {example}, have a number that is not E.164"
+        yield Check("numbers", says, "Rewrite each as a plus and digits, or conflicts go unseen")
+    # The workers may have other credentials, and they meet real rows.
+    sync = overview.roles(connection).get("sync")
+    if error := (sync and sync.trouble) or overview.backlog(connection).internal_error:
+        yield Check("sync", error, _REFUSED)
+    rehearsal.write_no_rows(connection)
 
 
 def _redis() -> Iterator[Check]:

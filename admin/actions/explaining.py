@@ -14,6 +14,7 @@ _REASONS = {
     "replaced": "Closed: a replay stored a new reading of it.",
     "ignored": "Skipped: its type is in IGNORED_EVENT_TYPES.",
     "tombstone": "Skipped: a tombstone, with nothing to delete.",
+    "erased": "Skipped: the user's personal data has been erased.",
     "remembered": "Remembered until a snapshot comes.",
 }
 
@@ -77,7 +78,7 @@ def company_barriers(company: Company | None, versions: StatusVersions) -> list[
     return _restrictions(company, versions, "company")
 
 
-def remarks(row: Entity | None, history: list[EntryRow]) -> list[str]:
+def remarks(row: Entity | None, versions: StatusVersions, history: list[EntryRow]) -> list[str]:
     """What else a person should know: above all, what has not applied and what to do about it."""
     found = []
     for each in history:
@@ -91,6 +92,8 @@ def remarks(row: Entity | None, history: list[EntryRow]) -> list[str]:
             found.append(f"{what} is dead letter {each.id}. {title}. {advice}")
         elif each.state == "discarded" and each is history[-1]:
             found.append(f"{what} was discarded, and nothing has come since.")
+    if versions.erased is not None:
+        found.append("The personal data has been erased. Only a newer snapshot brings it back.")
     if row and row.sync_source != SYNC_SOURCE:
         found.append("PIN created this row, and the sync does not manage it.")
     elif row and row.status == "Invited":

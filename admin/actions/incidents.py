@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from admin.actions import audit
+from admin.actions.health import news_transaction
 from admin.actions.paging import Page, page
 from admin.actions.refusals import (
     LARGEST_ID,
@@ -22,9 +23,11 @@ from admin.actions.refusals import (
 )
 from admin.actions.words import counted
 from db import aggregates, history, inbox, incidents, losses
-from db.engine import transaction
+from db.engine import has_news_database, transaction
 from db.incidents import Incident, Kind
 from domain.events import AggregateType
+from runtime.errors import Outage
+from runtime.logs import log
 from worker import queues
 
 BATCH_SIZE = 500
@@ -52,8 +55,7 @@ class Settlement:
 
 def listed(kind: str | None, cursor: int | None, limit: int) -> Page[Incident]:
     only = _checked_kind(kind)
-    with transaction() as connection:
-        return page(lambda most: incidents.listed(connection, None, only, cursor, most), limit)
+    return page(lambda most: _open((), only, cursor, most), limit)
 
 
 def settle(
@@ -69,12 +71,13 @@ def settle(
     if bool(ids) == (kind is not None):
         raise Invalid("ids", "or a kind must be given, and only one of the two")
     only = _checked_kind(kind)
-    with transaction() as connection:
-        possible = [each for each in ids if 0 < each <= LARGEST_ID]
-        if unknown := set(ids) - incidents.known(connection, possible):
+    for news in (False, True):
+        own = [each for each in ids if _is_of_news(each) == news]
+        if own and (unknown := set(own) - _known(own, news)):
             raise NotFound(f"no incident has the id {min(unknown)}, so nothing was changed")
-        named = incidents.listed(connection, ids, None, None, len(ids)) if ids else []
-        if action == "close" and "MASS_CHANGE" in {only, *(each.kind for each in named)}:
+    named = _open(ids, None, None, len(ids)) if ids else []
+    if action == "close" and "MASS_CHANGE" in {only, *(each.kind for each in named)}:
+        with transaction() as connection:
             _refuse_while_held(connection)
     if action == "accept" and {only or "CONTRADICTION", *(each.kind for each in named)} != {
         "CONTRADICTION"
@@ -83,7 +86,7 @@ def settle(
 
     kinds: Counter[str] = Counter()
     after = None
-    while batch := _next_batch(ids, only, after):
+    while batch := _open(ids, only, after, BATCH_SIZE):
         done = batch if dry_run else patiently(partial(_settle, action, batch, actor, reason))
         if action == "accept" and not dry_run:
             keys = [
@@ -98,9 +101,28 @@ def settle(
     return Settlement(action, dry_run, kinds.total(), dict(kinds), late)
 
 
-def _next_batch(ids: Sequence[int], kind: Kind | None, after: int | None) -> list[Incident]:
+def _is_of_news(incident_id: int) -> bool:
+    return has_news_database() and incident_id >= incidents.FIRST_NEWS_ID
+
+
+def _known(ids: list[int], news: bool) -> set[int]:
+    with news_transaction() if news else transaction() as connection:
+        return incidents.known(connection, [each for each in ids if 0 < each <= LARGEST_ID])
+
+
+def _open(ids: Sequence[int], kind: Kind | None, after: int | None, limit: int) -> list[Incident]:
+    """Of both databases. While that of news is down, `status` says so, and the others are still listed."""
     with transaction() as connection:
-        return incidents.listed(connection, ids, kind, after, BATCH_SIZE)
+        found = incidents.listed(connection, ids, kind, after, limit, news=False)
+    if has_news_database() and len(found) < limit and (not ids or any(map(_is_of_news, ids))):
+        try:
+            with news_transaction() as connection:
+                found += incidents.listed(
+                    connection, ids, kind, after, limit - len(found), news=True
+                )
+        except Outage as outage:
+            log.warning("the incidents of news are left out", cause=str(outage))
+    return found
 
 
 def _settle(
@@ -117,7 +139,10 @@ def _settle(
         losses.lock(connection)  # No task can hold one more from here on.
         _refuse_while_held(connection)
         losses.clear(connection)
-    closed = incidents.close(connection, [each.id for each in batch])
+    closed = incidents.close(connection, [each.id for each in batch if not _is_of_news(each.id)])
+    if of_news := [each.id for each in batch if _is_of_news(each.id)]:
+        with news_transaction() as other:
+            closed += incidents.close(other, of_news)
     for kind, versions in held.items():
         own = [each for each in closed if each in contradictions and each.aggregate_type == kind]
         ids = [each.external_id for each in own if each.external_id]

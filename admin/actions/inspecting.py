@@ -150,7 +150,7 @@ def _inspect(connection: Connection, kind: AggregateType, key: UUID, revealed: b
         revealed=revealed,
         verdict=verdict,
         barriers=barriers,
-        remarks=explaining.remarks(row, history),
+        remarks=explaining.remarks(row, versions, history),
         row=shown(row, revealed) if row else None,
         company_name=company.name if company else None,
         sync_state=lookup.sync_state(connection, kind, key),

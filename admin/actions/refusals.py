@@ -36,11 +36,11 @@ class Invalid(WrongCall):
         self.field = field
 
 
-def patiently(work: Callable[[Connection], Result]) -> Result:
+def patiently(work: Callable[[Connection], Result], scans: bool = False) -> Result:
     """Do it in one transaction. If it meets a lock, let go of everything, and try again."""
     for _ in range(LOCK_TRIES):
         try:
-            with transaction(lock_seconds=0.5) as connection:
+            with transaction(lock_seconds=0.5, scans=scans) as connection:
                 return work(connection)
         except Locked:
             time.sleep(0.5)

@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+from admin.actions.health import health
 from admin.actions.words import counted, duration
-from db import incidents, samples
+from db import samples
 from db.engine import transaction
 from db.reports import overview
 from db.reports.overview import Backlog, RoleHealth
@@ -52,8 +53,8 @@ class Status(Backlog):
 
 def status() -> Status:
     with transaction() as connection:
-        backlog, seen = overview.backlog(connection), overview.roles(connection)
-        open_incidents = incidents.counts(connection)
+        backlog, whole = overview.backlog(connection), health(connection)
+    seen, open_incidents = whole.roles, whole.incidents
     roles = [_role(name, seen.get(name)) for name in ROLES]
     faults = [Finding("pipeline", text) for text in _faults(backlog, roles)]
     # A task's trouble outlives its cause by a few seconds, so it counts only while it holds work up.
@@ -76,11 +77,11 @@ def last_hour() -> list[Minute]:
         return samples.last_hour(connection)
 
 
-def _role(name: str, health: RoleHealth | None) -> RoleStatus:
-    if health is None:
+def _role(name: str, role: RoleHealth | None) -> RoleStatus:
+    if role is None:
         return RoleStatus(name, 0, None, None, None)
-    seen_at = datetime.fromtimestamp(health.seen_at, UTC)
-    return RoleStatus(name, health.running, seen_at, health.behind, health.trouble)
+    seen_at = datetime.fromtimestamp(role.seen_at, UTC) if role.seen_at else None
+    return RoleStatus(name, role.running, seen_at, role.behind, role.trouble)
 
 
 def _faults(backlog: Backlog, roles: list[RoleStatus]) -> list[str]:

@@ -76,5 +76,10 @@ class RestoreRoles(Reasoned):
     dry_run: StrictBool = False
 
 
+class Erase(Reasoned):
+    user_ids: list[UUID]
+    dry_run: StrictBool = False
+
+
 class Search(Body):
     query: str = Field(description="An id, a phone number or an email.")

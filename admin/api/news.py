@@ -1,12 +1,24 @@
 """The news context's one route. Any sound token may call it."""
 
+from uuid import UUID
+
+from anyio import CapacityLimiter, to_thread
 from pydantic import BaseModel, Field
 
 from admin.api.guard import AnyCallerRoute, api_router
 from db.engine import transaction
-from news.signatures import Post, Signature, signatures
+from talent_sync_client import news
 
 router = api_router("News", AnyCallerRoute)
+
+_threads = CapacityLimiter(
+    10
+)  # Its own, so that a news database that hangs holds up no other route.
+
+
+class Post(BaseModel):
+    author_user_id: UUID
+    author_company_id: UUID | None = None
 
 
 class Posts(BaseModel):
@@ -14,11 +26,16 @@ class Posts(BaseModel):
 
 
 class Signatures(BaseModel):
-    posts: list[Signature]
+    posts: list[news.Signature]
 
 
 @router.post("/news/signatures")
-def sign_posts(given: Posts) -> Signatures:
+async def sign_posts(given: Posts) -> Signatures:
     """Who signs each post, and whether a public feed may show it, in the order given."""
-    with transaction() as connection:
-        return Signatures(posts=signatures(connection, given.posts))
+    posts = [news.Post(each.author_user_id, each.author_company_id) for each in given.posts]
+    return Signatures(posts=await to_thread.run_sync(_sign, posts, limiter=_threads))
+
+
+def _sign(posts: list[news.Post]) -> list[news.Signature]:
+    with transaction(news=True) as connection:
+        return news.signatures(connection, posts)

@@ -7,6 +7,7 @@ from admin.actions import (
     audit,
     conflicts,
     dead_letters,
+    erasing,
     incidents,
     inspecting,
     resolving,
@@ -112,6 +113,12 @@ def accept_incidents(given: inputs.Incidents, actor: Actor) -> incidents.Settlem
 def restore_roles(given: inputs.RestoreRoles, actor: Actor) -> roles.Restoration:
     """Give each user the roles that it had before the sync first revoked one after `since`."""
     return roles.restore(given.user_ids, given.since, actor, given.reason, given.dry_run)
+
+
+@router.post("/users/erase")
+def erase_users(given: inputs.Erase, actor: Actor) -> erasing.Erasure:
+    """Remove the personal data of Archived users, and say what was removed. It cannot be undone."""
+    return erasing.erase(given.user_ids, actor, given.reason, given.dry_run)
 
 
 @router.get("/conflicts")

@@ -1,12 +1,13 @@
 """Commands that set a deployment up, check it and mend it."""
 
 import json
+import sys
 from typing import Annotated
 from uuid import UUID
 
 import typer
 
-from admin.cli.terminal import Reason, note
+from admin.cli.terminal import AsJson, DryRun, Reason, Yes, note, print_json, say, table
 
 app = typer.Typer()
 topics = typer.Typer(
@@ -40,6 +41,36 @@ def republish(
     for key, refusal in done.refused.items():
         note(f"{key} was not published: {refusal}.")
     raise typer.Exit(bool(done.refused))
+
+
+@app.command()
+def erase(
+    ids: Annotated[list[UUID], typer.Argument(metavar="USER_ID", help="Archived users.")],
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove users' names, phones, emails and sign-in secrets. It needs a reason, and cannot be undone.
+
+    Example: talent-sync erase a0000000-0000-4000-8000-000000000001 --reason "request 4021"
+    """
+    from admin.actions import audit, erasing, refusals
+    from admin.actions.words import counted
+
+    if not (dry_run or yes) and sys.stdin.isatty():
+        refusals.required_reason(reason)  # Before the question, and not after it.
+        typer.confirm(f"Erase {counted(len(set(ids)), 'user')} for good?", abort=True, err=True)
+    done = erasing.erase(ids, audit.os_user(), reason, dry_run)
+    if as_json:
+        print_json(done)
+        return
+    say(f"{'Would erase' if dry_run else 'Erased'} {counted(len(done.users), 'user')}.")
+    rows = [
+        (one.user_id, one.dead_letters, one.events, one.outbox_rows, ", ".join(one.columns) or None)
+        for one in done.users
+    ]
+    table(("USER", "DEAD LETTERS", "EVENTS", "OUTBOX ROWS", "COLUMNS"), rows)
 
 
 @app.command()

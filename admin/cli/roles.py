@@ -17,20 +17,21 @@ Role = StrEnum("Role", ["bridge", "worker", "beat", "news", "api", "flower"])
 API_PORT, FLOWER_PORT = 8000, 5555
 
 
-def _check_start(*groups: str) -> None:
+def _check_start(*groups: str, news: bool = False) -> None:
     """Refuse a wrong setting or a wrong schema now, and not at the first event."""
     from db import schema
-    from db.engine import transaction
+    from db.engine import engine, transaction
     from runtime import kafka, logs, settings
 
     logs.capture_library_logs()
-    for group in ("Database", *groups):
+    engine(news)
+    for group in ("NewsDatabase", *groups):
         getattr(settings, group).load()
     if "Kafka" in groups:
         kafka.check_options()
     try:
-        with transaction() as connection:
-            schema.require_current(connection)
+        with transaction(news=news) as connection:
+            schema.require_current(connection, news)
     except WrongSchema:
         raise
     except Outage:
@@ -45,15 +46,14 @@ def _celery(*arguments: str) -> None:
 
 @app.command()
 def migrate() -> None:
-    """Create or upgrade the schemas. Safe to repeat.
+    """Create or upgrade the schemas, and adopt PIN's tables if they are there. Safe to repeat.
 
     Example: talent-sync migrate
     """
-    from db import schema
-    from db.engine import transaction
+    from admin.actions import migrating
 
-    with transaction(lock_seconds=3_600, scans=True) as connection:
-        schema.upgrade(connection)
+    for line in migrating.migrate():
+        print(line)
     print("The database is up to date.")
 
 
@@ -102,7 +102,7 @@ def news() -> None:
     """
     from news.subscriber import run
 
-    _check_start("Kafka", "Topics", "Work")
+    _check_start("Kafka", "Topics", "Work", news=True)
     run()
 
 

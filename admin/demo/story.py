@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 
 from admin.demo.stage import Stage
 from devstack.records import envelope
-from news.signatures import Post, signatures
+from talent_sync_client.news import Post, signatures
 
 NORTH, SOUTH, MANAGER, EARLY, NEWCOMER, INVESTOR = (str(uuid4()) for _ in range(6))
 

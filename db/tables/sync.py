@@ -43,7 +43,7 @@ aggregates = Table(
     Column("restored_to", Uuid),
     required("kafka_version", BigInteger, default="-1"),
     moment("kafka_time"),
-    Column("contradicted", BigInteger),
+    *[Column(name, BigInteger) for name in ("contradicted", "erased")],
     *[required(name, Boolean, default=false()) for name in ("rewound", "held")],
     partial("ix_aggregates_awaiting", "id", where="snapshot < 0 AND version >= 0 AND deletion < 0"),
 )

@@ -98,6 +98,7 @@ def test_fields_edited_by_hand_are_put_back_and_published_each_time(mended, pin)
 
 def test_a_status_flipped_under_talents_block_is_put_back(mended, sync, pin):
     sync.one_by_one(b.user_blocked(2))
+    pin.db.run("DROP TRIGGER talent_restricts_user ON identity.users")  # As under release 0.1.0.
     pin.sign_in()
     assert mended(user(2, Status="Blocked")) == [("differs", b.USER, ["status"])]
     assert (pin.user()["status"], pin.sessions()) == ("Blocked", ["Revoked"])

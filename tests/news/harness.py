@@ -11,10 +11,10 @@ from confluent_kafka import Message
 
 from db import counters
 from db.engine import engine, transaction
-from news.signatures import Post, Signature, signatures
 from news.subscriber import store
 from runtime.polling import Fetched
 from runtime.settings import Topics
+from talent_sync_client.news import Post, Signature, signatures
 from tests.news.messages import COMPANY, USER, Body, encode, is_about_a_company
 from tests.support.database import Database
 

@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 
 from db.engine import engine
-from news.signatures import Post, signatures
+from talent_sync_client.news import Post, signatures
 from tests.news import messages
 from tests.support.plans import ROWS, SIZES, WORK, walking_no_table
 

@@ -4,7 +4,7 @@ from uuid import UUID, uuid4
 
 from sqlalchemy import Uuid, column, select, table
 
-from news.signatures import Post, Signature, is_public, signatures
+from talent_sync_client.news import Post, Signature, is_public, signatures
 from tests.news.harness import everything_stored
 from tests.news.messages import COMPANY, EMAIL, PHONE, USER, blocked, company, encode, user
 from tests.support import builders as talent

@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 from uuid import uuid4
 
+import pytest
 from sqlalchemy import Integer, Uuid, column, event, select, table
 
 from db.engine import engine
-from news.signatures import (
+from news.tables import company_replicas
+from talent_sync_client.news import (
     NEUTRAL_NAME,
     AuthorSignature,
     CompanySignature,
@@ -16,7 +18,6 @@ from news.signatures import (
     is_public,
     signatures,
 )
-from news.tables import company_replicas
 from tests.news.harness import News
 from tests.news.messages import COMPANY, FILE, USER, blocked, company, suspended, user
 
@@ -97,3 +98,19 @@ def test_the_condition_the_manuals_sql_and_the_signatures_agree(news: News) -> N
         signed = signatures(connection, [Post(USER, owner) for owner in owners])
     assert {row["id"] for row in news.db.rows(documented)} == {0, 1, 2}
     assert [each.public for each in signed] == [True] * 3 + [False] * 3
+
+
+@pytest.mark.parametrize("spell", [str, lambda id: str(id).upper(), lambda id: id.hex])
+def test_ids_as_text_sign_as_uuids_do(news: News, spell) -> None:
+    news.receive(user(), company(), blocked(2), suspended(2))
+    news.db.run("CREATE TABLE posts AS SELECT CAST(:id AS text) AS owner", id=spell(COMPANY))
+    posts = table("posts", column("owner"))
+
+    with engine().connect() as connection:
+        [signed] = signatures(connection, [Post(spell(USER), spell(COMPANY))])
+        assert connection.execute(select(posts).where(is_public(posts.c.owner))).all() == []
+        with pytest.raises(ValueError, match="not a UUID"):
+            signatures(connection, [Post("42")])
+
+    assert signed == news.signature()
+    assert (signed.author.blocked, signed.public) == (True, False)

@@ -56,11 +56,12 @@ def drop_database(postgres: Postgres, url: str) -> None:
 
 
 def migrate(url: str) -> None:
-    from db import engine, schema
+    from admin.actions.migrating import bring_up_to_date
+    from db import engine
 
     pool = engine.connect(url)
     with pool.begin() as connection:
-        schema.upgrade(connection)
+        bring_up_to_date(connection)
     pool.dispose()
 
 

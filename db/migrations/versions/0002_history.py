@@ -1,4 +1,4 @@
-"""Format 2: the inbox keeps only open entries, and finished ones have a table of their own."""
+"""Format 2: a history beside the inbox, incidents, mass changes, and who restricts an entity."""
 
 from alembic import op
 
@@ -10,7 +10,7 @@ ENTRY = "key, aggregate_type, aggregate_id, source, position, repeat, event, rec
 
 
 def upgrade() -> None:
-    for step in (HISTORY_AND_INBOX, AGGREGATES, INCIDENTS, MASS_CHANGES, THE_REST):
+    for step in (HISTORY_AND_INBOX, AGGREGATES, INCIDENTS, MASS_CHANGES, TALENT_STATUS, THE_REST):
         op.get_bind().exec_driver_sql(step)
 
 
@@ -46,7 +46,7 @@ CREATE TABLE sync.inbox (
     changes jsonb,
     event json,
     record bytea
-) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
+);
 SELECT setval('sync.inbox_id_seq', nextval('sync.history_id_seq'), false);
 
 WITH open AS (DELETE FROM sync.history WHERE finished_at IS NULL RETURNING *)
@@ -84,7 +84,7 @@ CREATE INDEX ix_history_finished_at ON sync.history (finished_at) WHERE event IS
 AGGREGATES = f"""
 ALTER TABLE sync.aggregates RENAME word TO block_version;
 ALTER TABLE sync.aggregates ADD size integer NOT NULL DEFAULT 2048, ADD restored_to uuid,
-    ADD kafka_version bigint NOT NULL DEFAULT -1, ADD kafka_time timestamptz, ADD contradicted bigint,
+    ADD kafka_version bigint NOT NULL DEFAULT -1, ADD kafka_time timestamptz, ADD contradicted bigint, ADD erased bigint,
     ADD rewound boolean NOT NULL DEFAULT false, ADD held boolean NOT NULL DEFAULT false;
 -- Format 1 did not note how a version came. A rewrite fills the columns faster than an UPDATE.
 ALTER TABLE sync.aggregates ALTER kafka_version TYPE bigint USING version,
@@ -150,6 +150,18 @@ ALTER TABLE identity.role_assignments ALTER sync_granted_at SET DEFAULT now();
 CREATE INDEX ix_role_assignments_taken ON identity.role_assignments (user_id) WHERE sync_revoked_by = 'system';
 """
 
+TALENT_STATUS = "".join(
+    f"""
+    ALTER TABLE identity.{table} ADD talent_status text;
+    UPDATE identity.{table} entity
+    SET talent_status = CASE WHEN deletion >= greatest(snapshot, 0) THEN 'Deleted' ELSE 'Blocked' END
+    FROM sync.aggregates
+    WHERE aggregates.id = entity.id AND aggregates.type = '{kind}' AND sync_source = 'TalentIdentity'
+        AND (blocked OR deletion >= greatest(snapshot, 0));
+    """
+    for table, kind in (("companies", "Tenant"), ("users", "User"))
+)
+
 THE_REST = """
 ALTER TABLE sync.notices RENAME TO notifications;
 ALTER TABLE sync.notifications RENAME CONSTRAINT pk_notices TO pk_notifications;
@@ -161,7 +173,7 @@ CREATE TABLE sync.leases (name text CONSTRAINT pk_leases PRIMARY KEY, until time
 CREATE TABLE sync.reading_settings (role text CONSTRAINT pk_reading_settings PRIMARY KEY, settings jsonb NOT NULL);
 ALTER TABLE ops.heartbeats ADD cut_off boolean NOT NULL DEFAULT false, ADD stopped boolean NOT NULL DEFAULT false;
 
--- Uncompressed, so that the relay can bound a batch by the stored sizes without reading them.
+-- The relay bounds a batch by stored sizes, so unsent rows are stored again, uncompressed.
 ALTER TABLE identity.outbox ALTER payload SET STORAGE EXTERNAL;
 UPDATE identity.outbox SET payload = (payload::text || '')::json
 WHERE sent_at IS NULL AND pg_column_size(payload) < octet_length(payload::text);

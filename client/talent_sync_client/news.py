@@ -5,21 +5,43 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Connection, Row, SQLColumnExpression, Table, exists, text
-
-from db.bulk import as_array
-from news.projection import ARCHIVED, BLOCKED, SUSPENDED
-from news.tables import author_replicas, company_replicas
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    SQLColumnExpression,
+    TableClause,
+    Uuid,
+    cast,
+    column,
+    exists,
+    table,
+    text,
+)
 
 NEUTRAL_NAME = "Пользователь"
+
+_SHARED = ("type", "status")
+author_replicas = table(
+    "author_replicas",
+    *(column(name, Uuid) for name in ("id", "avatar_file_id")),
+    *map(column, ("display_name", *_SHARED)),
+    schema="news",
+)
+company_replicas = table(
+    "company_replicas",
+    *(column(name, Uuid) for name in ("id", "logo_file_id")),
+    *map(column, ("name", *_SHARED)),
+    schema="news",
+)
 
 
 @dataclass(frozen=True)
 class Post:
-    """The two ids that a post or a comment keeps."""
+    """The two ids that a post or a comment keeps, as UUIDs or as text."""
 
-    author_user_id: UUID
-    author_company_id: UUID | None = None
+    author_user_id: UUID | str
+    author_company_id: UUID | str | None = None
 
 
 @dataclass(frozen=True)
@@ -57,12 +79,14 @@ class Signature:
 
 def signatures(connection: Connection, posts: Sequence[Post]) -> list[Signature]:
     """A signature for each post, in the same order, from at most two queries."""
-    authors = _rows(connection, author_replicas, {post.author_user_id for post in posts})
-    company_ids = {post.author_company_id for post in posts if post.author_company_id}
-    companies = _rows(connection, company_replicas, company_ids)
-    return [
-        _signature(post, authors.get(post.author_user_id), companies.get(post.author_company_id))
+    ids = [
+        (_id(post.author_user_id), _id(post.author_company_id) if post.author_company_id else None)
         for post in posts
+    ]
+    authors = _rows(connection, author_replicas, {author for author, _ in ids})
+    companies = _rows(connection, company_replicas, {company for _, company in ids if company})
+    return [
+        _signature(author, authors.get(author), companies.get(company)) for author, company in ids
     ]
 
 
@@ -71,32 +95,42 @@ def is_public(author_company_id: SQLColumnExpression[Any]) -> ColumnElement[bool
 
         select(posts).where(is_public(posts.c.author_company_id))
 
-    A post with no company, or with one that news has not heard of, stays.
+    A post with no company, or with one that news has not heard of, stays. The column may be text.
     """
     company = company_replicas.alias()  # The feed's own query may join the table too.
-    suspended = exists().where(company.c.id == author_company_id, company.c.status == SUSPENDED)
+    suspended = exists().where(
+        company.c.id == cast(author_company_id, Uuid), company.c.status == "Suspended"
+    )
     return ~suspended.correlate_except(company)
 
 
+def _id(given: UUID | str) -> UUID:
+    try:
+        return UUID(str(given).strip())
+    except ValueError:
+        raise ValueError(f"a post's id is not a UUID: {given!r}") from None
+
+
 def _rows(
-    connection: Connection, table: Table, ids: Collection[UUID]
+    connection: Connection, replicas: TableClause, ids: Collection[UUID]
 ) -> dict[UUID | None, Row[Any]]:
     if not ids:
         return {}
-    query = table.select().where(text("id = ANY(:ids)"))
-    return {row.id: row for row in connection.execute(query, {"ids": as_array(ids)})}
+    # One parameter of plain text, which every driver takes, however many ids there are.
+    query = replicas.select().where(text("id = ANY(CAST(string_to_array(:ids, ',') AS uuid[]))"))
+    return {row.id: row for row in connection.execute(query, {"ids": ",".join(map(str, ids))})}
 
 
-def _signature(post: Post, author: Row[Any] | None, company: Row[Any] | None) -> Signature:
+def _signature(author_id: UUID, author: Row[Any] | None, company: Row[Any] | None) -> Signature:
     return Signature(
-        author=AuthorSignature(post.author_user_id) if author is None else _author(author),
+        author=AuthorSignature(author_id) if author is None else _author(author),
         company=None if company is None else _company(company),
-        public=company is None or company.status != SUSPENDED,
+        public=company is None or company.status != "Suspended",
     )
 
 
 def _author(row: Row[Any]) -> AuthorSignature:
-    blocked, archived = row.status == BLOCKED, row.status == ARCHIVED
+    blocked, archived = row.status == "Blocked", row.status == "Archived"
     if not row.display_name:
         return AuthorSignature(row.id, blocked=blocked, archived=archived)
     return AuthorSignature(

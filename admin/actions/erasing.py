@@ -1,0 +1,120 @@
+"""Removes the personal data of Archived users (R7). Ids and the audit trail stay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from uuid import UUID
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from admin.actions import audit
+from admin.actions.refusals import (
+    Invalid,
+    NotFound,
+    NotNow,
+    checked_text,
+    patiently,
+    required_reason,
+)
+from db import aggregates, erasure, inbox, outbox, users
+from db.entities import USERS
+from db.errors import Locked
+from domain.entities import User
+from domain.erasure import erased
+from domain.inbox import discard
+from domain.outgoing import message, user_upserted
+from domain.status import ARCHIVED, StatusVersions
+from tasks import outcomes
+from worker import queues
+
+MOST_USERS = 1_000
+ENTRIES_AT_ONCE = 30
+
+
+@dataclass(frozen=True)
+class Erased:
+    """What was, or in a dry run would be, removed for one user."""
+
+    user_id: UUID
+    columns: list[str]
+    dead_letters: int  # Closed, with any event that was waiting.
+    events: int  # Blanked in the history.
+    outbox_rows: int
+
+
+@dataclass(frozen=True)
+class Erasure:
+    dry_run: bool
+    users: list[Erased]
+
+
+def erase(ids: Sequence[UUID], actor: str, reason: str | None, dry_run: bool = False) -> Erasure:
+    """All of them, or none. It is safe to repeat."""
+    reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
+    if not 0 < len(distinct := list(dict.fromkeys(ids))) <= MOST_USERS:
+        raise Invalid("user_ids", f"must name from 1 to {MOST_USERS:,} users")
+    done = patiently(partial(_erase, distinct, actor, reason, dry_run), scans=True)
+    queues.send("relay")
+    return Erasure(dry_run, done)
+
+
+def _erase(
+    ids: list[UUID], actor: str, reason: str | None, dry_run: bool, connection: Connection
+) -> list[Erased]:
+    held = aggregates.lock(connection, "User", ids)
+    rows, locked = USERS.lock_free(connection, ids)
+    if locked:
+        raise Locked
+    for key in ids:
+        _refuse_unless_archived(key, rows.get(key), held.get(key))
+
+    snapshots = erasure.delete_snapshots(connection, ids)
+    blank = {key: erased(row) for key, row in rows.items()}
+    outbox.add(connection, [message(key, user_upserted(row)) for key, row in blank.items()])
+    users.revoke_sessions(connection, rows)
+    done = []
+    for key in ids:
+        columns = erasure.blank_row(connection, blank[key]) if key in blank else []
+        closed = _close_entries(connection, key, held.get(key))
+        done.append(
+            Erased(
+                key, columns, closed, erasure.blank_history(connection, key), snapshots.count(key)
+            )
+        )
+    audit.record(connection, actor, "erase", reason, users=ids)
+    if dry_run:
+        connection.rollback()
+    return done
+
+
+def _refuse_unless_archived(key: UUID, row: User | None, versions: StatusVersions | None) -> None:
+    """A deleted user with no row counts too, since its events may be stored."""
+    if row is None and versions is None:
+        raise NotFound(f"no user has the id {key}, so nothing was erased")
+    is_archived = (
+        row.status == ARCHIVED if row else versions is not None and versions.status == "Deleted"
+    )
+    if not is_archived:
+        raise NotNow(f"the user {key} is not Archived, so nothing was erased")
+
+
+def _close_entries(connection: Connection, key: UUID, versions: StatusVersions | None) -> int:
+    """Discard what is set aside, and note the highest Version whose data has gone."""
+    count, highest = 0, max(versions.version, versions.erased or 0) if versions else 0
+    while entries := inbox.by_ids(
+        connection, erasure.set_aside_entries(connection, key, ENTRIES_AT_ONCE)
+    ):
+        outcomes.record(
+            connection,
+            "User",
+            [discard(each) for each in entries],
+            {key: versions} if versions else {},
+        )
+        count += len(entries)
+        highest = max(
+            [highest, *(each.event.version for each in entries if each.event.is_readable)]
+        )
+    if versions:
+        aggregates.save(connection, "User", {key: replace(versions, erased=highest, held=False)})
+    return count

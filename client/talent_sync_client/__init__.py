@@ -1,0 +1,1 @@
+"""What a program that lives beside talent-sync needs of it."""

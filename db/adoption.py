@@ -1,0 +1,181 @@
+"""PIN's own tables, if they were there first: whether the sync can work with them, and what it adds."""
+
+from msgspec import Struct
+from sqlalchemy import BigInteger, Connection, DateTime, Table, Text, Uuid
+from sqlalchemy.schema import CreateColumn
+
+from db.bulk import load, run
+from db.entities import COMPANIES, USERS
+from db.tables.identity import companies, refresh_sessions, role_assignments, users
+from domain.entities import SYNC_SOURCE
+
+TABLES = (companies, users, role_assignments, refresh_sessions)
+
+_TYPES: dict[type, tuple[str, ...]] = {
+    Text: ("text", "varchar", "citext"),
+    Uuid: ("uuid",),
+    BigInteger: ("int8",),
+    DateTime: ("timestamptz",),
+}
+# Of the tables that the sync inserts into, the columns that it writes.
+_WRITTEN = {
+    companies: {*COMPANIES.row.__struct_fields__, *COMPANIES.at_creation},
+    users: {*USERS.row.__struct_fields__, *USERS.at_creation},
+    role_assignments: set(role_assignments.columns.keys()),
+}
+_NEVER_READ = (
+    "description",
+    "workspace_settings",
+    "password_hash",
+    "pin_code_hash",
+    "is_two_factor_enabled",
+)
+# The longest of the fixed words that the sync writes there.
+_SHORTEST = {
+    "status": 9,
+    "local_status": 9,
+    "sync_source": 14,
+    "suspension_reason": 13,
+    "contacts_managed_by": 10,
+    "registered_via": 10,
+    "role": 17,
+    "scope_type": 12,
+    "type": 9,
+}
+
+
+class Found(Struct, frozen=True):
+    name: str
+    type: str
+    length: int | None
+    nullable: bool
+    has_default: bool
+
+
+def columns(connection: Connection, table: str) -> dict[str, Found]:
+    query = """
+        SELECT attname AS name, typname AS type, nullif(atttypmod, -1) - 4 AS length,
+            NOT attnotnull AS nullable, atthasdef OR attidentity <> '' AS has_default
+        FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+        WHERE attrelid = to_regclass(:table) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+    """
+    return {each.name: each for each in load(connection, Found, query, table=table)}
+
+
+def lengths(connection: Connection, table: str) -> dict[str, int]:
+    found = columns(connection, table).values()
+    return {each.name: each.length for each in found if each.type == "varchar" and each.length}
+
+
+def column_problems(connection: Connection) -> list[str]:
+    problems = []
+    for table in TABLES:
+        found = columns(connection, table.fullname)
+        for column in table.columns if found else ():
+            if column.name not in found and not column.nullable and column.server_default is None:
+                problems.append(f"{table.fullname} has no column {column.name}")
+        for each in found.values():
+            if problem := _problem(table, each):
+                problems.append(f"{table.fullname}.{each.name} {problem}")
+    return problems
+
+
+def _problem(table: Table, found: Found) -> str | None:
+    is_required = not (found.nullable or found.has_default)
+    if table in _WRITTEN and is_required and found.name not in _WRITTEN[table]:
+        return "is required, and the sync cannot fill it: give it a default, or let it be NULL"
+    if found.name not in table.columns or found.name in _NEVER_READ:
+        return None
+    types = _TYPES[type(table.columns[found.name].type)]
+    if found.type not in types:
+        return f"is {found.type}, and must be {' or '.join(types)}"
+    shortest = (
+        len("DeveloperManager")
+        if (table, found.name) == (users, "type")
+        else _SHORTEST.get(found.name, 0)
+    )
+    if found.type == "varchar" and found.length and found.length < shortest:
+        return f"must hold at least {shortest} characters"
+    return None
+
+
+def row_problems(connection: Connection) -> list[str]:
+    """What would keep a unique index from being made. It names ids, and never the value."""
+    problems = []
+    for table, column, among, says in (
+        (users, "phone_number", "status <> 'Archived'", "live users have one phone number"),
+        (companies, "slug", "true", "companies have one slug"),
+    ):
+        query = f"""
+            SELECT string_agg(id::text, ', ' ORDER BY id) FROM {table.fullname}
+            WHERE {among} AND {column} IS NOT NULL GROUP BY {column} HAVING count(*) > 1 ORDER BY 1 LIMIT 20
+        """
+        if {"id", "status", column} <= columns(connection, table.fullname).keys():
+            problems += [f"these {says}: {ids}" for ids in run(connection, query).scalars()]
+    return problems
+
+
+def numbers_not_in_e164(connection: Connection) -> tuple[int, str | None]:
+    """How many live users have one, and one such user's id."""
+    query = r"""
+        SELECT count(*), min(id::text) FROM identity.users
+        WHERE status <> 'Archived' AND phone_number !~ '^\+[1-9][0-9]{1,14}$'
+    """
+    count, example = run(connection, query).one()
+    return count, example
+
+
+def adopt(connection: Connection, table: Table) -> list[str]:
+    """Add what the sync needs, and say what that was. No row or column of PIN's is removed."""
+    found, name = columns(connection, table.fullname), table.fullname
+    added, relaxed = [], []
+    for column in table.columns:
+        if column.name not in found:
+            run(connection, f"ALTER TABLE {name} ADD {CreateColumn(column).compile(connection)}")
+            added.append(column.name)
+        elif (
+            column.nullable
+            and not found[column.name].nullable
+            and column.name in _WRITTEN.get(table, ())
+        ):
+            # A block that also takes a number or a company away must not fail on a NULL.
+            run(connection, f"ALTER TABLE {name} ALTER {column.name} DROP NOT NULL")
+            relaxed.append(column.name)
+    if "version" in found and "version" in table.columns:
+        run(connection, f"UPDATE {name} SET version = 0 WHERE version IS NULL")
+        run(
+            connection,
+            f"ALTER TABLE {name} ALTER version SET DEFAULT 0, ALTER version SET NOT NULL",
+        )
+    if not _has_index(connection, name, "id", unique=True):
+        run(connection, f"CREATE UNIQUE INDEX ON {name} (id)")
+    for index in table.indexes:
+        is_partial = index.dialect_options["postgresql"]["where"] is not None
+        if is_partial or not _has_index(connection, name, index.columns[0].name, index.unique):
+            index.create(connection, checkfirst=True)
+    said = [f"Adopted {name}, and added: {', '.join(added) or 'no column'}."]
+    return said + (
+        [f"These columns of {name} may now be NULL: {', '.join(relaxed)}."] if relaxed else []
+    )
+
+
+def _has_index(connection: Connection, table: str, column: str, unique: bool) -> bool:
+    query = """
+        SELECT EXISTS (
+            SELECT FROM pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
+            WHERE indrelid = to_regclass(:table) AND attname = :column AND indpred IS NULL AND indisvalid
+                AND (NOT :unique OR (indisunique AND indnatts = 1))
+        )
+    """
+    return bool(run(connection, query, table=table, column=column, unique=unique).scalar())
+
+
+def take_over_replicas(connection: Connection) -> None:
+    """Rows that an earlier sync made start from their `replica_version`, so no older event undoes them."""
+    for kind, table in (("Tenant", companies), ("User", users)):
+        statement = f"""
+            INSERT INTO sync.aggregates (id, type, snapshot, block_version, version)
+            SELECT id, :kind, replica_version, replica_version, replica_version FROM {table.fullname}
+            WHERE sync_source = '{SYNC_SOURCE}' AND replica_version IS NOT NULL
+        """
+        run(connection, statement, kind=kind)

@@ -1,0 +1,157 @@
+-- What the declared tables cannot say: the functions for other PIN code, the refusals, and storage.
+-- `migrate` runs it whenever it creates or upgrades the identity tables.
+
+-- Each row of a queue leaves a dead one behind, and the default waits for a fifth of the table.
+ALTER TABLE sync.inbox SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
+ALTER TABLE identity.outbox SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
+-- Uncompressed, so that the relay can bound a batch by the stored sizes without reading them.
+ALTER TABLE identity.outbox ALTER payload SET STORAGE EXTERNAL;
+
+-- The stricter of PIN's own status and Talent's. `restrict` in domain/status.py is the same rule.
+CREATE OR REPLACE FUNCTION identity.stricter_status(own text, talent text, blocked text)
+RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE
+        WHEN talent IS NULL THEN own
+        WHEN talent = 'Deleted' OR own = 'Archived' THEN 'Archived'
+        ELSE blocked
+    END
+$$;
+
+CREATE OR REPLACE FUNCTION identity.announce_user(id uuid, blocked boolean, with_roles boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    u identity.users;
+BEGIN
+    UPDATE identity.users SET version = version + 1 + blocked::int
+    WHERE users.id = announce_user.id RETURNING * INTO u;
+    IF NOT FOUND THEN
+        RAISE no_data_found USING MESSAGE = format('no user has the id %s', id);
+    END IF;
+    -- The block goes first, so that a compacted topic always keeps a full snapshot.
+    IF blocked THEN
+        INSERT INTO identity.outbox (event_type, key, payload)
+        VALUES ('UserBlockedKafkaEvent', u.id, json_build_object('UserId', u.id, 'Version', u.version - 1));
+    END IF;
+    INSERT INTO identity.outbox (event_type, key, payload)
+    VALUES ('UserUpsertedKafkaEvent', u.id, json_build_object(
+        'UserId', u.id, 'CompanyId', u.company_id, 'Type', u.type, 'Status', u.status,
+        'Name', json_build_object('FirstName', u.first_name, 'LastName', u.last_name, 'MiddleName', u.middle_name),
+        'PhoneNumber', u.phone_number, 'Email', u.email, 'Version', u.version
+    ));
+    IF with_roles THEN
+        INSERT INTO identity.outbox (event_type, key, payload)
+        SELECT 'UserAccessChangedKafkaEvent', u.id, json_build_object('UserId', u.id, 'Roles', coalesce(json_agg(
+            json_build_object('Role', role, 'ScopeType', scope_type, 'ScopeId', scope_id)
+            ORDER BY role COLLATE "C", scope_type COLLATE "C", scope_id NULLS FIRST
+        ), '[]'), 'Version', u.version)
+        FROM identity.role_assignments WHERE user_id = u.id AND revoked_at IS NULL;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION identity.announce_company(id uuid, suspended boolean)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    c identity.companies;
+BEGIN
+    UPDATE identity.companies SET version = version + 1 + suspended::int
+    WHERE companies.id = announce_company.id RETURNING * INTO c;
+    IF NOT FOUND THEN
+        RAISE no_data_found USING MESSAGE = format('no company has the id %s', id);
+    END IF;
+    IF suspended THEN
+        INSERT INTO identity.outbox (event_type, key, payload)
+        VALUES ('CompanySuspendedKafkaEvent', c.id, json_build_object(
+            'CompanyId', c.id, 'Reason', c.suspension_reason, 'Version', c.version - 1
+        ));
+    END IF;
+    INSERT INTO identity.outbox (event_type, key, payload)
+    VALUES ('CompanyUpsertedKafkaEvent', c.id, json_build_object(
+        'CompanyId', c.id, 'Name', c.name, 'Slug', c.slug, 'Type', c.type, 'Status', c.status,
+        'LogoFileId', c.logo_file_id, 'Version', c.version
+    ));
+END $$;
+
+CREATE OR REPLACE FUNCTION identity.publish_user(id uuid)
+RETURNS void LANGUAGE sql AS 'SELECT identity.announce_user(id, false, true)';
+
+CREATE OR REPLACE FUNCTION identity.publish_company(id uuid)
+RETURNS void LANGUAGE sql AS 'SELECT identity.announce_company(id, false)';
+
+CREATE OR REPLACE FUNCTION identity.set_user_status(id uuid, status text)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    own ALIAS FOR $2;
+    before identity.users;
+    result text;
+    lost_roles boolean := false;
+BEGIN
+    IF own IS NULL OR own NOT IN ('Invited', 'Active', 'Blocked', 'Archived') THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a user''s status is Invited, Active, Blocked or Archived';
+    END IF;
+    -- The full lock keeps a new session or role from slipping in before the commit.
+    SELECT * INTO before FROM identity.users WHERE users.id = $1 FOR UPDATE;
+    result := identity.stricter_status(own, before.talent_status, 'Blocked');
+    UPDATE identity.users SET status = result, local_status = CASE WHEN talent_status IS NOT NULL THEN own END
+    WHERE users.id = $1;
+    IF result IN ('Blocked', 'Archived') THEN
+        UPDATE identity.refresh_sessions SET status = 'Revoked', revoked_at = now()
+        WHERE user_id = $1 AND refresh_sessions.status = 'Active';
+    END IF;
+    IF own = 'Archived' THEN
+        UPDATE identity.role_assignments SET revoked_at = now() WHERE user_id = $1 AND revoked_at IS NULL;
+        lost_roles := FOUND;
+    END IF;
+    PERFORM identity.announce_user($1, result = 'Blocked' AND before.status IS DISTINCT FROM result, lost_roles);
+    RETURN result;
+END $$;
+
+CREATE OR REPLACE FUNCTION identity.set_company_status(id uuid, status text, reason text DEFAULT NULL)
+RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    own ALIAS FOR $2;
+    before identity.companies;
+    result text;
+BEGIN
+    IF own IS NULL OR own NOT IN ('Pending', 'Active', 'Suspended', 'Archived') THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'a company''s status is Pending, Active, Suspended or Archived';
+    END IF;
+    SELECT * INTO before FROM identity.companies WHERE companies.id = $1 FOR NO KEY UPDATE;
+    result := identity.stricter_status(own, before.talent_status, 'Suspended');
+    UPDATE identity.companies SET
+        status = result,
+        local_status = CASE WHEN talent_status IS NOT NULL THEN own END,
+        suspension_reason = coalesce(
+            CASE WHEN own IN ('Suspended', 'Archived') THEN coalesce($3, nullif(suspension_reason, 'TalentBlocked')) END,
+            CASE WHEN result = 'Suspended' AND talent_status = 'Blocked' THEN 'TalentBlocked' END
+        )
+    WHERE companies.id = $1;
+    PERFORM identity.announce_company($1, result = 'Suspended' AND before.status IS DISTINCT FROM result);
+    RETURN result;
+END $$;
+
+-- Triggers, and not constraints: a row that was stored before them stays updatable, and the error
+-- quotes no row.
+CREATE OR REPLACE FUNCTION identity.refuse_write() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE check_violation USING MESSAGE = format(TG_ARGV[0], NEW.id), CONSTRAINT = TG_NAME;
+END $$;
+
+DROP TRIGGER IF EXISTS talent_restricts_user ON identity.users;
+CREATE TRIGGER talent_restricts_user AFTER UPDATE ON identity.users FOR EACH ROW
+WHEN (NEW.status <> OLD.status AND NEW.status <> identity.stricter_status(NEW.status, NEW.talent_status, 'Blocked'))
+EXECUTE FUNCTION identity.refuse_write('Talent restricts the user %s: call identity.set_user_status, and check what it returns');
+
+DROP TRIGGER IF EXISTS talent_restricts_company ON identity.companies;
+CREATE TRIGGER talent_restricts_company AFTER UPDATE ON identity.companies FOR EACH ROW
+WHEN (NEW.status <> OLD.status AND NEW.status <> identity.stricter_status(NEW.status, NEW.talent_status, 'Suspended'))
+EXECUTE FUNCTION identity.refuse_write('Talent restricts the company %s: call identity.set_company_status, and check what it returns');
+
+DROP TRIGGER IF EXISTS new_phone_is_e164 ON identity.users;
+CREATE TRIGGER new_phone_is_e164 AFTER INSERT ON identity.users FOR EACH ROW
+WHEN (NEW.phone_number !~ '^\+[1-9][0-9]{1,14}$')
+EXECUTE FUNCTION identity.refuse_write('the phone_number of the user %s is not E.164: a plus, and then up to 15 digits');
+
+DROP TRIGGER IF EXISTS changed_phone_is_e164 ON identity.users;
+CREATE TRIGGER changed_phone_is_e164 AFTER UPDATE ON identity.users FOR EACH ROW
+WHEN (NEW.phone_number IS DISTINCT FROM OLD.phone_number AND NEW.phone_number !~ '^\+[1-9][0-9]{1,14}$')
+EXECUTE FUNCTION identity.refuse_write('the phone_number of the user %s is not E.164: a plus, and then up to 15 digits');

@@ -1,0 +1,163 @@
+"""`erase`: what goes, what stays, and that nothing brings it back."""
+
+import json
+import subprocess
+
+import pytest
+
+from tests.support import builders as b
+from tests.support.waiting import wait_for
+
+NAME = b.full_name("Стираемая", "Забытова", "Удаленовна")
+EMAIL, SECRET = "forget.me@example.com", "hash-of-a-password"
+TRACES = [*NAME.values(), b.PHONE[2:], b.OTHER_PHONE[2:], EMAIL, SECRET]
+
+
+def person(version, **fields):
+    return b.user(version, **{"FullName": NAME, "Email": EMAIL} | fields)
+
+
+def traces_in(data):
+    """As text, as JSON escapes it, and as a dump shows bytes."""
+    spellings = {each: {each, json.dumps(each)[1:-1]} for each in TRACES}
+    return [
+        trace
+        for trace, ways in spellings.items()
+        if any(
+            way in data or way.replace("\\", "\\\\") in data or way.encode().hex() in data
+            for way in ways
+        )
+    ]
+
+
+def dump(postgres, db):
+    command = [postgres.programs / "pg_dump", db.url]
+    return subprocess.run(command, capture_output=True, encoding="utf-8", check=True).stdout
+
+
+def everywhere(deployment):
+    redis = deployment.redis
+    readers = {
+        b"list": lambda key: redis.lrange(key, 0, -1),
+        b"hash": redis.hgetall,
+        b"string": redis.get,
+    }
+    queued = [readers.get(redis.type(key), str)(key) for key in redis.scan_iter()]
+    *_, last = (
+        each
+        for each in deployment.published(deployment.topics.pin_users_topic)
+        if each.key == b.USER
+    )
+    return f"{dump(deployment.postgres, deployment.db)} {queued} {last.body} {deployment.logs()}"
+
+
+def test_an_erased_user_is_nowhere_and_no_reread_import_or_repair_brings_it_back(
+    deployment, pin, tmp_path
+):
+    author = "SELECT display_name FROM news.author_replicas WHERE status = 'Archived'"
+    [bridge, *_] = deployment.start("bridge", "worker", "beat", "news")
+    deployment.send(b.tenant(), person(1, PhoneNumber=b.OTHER_PHONE), person(2))
+    wait_for(lambda: pin.user().get("replica_version") == 2)
+    pin.update_user(password_hash=SECRET)
+    deployment.send(b.user_deleted(3), person(4, Status="Deleted", TenantId="no id"))
+    torn = json.dumps(person(2), ensure_ascii=False)[:-3]
+    deployment.send_raw(deployment.topics.users_topic, b.USER, torn)
+    wait_for(lambda: len(pin.letters()) == 2 and pin.db.value(author) and pin.quiet())
+    assert traces_in(everywhere(deployment)) == TRACES
+
+    done = deployment.cli("erase", b.USER, "--reason", "request 4021", "--json")
+
+    [report] = json.loads(done.stdout)["users"]
+    assert {"first_name", "phone_number", "email", "password_hash"} <= set(report["columns"])
+    assert (report["dead_letters"], pin.letters()) == (2, [])
+    wait_for(lambda: pin.db.value(author) == "" and pin.quiet())
+    assert traces_in(everywhere(deployment)) == []
+
+    bridge.stop()
+    pin.db.run("UPDATE ops.positions SET next_offset = 0 WHERE consumer = 'bridge'")
+    pin.db.run("DELETE FROM sync.history")  # As after RETENTION_DAYS: no event is known any more.
+    deployment.start("bridge")
+    deployment.send(b.tenant(2))
+    wait_for(lambda: pin.db.value("SELECT count(*) FROM sync.history") >= 7 and pin.quiet())
+    assert traces_in(everywhere(deployment)) == []
+
+    export = tmp_path / "export.jsonl"
+    items = [b.tenant(2)["Payload"], person(5, Status="Deleted")["Payload"]]
+    export.write_text("\n".join(map(json.dumps, items)))
+    for command in (
+        ["verify", export],
+        ["verify", export, "--repair"],
+        ["import", export, "--wait"],
+    ):
+        done = deployment.cli(*command)
+        assert done.returncode == 0, done.stdout + done.stderr
+    wait_for(pin.quiet)
+    assert traces_in(everywhere(deployment)) == []
+    assert (pin.letters(), pin.incident_kinds()) == ([], ["RESTORED"])  # For the positions.
+
+    deployment.send(person(6))
+    wait_for(lambda: pin.user()["email"] == EMAIL)
+    assert pin.user()["status"] == "Invited"
+
+
+@pytest.fixture
+def deleted(sync):
+    sync.one_by_one(b.tenant(), person(1), b.user_deleted(2))
+
+
+def test_a_user_who_is_not_archived_stops_the_whole_call(deleted, pin, cli, api):
+    pin.add_investor(b.THIRD_PHONE)
+
+    ran = cli("erase", b.USER, b.INVESTOR, "--reason", "asked")
+
+    assert (ran.code, f"{b.INVESTOR} is not Archived" in ran.err) == (1, True)
+    for id, status in ((b.INVESTOR, 409), (b.new_id(), 404)):
+        assert (
+            api.post("/users/erase", json={"user_ids": [b.USER, id], "reason": "x"}).status_code
+            == status
+        )
+    assert cli("erase", b.USER).code == 2
+    assert pin.user()["email"] == EMAIL
+
+
+def test_a_dry_run_reports_the_same_and_changes_nothing(deleted, pin, api, trail, postgres):
+    def erase(**options):
+        return api.post(
+            "/users/erase", json={"user_ids": [b.USER], "reason": "asked"} | options
+        ).json()
+
+    rehearsed = erase(dry_run=True)
+    assert (pin.user()["email"], trail()) == (EMAIL, [])
+
+    assert erase()["users"] == rehearsed["users"]
+    assert traces_in(dump(postgres, pin.db)) == []
+    assert [(each["action"], each["details"]) for each in trail()] == [
+        ("erase", {"users": [b.USER]})
+    ]
+    assert erase()["users"][0]["columns"] == []
+
+
+def test_pins_own_user_and_a_user_with_no_row_can_be_erased(sync, pin, cli, postgres):
+    pin.add_investor()
+    pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.INVESTOR)
+    sync.one_by_one(person(1), b.user_deleted(2))  # Its company never comes.
+
+    assert cli("erase", b.INVESTOR, b.USER, "--reason", "asked").code == 0
+
+    sync.one_by_one(b.tenant(), person(1))
+    assert (pin.user(b.INVESTOR)["first_name"], pin.user()) == (None, {})
+    assert traces_in(dump(postgres, pin.db)) == []
+
+
+@pytest.mark.parametrize(
+    "fields", [{}, {"TenantId": "no id"}, {"Status": "Gone"}, {"Version": "x"}]
+)
+def test_an_event_that_was_on_its_way_leaves_no_trace(deleted, sync, pin, cli, postgres, fields):
+    sync.store(person(1, **fields))
+
+    assert cli("erase", b.USER, "--reason", "asked").code == 0
+    sync.work()
+    sync.together(person(1, **fields))
+
+    assert traces_in(dump(postgres, pin.db)) == []
+    assert "erased" in cli("inspect", b.USER).out
