@@ -170,12 +170,61 @@ def _has_index(connection: Connection, table: str, column: str, unique: bool) ->
     return bool(run(connection, query, table=table, column=column, unique=unique).scalar())
 
 
-def take_over_replicas(connection: Connection) -> None:
-    """Rows that an earlier sync made start from their `replica_version`, so no older event undoes them."""
+def take_over_replicas(connection: Connection) -> int:
+    """Of rows that an earlier sync made. Returns how many of them are restricted.
+
+    No event below a row's `replica_version` applies, and a snapshot at that version does. Nothing says who
+    imposed a restriction, so it counts as both sides': Talent's until a snapshot says otherwise, and PIN's.
+    """
+    restricted = 0
     for kind, table in (("Tenant", companies), ("User", users)):
+        mark = f"""
+            UPDATE {table.fullname}
+            SET talent_status = 'Blocked', local_status = coalesce(local_status, status)
+            WHERE sync_source = '{SYNC_SOURCE}' AND status IN ('Blocked', 'Suspended', 'Archived')
+        """
+        restricted += run(connection, mark).rowcount
         statement = f"""
-            INSERT INTO sync.aggregates (id, type, snapshot, block_version, version)
-            SELECT id, :kind, replica_version, replica_version, replica_version FROM {table.fullname}
-            WHERE sync_source = '{SYNC_SOURCE}' AND replica_version IS NOT NULL
+            INSERT INTO sync.aggregates (id, type, snapshot, block_version, version, blocked)
+            SELECT id, :kind, below, below, coalesce(replica_version, -1), talent_status IS NOT NULL
+            FROM {table.fullname}, greatest(replica_version - 1, -1) below WHERE sync_source = '{SYNC_SOURCE}'
         """
         run(connection, statement, kind=kind)
+    return restricted
+
+
+def unmanaged_links(connection: Connection) -> list[str]:
+    """Rows that name one of Talent's entities, and that its blocks will never reach."""
+    problems = []
+    for table, link in (
+        (companies, "external_talent_tenant_id"),
+        (users, "external_talent_user_id"),
+    ):
+        query = f"""
+            SELECT count(*), min(id::text) FROM {table.fullname}
+            WHERE {link} IS NOT NULL AND status <> 'Archived'
+                AND ({link} <> id OR sync_source IS DISTINCT FROM '{SYNC_SOURCE}')
+        """
+        count, example = run(connection, query).one()
+        if count:
+            problems.append(
+                f"{count:,} row(s) of {table.fullname}, such as {example}, have an {link}"
+            )
+    return problems
+
+
+def indexes_over_ended_rows(connection: Connection) -> list[str]:
+    """Unique ones that keep an Archived user's number, or a revoked role, from being used again."""
+    query = """
+        SELECT indexrelid::regclass::text FROM pg_index,
+            LATERAL (
+                SELECT array_agg(attname::text) FROM pg_attribute
+                WHERE attrelid = indrelid AND attnum = ANY(indkey)
+            ) keyed (names)
+        WHERE indisunique AND indpred IS NULL AND (
+            (indrelid = to_regclass('identity.users') AND names = '{phone_number}')
+            OR (indrelid = to_regclass('identity.role_assignments')
+                AND names <@ '{user_id,role,scope_type,scope_id}')
+        ) ORDER BY 1
+    """
+    return list(run(connection, query).scalars())

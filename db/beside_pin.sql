@@ -136,22 +136,32 @@ BEGIN
     RAISE check_violation USING MESSAGE = format(TG_ARGV[0], NEW.id), CONSTRAINT = TG_NAME;
 END $$;
 
+-- These take whole rows, since PostgreSQL will not widen a column that a trigger's condition names.
+CREATE OR REPLACE FUNCTION identity.lifts_restriction(was anyelement, becomes anyelement, blocked text)
+RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT becomes.status <> was.status
+        AND becomes.status <> identity.stricter_status(becomes.status, becomes.talent_status, blocked)
+$$;
+
+CREATE OR REPLACE FUNCTION identity.phone_of(person anyelement)
+RETURNS text LANGUAGE sql STABLE AS 'SELECT person.phone_number::text';
+
 DROP TRIGGER IF EXISTS talent_restricts_user ON identity.users;
 CREATE TRIGGER talent_restricts_user AFTER UPDATE ON identity.users FOR EACH ROW
-WHEN (NEW.status <> OLD.status AND NEW.status <> identity.stricter_status(NEW.status, NEW.talent_status, 'Blocked'))
+WHEN (identity.lifts_restriction(OLD, NEW, 'Blocked'))
 EXECUTE FUNCTION identity.refuse_write('Talent restricts the user %s: call identity.set_user_status, and check what it returns');
 
 DROP TRIGGER IF EXISTS talent_restricts_company ON identity.companies;
 CREATE TRIGGER talent_restricts_company AFTER UPDATE ON identity.companies FOR EACH ROW
-WHEN (NEW.status <> OLD.status AND NEW.status <> identity.stricter_status(NEW.status, NEW.talent_status, 'Suspended'))
+WHEN (identity.lifts_restriction(OLD, NEW, 'Suspended'))
 EXECUTE FUNCTION identity.refuse_write('Talent restricts the company %s: call identity.set_company_status, and check what it returns');
 
 DROP TRIGGER IF EXISTS new_phone_is_e164 ON identity.users;
 CREATE TRIGGER new_phone_is_e164 AFTER INSERT ON identity.users FOR EACH ROW
-WHEN (NEW.phone_number !~ '^\+[1-9][0-9]{1,14}$')
+WHEN (identity.phone_of(NEW) !~ '^\+[1-9][0-9]{1,14}$')
 EXECUTE FUNCTION identity.refuse_write('the phone_number of the user %s is not E.164: a plus, and then up to 15 digits');
 
 DROP TRIGGER IF EXISTS changed_phone_is_e164 ON identity.users;
 CREATE TRIGGER changed_phone_is_e164 AFTER UPDATE ON identity.users FOR EACH ROW
-WHEN (NEW.phone_number IS DISTINCT FROM OLD.phone_number AND NEW.phone_number !~ '^\+[1-9][0-9]{1,14}$')
+WHEN (identity.phone_of(NEW) IS DISTINCT FROM identity.phone_of(OLD) AND identity.phone_of(NEW) !~ '^\+[1-9][0-9]{1,14}$')
 EXECUTE FUNCTION identity.refuse_write('the phone_number of the user %s is not E.164: a plus, and then up to 15 digits');

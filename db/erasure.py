@@ -14,13 +14,13 @@ _SECRETS = ("password_hash", "pin_code_hash")
 # A record that could not be read names nobody, but its bytes may still hold the id.
 _OWN = f"""
     (aggregate_id = :id AND aggregate_type = 'User') OR (
-        aggregate_id = '{NIL}' AND (position(:lower IN record) > 0 OR position(:upper IN record) > 0)
+        aggregate_id = '{NIL}' AND replace(lower(encode(record, 'escape')), '-', '') LIKE :digits
     )
 """
 
 
 def _spellings(key: UUID) -> dict[str, object]:
-    return {"id": key, "lower": str(key).encode(), "upper": str(key).upper().encode()}
+    return {"id": key, "digits": f"%{key.hex}%"}
 
 
 def blank_row(connection: Connection, row: User) -> list[str]:
@@ -37,6 +37,11 @@ def blank_row(connection: Connection, row: User) -> list[str]:
 def set_aside_entries(connection: Connection, key: UUID, limit: int) -> list[int]:
     query = f"SELECT id FROM sync.inbox WHERE ({_OWN}) AND state <> 'pending' LIMIT :limit"
     return list(run(connection, query, limit=limit, **_spellings(key)).scalars())
+
+
+def pending_entries(connection: Connection, key: UUID) -> int:
+    query = f"SELECT count(*) FROM sync.inbox WHERE ({_OWN}) AND state = 'pending'"
+    return int(run(connection, query, **_spellings(key)).scalar_one())
 
 
 def blank_history(connection: Connection, key: UUID) -> int:

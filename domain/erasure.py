@@ -19,4 +19,5 @@ def would_bring_back(event: Event, versions: StatusVersions) -> bool:
         return False
     if not event.is_snapshot:  # The bytes of one that cannot be read would stay in its dead letter.
         return event.flaw is not None and not event.is_readable
-    return event.status == "Deleted" or event.version <= max(versions.erased, versions.deletion)
+    is_alive = event.status in ("Active", "Blocked")
+    return not is_alive or event.version <= max(versions.erased, versions.deletion)

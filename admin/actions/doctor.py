@@ -125,15 +125,27 @@ def _database(connection: Connection, news: bool) -> Iterator[Check]:
     yield Check("schema", "is up to date")
     if news:
         return
-    count, example = adoption.numbers_not_in_e164(connection)
-    if count:
-        says = f"{count:,} live user(s), such as {example}, have a number that is not E.164"
-        yield Check("numbers", says, "Rewrite each as a plus and digits, or conflicts go unseen")
+    yield from _pins_tables(connection)
     # The workers may have other credentials, and they meet real rows.
     sync = overview.roles(connection).get("sync")
     if error := (sync and sync.trouble) or overview.backlog(connection).internal_error:
         yield Check("sync", error, _REFUSED)
     rehearsal.write_no_rows(connection)
+
+
+def _pins_tables(connection: Connection) -> Iterator[Check]:
+    count, example = adoption.numbers_not_in_e164(connection)
+    if count:
+        says = f"{count:,} live user(s), such as {example}, have a number that is not E.164"
+        yield Check("numbers", says, "Rewrite each as a plus and digits, or conflicts go unseen")
+    for each in adoption.unmanaged_links(connection):
+        remedy = (
+            "Give each Talent's id as its own and sync_source = 'TalentIdentity', or clear the link"
+        )
+        yield Check("links", f"{each}, and Talent's blocks do not reach them", remedy)
+    for name in adoption.indexes_over_ended_rows(connection):
+        says = f"{name} is unique over Archived users or revoked roles too"
+        yield Check("schema", says, "Drop it, or limit it to live rows")
 
 
 def _redis() -> Iterator[Check]:

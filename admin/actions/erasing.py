@@ -41,6 +41,10 @@ class Erased:
     dead_letters: int  # Closed, with any event that was waiting.
     events: int  # Blanked in the history.
     outbox_rows: int
+    pending: int  # Events that no worker has judged yet. Each is blanked when one does.
+    alive_in_talent: (
+        bool  # Only PIN archived the user, so Talent's next snapshot brings the data back.
+    )
 
 
 @dataclass(frozen=True)
@@ -77,11 +81,12 @@ def _erase(
     for key in ids:
         columns = erasure.blank_row(connection, blank[key]) if key in blank else []
         closed = _close_entries(connection, key, held.get(key))
-        done.append(
-            Erased(
-                key, columns, closed, erasure.blank_history(connection, key), snapshots.count(key)
-            )
+        events, pending = (
+            erasure.blank_history(connection, key),
+            erasure.pending_entries(connection, key),
         )
+        is_alive = key in held and held[key].status != "Deleted"
+        done.append(Erased(key, columns, closed, events, snapshots.count(key), pending, is_alive))
     audit.record(connection, actor, "erase", reason, users=ids)
     if dry_run:
         connection.rollback()
@@ -95,6 +100,10 @@ def _refuse_unless_archived(key: UUID, row: User | None, versions: StatusVersion
     is_archived = (
         row.status == ARCHIVED if row else versions is not None and versions.status == "Deleted"
     )
+    if versions and versions.held:  # Closing its dead letter would forget the deletion.
+        raise NotNow(
+            f"the deletion of {key} is held, so nothing was erased: approve it with `dlq replay`"
+        )
     if not is_archived:
         raise NotNow(f"the user {key} is not Archived, so nothing was erased")
 
@@ -116,5 +125,5 @@ def _close_entries(connection: Connection, key: UUID, versions: StatusVersions |
             [highest, *(each.event.version for each in entries if each.event.is_readable)]
         )
     if versions:
-        aggregates.save(connection, "User", {key: replace(versions, erased=highest, held=False)})
+        aggregates.save(connection, "User", {key: replace(versions, erased=highest)})
     return count

@@ -84,6 +84,9 @@ def _create(connection: Connection, parts: list[MetaData]) -> list[str]:
         if not run(connection, "SELECT to_regnamespace(:name)", name=part.schema).scalar():
             run(connection, f"CREATE SCHEMA {part.schema}")
         part.create_all(connection)
-    if adopted:
-        adoption.take_over_replicas(connection)
+    if adopted and (restricted := adoption.take_over_replicas(connection)):
+        said.append(
+            f"{restricted:,} of Talent's rows are blocked or archived, and stay so until PIN lifts that too: "
+            "see docs/deployment.md."
+        )
     return said

@@ -71,6 +71,15 @@ def erase(
         for one in done.users
     ]
     table(("USER", "DEAD LETTERS", "EVENTS", "OUTBOX ROWS", "COLUMNS"), rows)
+    for one in done.users:
+        if one.pending:
+            say(
+                f"{one.user_id} has {counted(one.pending, 'pending event')}, which a worker has yet to blank."
+            )
+        if one.alive_in_talent:
+            say(
+                f"Talent has not deleted {one.user_id}, so its next snapshot would bring the data back."
+            )
 
 
 @app.command()

@@ -11,10 +11,12 @@ from sqlalchemy import (
     Row,
     SQLColumnExpression,
     TableClause,
+    Text,
     Uuid,
     cast,
     column,
     exists,
+    func,
     table,
     text,
 )
@@ -98,9 +100,8 @@ def is_public(author_company_id: SQLColumnExpression[Any]) -> ColumnElement[bool
     A post with no company, or with one that news has not heard of, stays. The column may be text.
     """
     company = company_replicas.alias()  # The feed's own query may join the table too.
-    suspended = exists().where(
-        company.c.id == cast(author_company_id, Uuid), company.c.status == "Suspended"
-    )
+    owner = cast(func.nullif(cast(author_company_id, Text), ""), Uuid)
+    suspended = exists().where(company.c.id == owner, company.c.status == "Suspended")
     return ~suspended.correlate_except(company)
 
 

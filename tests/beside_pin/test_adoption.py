@@ -1,9 +1,11 @@
 """`migrate` and `doctor` on a database in which PIN's tables came first."""
 
+import json
 import secrets
 
 import pytest
 from sqlalchemy import make_url
+from sqlalchemy.exc import DBAPIError
 
 from tests.support import builders as b
 from tests.support.pin import Pin
@@ -75,12 +77,43 @@ def test_pins_tables_are_adopted_with_their_rows_and_the_sync_works_on_them(unmi
     assert "identity.users.first_name is longer than its 20 characters" in letter["error"]
     assert (pin.user()["status"], pin.sessions()) == ("Blocked", ["Revoked"])
 
-    pin.db.run("ALTER TABLE identity.users ALTER first_name TYPE varchar(128)")
+    for column in ("first_name", "phone_number", "status"):
+        pin.db.run(f"ALTER TABLE identity.users ALTER {column} TYPE varchar(128)")
     unmigrated.cli("dlq", "replay", letter["id"])
     wait_for(lambda: pin.user()["first_name"] == "Я" * 21)
     call = "SELECT identity.set_user_status(:id, 'Blocked')"
     assert pin.db.value(call, id=b.INVESTOR) == "Blocked"
     assert pin.sessions(b.INVESTOR) == ["Revoked"]
+
+
+def test_an_earlier_syncs_rows_keep_their_versions_and_their_blocks(unmigrated, pin):
+    pin.db.run("ALTER TABLE identity.users ADD sync_source text, ADD replica_version bigint")
+    gone = b.new_id()
+    for id, status, version in (
+        (b.USER, "Blocked", 5),
+        (b.OTHER_USER, "Active", 5),
+        (gone, "Archived", None),
+    ):
+        pin.add_investor(b.new_phone(), id)
+        pin.update_user(id, status=status, sync_source="TalentIdentity", replica_version=version)
+    assert "2 of Talent's rows are blocked or archived" in unmigrated.cli("migrate").stdout
+    with pytest.raises(DBAPIError, match="Talent restricts"):
+        pin.update_user(status="Active")
+    assert unmigrated.cli("erase", gone, "--reason", "asked").returncode == 0
+
+    unmigrated.start("bridge", "worker", "beat")
+    unmigrated.send(
+        b.tenant(), b.user(4), b.user_blocked(4, b.OTHER_USER), b.user(3, gone, Status="Deleted")
+    )
+    wait_for(lambda: pin.db.value("SELECT count(*) FROM sync.history") == 4)
+    assert (pin.user(b.OTHER_USER)["status"], pin.user(gone)["first_name"]) == ("Active", None)
+    lift = "SELECT identity.set_user_status(:id, 'Active')"
+    assert pin.db.value(lift, id=b.USER) == "Blocked"
+
+    export = unmigrated.folder / "export.jsonl"
+    export.write_text(json.dumps(b.user(5)["Payload"]))
+    assert unmigrated.cli("import", export, "--wait").returncode == 0
+    assert (pin.user()["status"], pin.user()["first_name"]) == ("Active", "Образец")
 
 
 def test_what_cannot_be_adopted_is_named_and_nothing_changes(unmigrated, pin):
@@ -109,12 +142,15 @@ def test_what_cannot_be_adopted_is_named_and_nothing_changes(unmigrated, pin):
     assert "identity.users.locale is required" in findings(unmigrated)
 
 
-def test_doctor_names_a_new_required_column_old_numbers_and_a_missing_privilege(unmigrated, pin):
+def test_doctor_names_columns_indexes_numbers_links_and_privileges(unmigrated, pin):
     pin.update_user(b.INVESTOR, phone_number="89167654321")
     assert unmigrated.cli("migrate").returncode == 0
     user = f"u{secrets.token_hex(4)}"
     pin.db.run(f"""
         ALTER TABLE identity.companies ALTER rating DROP DEFAULT;
+        ALTER TABLE identity.users ADD CONSTRAINT one_number UNIQUE (phone_number);
+        CREATE UNIQUE INDEX one_role ON identity.role_assignments (user_id, role, scope_id);
+        UPDATE identity.users SET external_talent_user_id = gen_random_uuid();
         CREATE USER {user} PASSWORD 'for-tests';
         GRANT USAGE ON SCHEMA identity, sync, ops, news TO {user};
         GRANT ALL ON ALL TABLES IN SCHEMA identity, sync, ops, news TO {user};
@@ -125,6 +161,8 @@ def test_doctor_names_a_new_required_column_old_numbers_and_a_missing_privilege(
     found = findings(unmigrated, database_url=url.render_as_string(hide_password=False))
 
     assert "identity.companies.rating is required" in found
+    assert "identity.one_number is unique" in found and "identity.one_role is unique" in found
+    assert f"such as {b.INVESTOR}, have an external_talent_user_id" in found
     assert "lacks UPDATE on identity.refresh_sessions ->" in found
     assert f"1 live user(s), such as {b.INVESTOR}, have a number that is not E.164" in found
 

@@ -161,3 +161,42 @@ def test_an_event_that_was_on_its_way_leaves_no_trace(deleted, sync, pin, cli, p
 
     assert traces_in(dump(postgres, pin.db)) == []
     assert "erased" in cli("inspect", b.USER).out
+
+
+def test_a_newer_snapshot_whose_status_cannot_be_read_restores_nothing(
+    deleted, sync, pin, cli, postgres
+):
+    cli("erase", b.USER, "--reason", "asked")
+    sync.together(person(3, Status=2), source="import")
+    assert traces_in(dump(postgres, pin.db)) == []
+
+
+@pytest.mark.parametrize("id", [b.USER, b.USER.upper(), b.USER.replace("-", "")])
+def test_a_torn_record_that_names_nobody_is_found_by_the_id_in_its_bytes(
+    deleted, sync, pin, cli, postgres, id
+):
+    sync.together(json.dumps(person(1, id=id)).encode()[:-3])
+    assert cli("erase", b.USER, "--reason", "asked", "--json").json["users"][0]["dead_letters"] == 1
+    assert traces_in(dump(postgres, pin.db)) == []
+
+
+def test_the_report_says_what_could_still_hold_or_bring_back_the_data(sync, pin, cli):
+    sync.one_by_one(b.tenant(), person(1))
+    pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.USER)
+    sync.store(person(1))
+
+    said = cli("erase", b.USER, "--reason", "asked").out
+
+    assert "has 1 pending event" in said and "Talent has not deleted" in said
+
+
+def test_a_held_deletion_is_approved_first(sync, pin, cli, setting):
+    setting("MASS_CHANGE_LIMIT", 1)
+    sync.one_by_one(b.tenant(), person(1), b.user(id=b.OTHER_USER, PhoneNumber=None))
+    for id in (b.OTHER_USER, b.USER):
+        pin.sign_in(id)
+        sync.together(b.user_deleted(2, id))
+    pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.USER)
+
+    assert "is held" in cli("erase", b.USER, "--reason", "asked").err
+    assert pin.letter_codes() == ["HELD"]

@@ -33,7 +33,7 @@ def test_every_test_that_the_manual_names_exists():
     named = {name for page in PAGES for name in re.findall(r"`(test_\w+)`", page.read_text())}
     sources = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert named
-    assert named - set(re.findall(r"^def (test_\w+)", sources, re.MULTILINE)) == set()
+    assert named - set(re.findall(r"^ *def (test_\w+)", sources, re.MULTILINE)) == set()
 
 
 def anchors(page):

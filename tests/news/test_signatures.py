@@ -104,11 +104,12 @@ def test_the_condition_the_manuals_sql_and_the_signatures_agree(news: News) -> N
 def test_ids_as_text_sign_as_uuids_do(news: News, spell) -> None:
     news.receive(user(), company(), blocked(2), suspended(2))
     news.db.run("CREATE TABLE posts AS SELECT CAST(:id AS text) AS owner", id=spell(COMPANY))
+    news.db.run("INSERT INTO posts VALUES ('')")
     posts = table("posts", column("owner"))
 
     with engine().connect() as connection:
         [signed] = signatures(connection, [Post(spell(USER), spell(COMPANY))])
-        assert connection.execute(select(posts).where(is_public(posts.c.owner))).all() == []
+        assert connection.execute(select(posts).where(is_public(posts.c.owner))).all() == [("",)]
         with pytest.raises(ValueError, match="not a UUID"):
             signatures(connection, [Post("42")])
 

@@ -23,6 +23,7 @@ def test_every_field_of_a_tenant_is_mapped(sync, pin):
         "slug": "stroika",
         "status": "Active",
         "local_status": None,
+        "talent_status": None,
         "suspension_reason": None,
         "logo_file_id": UUID(logo),
         "legal_name": "ООО «СК»",
@@ -58,6 +59,7 @@ def test_every_field_of_a_user_is_mapped(sync, pin):
         "type": "DeveloperManager",
         "status": "Invited",
         "local_status": None,
+        "talent_status": None,
         "first_name": "Образец",
         "last_name": "Образцова",
         "middle_name": "Образцовна",
@@ -178,7 +180,12 @@ def test_r8_entity_roles_sessions_state_and_outbox_change_together_or_not_at_all
     pin.sign_in()
     before = pin.user(), pin.roles(), pin.sessions(), pin.state(), pin.outbox()
     database.run("ALTER TABLE identity.talent_sync_states ADD CHECK (last_applied_version < 2)")
-    sync.together(b.user_deleted(2))
+    sync.together(b.user(2, Email="other@example.com"))
+    assert (pin.user(), pin.roles(), pin.sessions(), pin.state(), pin.outbox()) == before
+
+    # A deletion takes access away without its sync state, so refuse the write before that.
+    database.run("ALTER TABLE identity.outbox ADD CHECK (payload->>'Status' <> 'Archived')")
+    sync.together(b.user_deleted(3))
     assert (pin.user(), pin.roles(), pin.sessions(), pin.state(), pin.outbox()) == before
 
 
