@@ -20,16 +20,19 @@ _MOST_JUNK = 100  # So many items, and none of them JSON: it is some other kind 
 _ITEM_START = re.compile(r"[^\s,\ufeff]")  # Files that were joined keep their byte-order marks.
 # The next line that is not the inside of an indented object.
 _NEXT_LINE = re.compile(r'\n[ \t]*+[^\s"}\]]')
+_WRAPPER = re.compile(r'\{\s*"\$id"\s*:\s*"\d+"\s*,\s*"\$values"')  # .NET's reference handling.
 _STRUCTURE = re.compile(r'\\.|["{}\[\],\n]')
 
 _decode = json.JSONDecoder().raw_decode
 
 
-def records(stream: IO[bytes], name: str) -> Iterator[Record]:
+def records(stream: IO[bytes], name: str, errors: str = "strict") -> Iterator[Record]:
     """Each item of JSON Lines or of an array. A broken one comes too, for the reader to refuse."""
     junk: list[Record] | None = []  # Held back until an item shows that the file is JSON.
-    for position, text, is_json in _items(_Window(stream, name)):
-        record = Record(position, text.encode(), int(time.time() * 1000), imported=True)
+    for position, text, is_json in _items(_Window(stream, name, errors)):
+        record = Record(
+            position, text.encode(errors=errors), int(time.time() * 1000), imported=True
+        )
         if junk is None:
             yield record
         elif is_json:
@@ -48,6 +51,8 @@ def records(stream: IO[bytes], name: str) -> Iterator[Record]:
 def _items(window: "_Window") -> Iterator[tuple[str, str, bool]]:
     if not window.next_item():
         raise Failure(f"{window.name} is empty")
+    if _WRAPPER.match(window.text, window.at):
+        raise Failure(f"{window.name} holds its list in a $values wrapper: export the bare array")
     count = 0
     while window.next_item() == "[":
         window.advance(window.at + 1)
@@ -62,9 +67,10 @@ def _items(window: "_Window") -> Iterator[tuple[str, str, bool]]:
 
 
 class _Window:
-    def __init__(self, stream: IO[bytes], name: str) -> None:
+    def __init__(self, stream: IO[bytes], name: str, errors: str) -> None:
         self.name = name
-        self.stream = io.TextIOWrapper(stream, encoding="utf-8-sig")
+        buffered = io.BufferedReader(stream)  # type: ignore[type-var]
+        self.stream = io.TextIOWrapper(buffered, json.detect_encoding(buffered.peek(4)), errors)
         self.text, self.at, self.ended = "", 0, False
         self.line, self.passed = 1, 0
 

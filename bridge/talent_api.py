@@ -1,6 +1,7 @@
 """Reads every snapshot from Talent's API, a page at a time. No message of it holds the token."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ import httpx
 
 from domain.events import AggregateType
 from domain.records import Record
-from domain.wire.spelling import Flawed, members
+from domain.wire.spelling import Flawed, fold, members, quoted
 from runtime.errors import Failure, WrongCall
 from runtime.logs import log
 from runtime.settings import TalentApi
@@ -18,6 +19,7 @@ from runtime.settings import TalentApi
 PAGE_SIZE = 500
 LONGEST_PAUSE_SECONDS = 300
 
+_PAGING = re.compile("next|cursor|token|continu|more|paging|pagination|links")
 _ENDPOINTS: dict[str, AggregateType] = {"tenants": "Tenant", "users": "User"}
 
 
@@ -60,14 +62,26 @@ def _items(client: httpx.Client, endpoint: str) -> Iterator[object]:
 
 def _page(content: bytes, endpoint: str) -> tuple[list[object], str]:
     with suppress(ValueError, RecursionError, Flawed):
-        page = members(json.loads(content.decode("utf-8-sig")), "the page")
+        document = json.loads(content)
+        page = members(document, "the page")
         items, cursor = page.get("items"), page.get("nextcursor", "")
         if isinstance(items, list) and isinstance(cursor, str | int):
+            if "nextcursor" not in map(fold, document) and _may_go_on(page, len(items)):
+                names = ", ".join(quoted(name).strip() or "another" for name in list(document)[:20])
+                raise Failure(
+                    f"Talent's API answered /{endpoint} with a page that may not be the last, and has no "
+                    f"NextCursor. Its members are {names}"
+                )
             return items, str(cursor)
     raise Failure(
         f"Talent's API answered /{endpoint} with something other than JSON with Items and "
         "NextCursor: check the URL"
     )
+
+
+def _may_go_on(page: dict[str, object], count: int) -> bool:
+    """A serializer may leave a null cursor out, so a short page with no sign of another is the last."""
+    return count >= PAGE_SIZE or any(value and _PAGING.search(name) for name, value in page.items())
 
 
 def _get(client: httpx.Client, endpoint: str, query: dict[str, str | int]) -> bytes:

@@ -3,6 +3,8 @@
 from domain.events import NIL, NO_VERSION, Event
 from runtime.logs import log
 
+LONGEST_CORRELATION_ID = 200
+
 
 def log_event(event: Event, action: str, reason: str | None = None) -> None:
     log.info(
@@ -14,5 +16,5 @@ def log_event(event: Event, action: str, reason: str | None = None) -> None:
         external_id=None if event.aggregate_id == NIL else event.aggregate_id,
         kind=event.kind,
         version=None if event.version == NO_VERSION else event.version,
-        correlation_id=event.correlation_id,
+        correlation_id=event.correlation_id and event.correlation_id[:LONGEST_CORRELATION_ID],
     )

@@ -1,5 +1,6 @@
 """Says how sample messages would be read. It needs no server."""
 
+import json
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -26,8 +27,9 @@ def kafka_records(items: Iterable[Record]) -> Iterator[Record]:
     """The records that the items describe, as the bridge would get them."""
     for item in items:
         try:
-            dump = msgspec.json.decode(item.value or b"", type=_Dump)
-        except (msgspec.DecodeError, RecursionError):
+            text = (item.value or b"").decode(errors="surrogateescape")
+            dump = msgspec.convert(json.loads(text), _Dump)
+        except (msgspec.ValidationError, ValueError, RecursionError):
             raise Failure(
                 f'{item.position} is not a Kafka record: expected {{"headers": …, "payload": …}}'
             ) from None
@@ -36,7 +38,7 @@ def kafka_records(items: Iterable[Record]) -> Iterator[Record]:
         body = dump.payload
         yield Record(
             item.position,
-            msgspec.json.encode(body) if isinstance(body, dict) else _bytes(body),
+            _bytes(json.dumps(body, ensure_ascii=False) if isinstance(body, dict) else body),
             int(time.time() * 1000) if dump.ts is None else dump.ts,
             key=_bytes(dump.key),
             headers=tuple((name or "", _bytes(value)) for name, value in pairs),
@@ -48,7 +50,7 @@ def _pairs(flat: list[str | None]) -> Iterable[tuple[str | None, str | None]]:
 
 
 def _bytes(text: str | None) -> bytes | None:
-    return None if text is None else text.encode()
+    return None if text is None else text.encode(errors="surrogateescape")
 
 
 def describe(event: Event, values: bool) -> str:

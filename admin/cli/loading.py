@@ -140,7 +140,8 @@ def validate(
 
     counts: Counter[str] = Counter()
     with sources.opened(file) as (stream, name):
-        records = files.records(stream, name)
+        # kcat prints a key's bytes as they are.
+        records = files.records(stream, name, "surrogateescape" if kafka else "strict")
         export = Export(name, kafka_records(records) if kafka else records, Reading.load())
         for batch in tallied_batches(export, counts, lambda _: None):
             for each in batch:

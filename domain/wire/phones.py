@@ -3,10 +3,13 @@
 import re
 
 import phonenumbers
-from phonenumbers import PhoneNumberFormat, ValidationResult
+from phonenumbers import PhoneNumber, PhoneNumberFormat, PhoneNumberType, ValidationResult
+
+from domain.wire.spelling import INVISIBLE
 
 # The library would dial letters as a keypad does and drop an extension: another person's number.
 _DIGITS_AND_PUNCTUATION = re.compile(r"[0-9+().\s/\u2010-\u2015-]+")
+_BRACKETED_EXTENSION = re.compile(r"[0-9].*\([^(]*\)$")
 # Nearly every number comes like this, and parsing one costs more than the rest of its event.
 _RUSSIAN_MOBILE_AS_E164 = re.compile(r"\+79[0-9]{9}")
 
@@ -15,13 +18,30 @@ def normalise(text: str, region: str) -> str | None:
     """The number, or None if the text is no possible one. Unassigned ranges are accepted."""
     if _RUSSIAN_MOBILE_AS_E164.fullmatch(text):
         return text
-    if not _DIGITS_AND_PUNCTUATION.fullmatch(text):
+    text = " ".join(INVISIBLE.sub("", text).split())
+    if not _DIGITS_AND_PUNCTUATION.fullmatch(text) or _BRACKETED_EXTENSION.search(text):
         return None
     try:
-        number = phonenumbers.parse(" ".join(text.split()), region)
+        number = phonenumbers.parse(text, region)
     except phonenumbers.NumberParseException:
         return None
-    if phonenumbers.is_possible_number_with_reason(number) != ValidationResult.IS_POSSIBLE:
+    # Service numbers may be longer, and so may a subscriber's with its extension.
+    length = phonenumbers.is_possible_number_for_type_with_reason(
+        number, PhoneNumberType.FIXED_LINE_OR_MOBILE
+    )
+    if length != ValidationResult.IS_POSSIBLE or _prefix_fills_a_gap(text, number, region):
         return None
     e164 = phonenumbers.format_number(number, PhoneNumberFormat.E164)
     return e164 if len(e164) <= len("+") + 15 else None
+
+
+def _prefix_fills_a_gap(text: str, number: PhoneNumber, region: str) -> bool:
+    """`8 916 555-01-4` lacks a digit, and the library takes its prefix for part of the area code."""
+    groups = re.findall("[0-9]+", text)
+    prefixes = (phonenumbers.ndd_prefix_for_region(region, True) or "+", str(number.country_code))
+    digits = "".join(groups)
+    if digits != phonenumbers.national_significant_number(number) or not digits.startswith(
+        prefixes
+    ):
+        return False
+    return groups[0] in prefixes or not phonenumbers.is_valid_number(number)

@@ -83,7 +83,7 @@ class Reader:
         aggregate_type, kind = meaning
         if parts.get("payload") is None:
             raise Flawed("Payload is missing")
-        payload = members(parts["payload"], "Payload")
+        payload = _payload(parts)
         snapshot = Snapshot(payload, self.numbers)
         # A bad one of these makes a dead letter, but must not keep a block from applying.
         event_id = snapshot.read(spelling.event_id, parts.get("eventid"), "EventId")
@@ -157,6 +157,14 @@ def _document(value: bytes) -> dict[str, Any]:
     return document
 
 
+def _payload(parts: Parts) -> Parts:
+    payload = parts.get("payload")
+    if isinstance(payload, str):  # Debezium's outbox router passes a JSON column on as a string.
+        with suppress(ValueError, RecursionError):
+            payload = json.loads(payload)
+    return members(payload, "Payload")
+
+
 def _find(place: str, record: Record, document: dict[str, Any], body: Parts) -> object:
     """The value at a place that the ENVELOPE setting names."""
     where, _, name = place.partition(":")
@@ -183,7 +191,9 @@ def _enveloped(record: Record, snapshot: Parts) -> Parts:
 
 def _unapplied(kind: Kind, record: Record, parts: Parts, flaw: Obstacle | None = None) -> Event:
     """An event that will change no entity, with whatever it says of whose it is."""
-    payload = members(parts["payload"], "") if isinstance(parts.get("payload"), dict) else {}
+    payload: Parts = {}
+    with suppress(Flawed):
+        payload = _payload(parts)
     named = _meaning(parts)
     aggregate_id = spelling.identifier_or_nil(payload.get("id"))
     if aggregate_id == NIL and record.key:

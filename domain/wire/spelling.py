@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, TypeVar
 from uuid import UUID, uuid5
@@ -16,6 +16,14 @@ Name = TypeVar("Name", bound=str)
 _EVENT_IDS = UUID("5b7f0c52-6f0e-4d0b-9d57-1f0e6c1f7a11")
 _LARGEST_VERSION = 2**63 - 1
 _SMALL_NUMBER = re.compile(r"-?[0-9]{1,9}")
+_UNIX_TIME = re.compile(r"([1-9][0-9]{9})(?:([0-9]{3}|[0-9]{6})|\.([0-9]+))?")
+# What Unicode calls default ignorable, such as joiners and direction marks, and the blank Braille cell.
+_UNSEEN = (
+    r"\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f"
+    r"\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff"
+)
+INVISIBLE = re.compile(f"[{_UNSEEN}]")
+_BLANK = re.compile(rf"[\s{_UNSEEN}]*")
 _WOLVERINE_TIME = re.compile(r"(.{10} \d\d:\d\d:\d\d):(\d{6}) Z")
 
 
@@ -38,6 +46,9 @@ def members(value: object, field: str) -> dict[str, Any]:
         return {}
     if not isinstance(value, dict):
         raise Flawed(f"{field} is not a JSON object")
+    if "$ref" in value or "$values" in value:
+        what = "a $ref to another object" if "$ref" in value else "a list in a $values wrapper"
+        raise Flawed(f"{field} is {what}: turn off the producer's ReferenceHandler.Preserve")
     return {fold(name): member for name, member in value.items() if member is not None}
 
 
@@ -53,7 +64,7 @@ def text(value: object, field: str) -> str | None:
         value.encode()
     except UnicodeEncodeError:
         raise Flawed(f"{field} holds a lone surrogate") from None
-    return value.strip() or None
+    return None if _BLANK.fullmatch(value) else value.strip()
 
 
 def text_or_digits(value: object, field: str) -> str | None:
@@ -125,18 +136,20 @@ def version(value: object) -> int:
 
 
 def time(value: object, field: str) -> datetime:
-    """An ISO 8601 time. Without a zone it is UTC."""
-    if (found := text(value, field)) is None:
-        raise Flawed(f"{field} is missing")
+    """ISO 8601, which is UTC without a zone, or a Unix time from 2001 to 2286, whose size gives its unit."""
+    found = required(repr(value) if isinstance(value, float) else value, field)
+    if unix := _UNIX_TIME.fullmatch(found):
+        microseconds = int((unix[2] or unix[3] or "").ljust(6, "0")[:6])
+        return datetime.fromtimestamp(int(unix[1]), UTC) + timedelta(microseconds=microseconds)
     if found.endswith(" Z"):
         found = _WOLVERINE_TIME.sub(r"\1.\2Z", found)
     try:
-        if found[4:5] != "-":  # The library would take a Unix time for a date without dashes.
+        if found[4:5] != "-":  # The library would take other digits for a date without dashes.
             raise ValueError
         parsed = datetime.fromisoformat(found.upper())
         return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
-        raise Flawed(f"{field} is not an ISO 8601 time") from None
+        raise Flawed(f"{field} is not an ISO 8601 or a Unix time") from None
 
 
 def enum(value: object, field: str, names: Mapping[str, Name], numbers: Mapping[int, str]) -> Name:

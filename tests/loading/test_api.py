@@ -95,3 +95,20 @@ def test_verify_reads_the_api_too(cli, talent, sync):
     talent.serve(tenants=[page(TENANT)], users=[page(USER)])
     ran = cli("verify", "--from-api", talent.url)
     assert (ran.code, ran.out.split()[:3]) == (1, ["missing", "User", b.USER])
+
+
+@pytest.mark.parametrize(
+    ("count", "rest"), [(500, {"ContinuationToken": "p2"}), (500, {}), (100, {"HasMore": True})]
+)
+def test_a_page_that_may_go_on_under_another_name_is_not_taken_for_the_last(
+    fetch, talent, count, rest
+):
+    talent.serve(users=[{"Items": [USER] * count} | rest])
+    ran = fetch("--dry-run")
+    assert ran.code == 1
+    assert all(name in ran.err for name in ("NextCursor", "'Items'", *rest))
+
+
+def test_a_last_page_needs_no_cursor(fetch, talent):
+    talent.serve(tenants=[page(*[TENANT] * 500)], users=[{"Items": [USER], "HasMore": False}])
+    assert fetch("--dry-run").code == 0

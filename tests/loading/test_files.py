@@ -4,6 +4,7 @@ import io
 import json
 import tracemalloc
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -106,8 +107,9 @@ def test_memory_stays_flat_for_many_items_and_for_one_enormous_item(form):
         (b"\xef\xbb\xbf \r\n", 1, "is empty"),
         (A.replace("\u2028", "").encode("cp1251"), 1, "is not UTF-8"),
         (b"Id,Name\n" + b"1,Sample\n" * 500, 1, "is not JSON"),
+        (b'{"$id": "1", "$values": []}', 1, "$values wrapper"),
     ],
-    ids=["missing", "empty", "cp1251", "csv"],
+    ids=["missing", "empty", "cp1251", "csv", "wrapper"],
 )
 def test_a_wrong_file_gets_one_line_and_leaves_nothing(
     cli, database, command, content, code, problem
@@ -148,3 +150,16 @@ def test_validate_reads_kafka_records_with_their_headers(cli, monkeypatch):
     monkeypatch.setenv("TALENT_SYNC_ENVELOPE", json.dumps(places))
     ran = cli("validate", "--kafka", "-", stdin=stdin)
     assert (ran.code, ran.out.count("UserUpsertedEvent for")) == (0, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_file_in_another_unicode_encoding_reads_as_utf8_does(cli, encoding):
+    text = json.dumps(b.user(), ensure_ascii=False) + "\r\n"
+    ran = cli("validate", "--values", "-", stdin=text.encode(encoding))
+    assert (ran.code, ran) == (0, cli("validate", "--values", "-", stdin=text.encode()))
+
+
+def test_a_kcat_line_may_have_a_key_of_raw_bytes(cli):
+    key = UUID(b.USER).bytes_le.replace(b"\x00", b"\\u0000").replace(b"\x01", b"\\u0001")
+    ran = cli("validate", "--kafka", "-", stdin=b'{"key": "%s", "payload": null}' % key)
+    assert (ran.code, f"a tombstone for {b.USER}" in ran.out) == (0, True)

@@ -84,7 +84,8 @@ def test_a_time_has_up_to_seven_fractional_digits_and_is_utc_without_a_zone(writ
 
 
 @pytest.mark.parametrize(
-    "written", ["12/01/2026 09:30:00", "1701011000000", "0001-01-01T00:00:00+03:00", 1796106600]
+    "written",
+    ["12/01/2026 09:30:00", "20261201093000", "0001-01-01T00:00:00+03:00", 0, True, -1796106600],
 )
 def test_an_ambiguous_or_impossible_time_is_refused(written):
     assert read(b.user(at=written)).flaw.detail.startswith("OccurredAt")
@@ -117,3 +118,37 @@ def test_a_byte_order_mark_or_a_registry_prefix_may_lead(prefix):
 def test_a_tombstone_belongs_to_its_key_as_text_json_or_guid_bytes(key):
     event = read(None, key=key)
     assert (event.kind, event.aggregate_id) == ("Tombstone", UUID(b.USER))
+
+
+@pytest.mark.parametrize(
+    ("written", "microsecond"),
+    [(1767000000, 0), (1767000000.25, 250_000), (1767000000001, 1_000), ("1767000000000001", 1)],
+)
+def test_a_unix_time_has_the_unit_that_its_size_says(written, microsecond):
+    assert read(b.user(at=written)).occurred_at == datetime(
+        2025, 12, 29, 9, 20, 0, microsecond, UTC
+    )
+
+
+@pytest.mark.parametrize("unseen", ["\u200d", " \u200b\ufeff ", "\u3164", "\u202d\u202c"])
+def test_text_that_cannot_be_seen_is_blank(unseen):
+    assert "neither" in read(b.user(FullName=b.full_name(unseen, unseen))).flaw.detail
+    joined = "क्\u200dष 👩\u200d💻"
+    user = read(b.user(FullName=b.full_name(joined, unseen), Email=unseen)).user
+    assert (user.first_name, user.last_name, user.email) == (joined, None, None)
+
+
+def test_a_reference_to_another_object_is_not_an_empty_one():
+    for event, field in (
+        (b.tenant(Requisites={"$ref": "3"}), "Requisites"),
+        (b.user(FullName={"$ref": "3"}), "FullName"),
+        (b.user() | {"Payload": {"$ref": "3"}}, "Payload"),
+    ):
+        assert read(event).flaw.detail.startswith(f"{field} is a $ref")
+    assert read(b.tenant(Requisites={"$id": "3", "Inn": "1"})).tenant.inn == "1"
+
+
+def test_a_payload_may_be_json_inside_a_string():
+    event = b.user()
+    assert read(event | {"Payload": json.dumps(event["Payload"])}) == read(event)
+    assert read(event | {"Payload": "{"}).flaw.detail == "Payload is not a JSON object"
