@@ -12,6 +12,7 @@ from devstack.stack import Stack
 
 SCENARIOS = (
     throughput.backlog,
+    throughput.formats,
     throughput.baselines,
     throughput.early_users,
     throughput.crowding,

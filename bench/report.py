@@ -30,6 +30,8 @@ def _growth(m: Medians, name: str) -> str:
 
 ROWS: list[tuple[str, str, Callable[[Medians], str]]] = [
     ("Backlog, Kafka to Kafka", "", lambda m: _rate(m, "backlog.rate")),
+    ("The same as Avro", "0.7 of the rate", lambda m: _share(m, "formats.avro")),
+    ("The same as Protobuf", "0.7 of the rate", lambda m: _share(m, "formats.protobuf")),
     ("(a) The usual Celery build", "25 times", lambda m: _times(m, "baselines.celery")),
     ("(b) A plain consumer loop", "", lambda m: _times(m, "baselines.loop")),
     ("Ceiling: `COPY` of the final rows", "", lambda m: _times(m, "backlog.ceiling")),

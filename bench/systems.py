@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +14,7 @@ import psutil
 
 from bench import workloads
 from devstack.process import Process
-from devstack.records import Sender, talent_record
+from devstack.records import Record, Sender, talent_record
 from devstack.roles import environment
 from devstack.stack import Stack
 from tests.support.deployment import Deployment
@@ -29,6 +29,7 @@ class System:
         self.name, self.deployment = name, deployment
         self.db, self.topics = deployment.db, deployment.topics
         self.sender = Sender(deployment.kafka.bootstrap_servers)
+        self.serialize: Callable[[workloads.Envelope], bytes] | None = None
         if name == PRODUCT:
             deployment.start("worker", "beat")
             [self.consumer] = deployment.start("bridge")
@@ -45,7 +46,13 @@ class System:
         return process
 
     def send(self, events: Iterable[workloads.Envelope]) -> None:
-        self.sender.send(talent_record(event, self.topics) for event in events)
+        self.sender.send(map(self._record, events))
+
+    def _record(self, event: workloads.Envelope) -> Record:
+        record = talent_record(event, self.topics)
+        if self.serialize and record.topic == self.topics.users_topic:
+            return Record(record.topic, record.key, self.serialize(event), {})
+        return record
 
     def processes(self) -> list[psutil.Process]:
         return [member for role in self.deployment.processes for member in role.tree()]
@@ -111,8 +118,8 @@ def logged_at(line: dict[str, str]) -> float:
 
 
 @contextmanager
-def running(stack: Stack, name: str = PRODUCT) -> Iterator[System]:
+def running(stack: Stack, name: str = PRODUCT, **settings: object) -> Iterator[System]:
     folder = Path(mkdtemp(dir=stack.folder))
-    with Deployment(folder, stack.postgres, stack.redis, stack.kafka) as deployment:
+    with Deployment(folder, stack.postgres, stack.redis, stack.kafka, **settings) as deployment:
         yield System(name, deployment)
     shutil.rmtree(folder)

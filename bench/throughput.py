@@ -8,6 +8,8 @@ from bench.systems import CELERY, LOOP, Figures, System, ready_at, running
 from bench.workloads import COMPANIES, CREATIONS, UPDATES
 from devstack.stack import Stack
 from tests.support.database import Database, create_database, drop_database
+from tests.support.registry import SchemaRegistry
+from tests.support.serializers import FORMATS
 from tests.support.waiting import wait_for
 
 
@@ -99,3 +101,13 @@ def crowding(stack: Stack) -> Figures:
                 == COMPANIES + count
             )
     return figures
+
+
+def formats(stack: Stack) -> Figures:
+    """The backlog's users as Avro and as Protobuf."""
+    rates = {}
+    for name, serializer in FORMATS.items():
+        with SchemaRegistry() as registry, running(stack, **registry.settings) as system:
+            system.serialize = serializer(registry.client())
+            rates[name] = system.backlog_rate(CREATIONS, UPDATES)
+    return rates

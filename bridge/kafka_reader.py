@@ -4,6 +4,7 @@ from confluent_kafka import Message
 from sqlalchemy import Connection
 
 from bridge import intake
+from bridge.late_decoding import LateDecoding
 from db import inbox, reading_settings
 from domain.inbox import Arrival, Entry
 from domain.records import Record
@@ -18,7 +19,13 @@ from worker import queues
 def run() -> None:
     topics = Topics.load()
     advice = "Run `talent-sync verify --repair` against a fresh export, and close this."
-    bookmarks, upkeep = Bookmarks("bridge", advice), reading_settings.record
+    bookmarks, late = Bookmarks("bridge", advice), LateDecoding()
+    intake.registry()  # Refuses wrong options now.
+
+    def upkeep(connection: Connection) -> None:
+        reading_settings.record(connection)
+        late.take_a_turn(connection)
+
     consume(
         Subscription(
             topics.bridge_group, topics.incoming, bookmarks, _store, upkeep, queues.is_piling_up

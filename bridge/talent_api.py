@@ -5,9 +5,9 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 import httpx
+from httpx_retries import Retry, retry_request
 
 from domain.events import AggregateType
 from domain.records import Record
@@ -19,6 +19,7 @@ from runtime.settings import TalentApi
 PAGE_SIZE = 500
 LONGEST_PAUSE_SECONDS = 300
 
+_RETRIED = (408, 429, *range(500, 600))
 _PAGING = re.compile("next|cursor|token|continu|more|paging|pagination|links")
 _ENDPOINTS: dict[str, AggregateType] = {"tenants": "Tenant", "users": "User"}
 
@@ -84,37 +85,39 @@ def _may_go_on(page: dict[str, object], count: int) -> bool:
     return count >= PAGE_SIZE or any(value and _PAGING.search(name) for name, value in page.items())
 
 
+class _LoggedRetry(Retry):
+    def sleep(self, response: httpx.Response | Exception) -> None:
+        log.warning("retrying Talent's API", cause=_trouble(response))
+        super().sleep(response)
+
+
+def _trouble(answer: httpx.Response | Exception) -> str:
+    if isinstance(answer, httpx.Response):
+        return f"HTTP {answer.status_code}"
+    # Only a failure to connect is sure not to quote the request or the answer.
+    return type(answer).__name__ + (f": {answer}" if isinstance(answer, httpx.ConnectError) else "")
+
+
 def _get(client: httpx.Client, endpoint: str, query: dict[str, str | int]) -> bytes:
-    settings = TalentApi.load()
-    for retry in range(settings.talent_api_retries + 1):
-        pause = 0.5 * 2.0**retry
-        try:
-            response = client.get(endpoint, params=query)
-        except httpx.RequestError as error:
-            # Only a failure to connect is sure not to quote the request or the answer.
-            detail = f": {error}" if isinstance(error, httpx.ConnectError) else ""
-            trouble = type(error).__name__ + detail
-        else:
-            if response.is_success:
-                return response.content
-            trouble = f"HTTP {response.status_code}"
-            if response.status_code in (401, 403):
-                raise Failure(f"Talent's API refused the token ({trouble}): check TALENT_API_TOKEN")
-            if response.status_code not in (408, 429) and not response.is_server_error:
-                raise Failure(f"Talent's API answered /{endpoint} with {trouble}: check the URL")
-            pause = _retry_after(response.headers.get("Retry-After", ""), pause)
-        if retry < settings.talent_api_retries:
-            pause = min(max(pause, 0), LONGEST_PAUSE_SECONDS)
-            log.warning("retrying Talent's API", endpoint=endpoint, cause=trouble, seconds=pause)
-            time.sleep(pause)
-    tries = settings.talent_api_retries + 1
-    raise Failure(f"Talent's API failed on /{endpoint}, in all {tries} tries ({trouble})")
-
-
-def _retry_after(header: str, otherwise: float) -> float:
-    """The header is a number of seconds or a date."""
-    with suppress(ValueError):
-        return int(header)
-    with suppress(ValueError, OverflowError):
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    return otherwise
+    retries = TalentApi.load().talent_api_retries
+    retry = _LoggedRetry(
+        total=retries,
+        status_forcelist=_RETRIED,
+        retry_on_exceptions=[httpx.RequestError],
+        backoff_factor=0.25,
+        backoff_jitter=0,
+        max_backoff_wait=LONGEST_PAUSE_SECONDS,
+    )
+    try:
+        response = retry_request(client, "GET", endpoint, params=query, retry=retry)
+    except httpx.RequestError as error:
+        trouble = _trouble(error)
+    else:
+        if response.is_success:
+            return response.content
+        trouble = _trouble(response)
+        if response.status_code in (401, 403):
+            raise Failure(f"Talent's API refused the token ({trouble}): check TALENT_API_TOKEN")
+        if response.status_code not in _RETRIED:
+            raise Failure(f"Talent's API answered /{endpoint} with {trouble}: check the URL")
+    raise Failure(f"Talent's API failed on /{endpoint}, in all {retries + 1} tries ({trouble})")

@@ -1,7 +1,7 @@
 """The one module that writes the inbox. Hold an aggregate's lock to change its entries' states."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from uuid import UUID
 
 import msgspec
@@ -213,6 +213,26 @@ def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
     for statement, rows in ((finish, finished), (update, still_open)):
         if rows:
             run(connection, statement, ids=as_array(rows), rows=as_json(rows))
+
+
+def lock_undecoded(connection: Connection, after: int, limit: int) -> dict[int, Record]:
+    """The records of dead letters whose error is about their schema id."""
+    query = """
+        SELECT id, record FROM sync.inbox WHERE id > :after AND state = 'dead' AND error LIKE :about
+        ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED
+    """
+    rows = run(connection, query, after=after, limit=limit, about="%schema id %")
+    return {row.id: Record.unpack(row.record) for row in rows}
+
+
+def replace_records(connection: Connection, records: Mapping[int, Record]) -> None:
+    for key, record in records.items():
+        run(
+            connection,
+            "UPDATE sync.inbox SET record = :record WHERE id = :id",
+            id=key,
+            record=record.pack(),
+        )
 
 
 def take_back_kept(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> None:

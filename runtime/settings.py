@@ -135,10 +135,19 @@ class Reading(Settings):
     envelope: Annotated[
         dict[
             Literal["EventId", "EventType", "OccurredAt", "CorrelationId", "Payload"],
-            Annotated[str, Field(pattern=r"^(header:.+|body:.+|body|timestamp)$")],
+            Annotated[str, Field(pattern=r"^(header:.+|body:.+|body|timestamp|schema)$")],
         ],
         Json,
     ] = {}
+
+
+class SchemaRegistry(Settings):
+    schema_registry_url: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = Field(
+        None, repr=False
+    )
+    schema_registry_options: Annotated[dict[str, str | bool | int | float], Json] = Field(
+        {}, repr=False
+    )
 
 
 class Work(Settings):

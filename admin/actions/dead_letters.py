@@ -1,6 +1,7 @@
 """Looking at the open dead letters."""
 
 import base64
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,11 +9,13 @@ from admin.actions import audit
 from admin.actions.causes import CAUSES
 from admin.actions.paging import Page, page
 from admin.actions.refusals import LARGEST_ID, NotFound, checked_code, required_reason
+from bridge import intake
 from db import inbox
 from db.engine import transaction
 from db.reports import dlq
 from db.reports.dlq import DeadLetter, Filter
 from domain.events import Code
+from runtime.errors import Outage
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,13 @@ def reveal(letter_id: int, actor: str, reason: str | None) -> Original:
         if not (record := inbox.records(connection, [letter_id]).get(letter_id)):
             raise not_open(letter_id)
         audit.record(connection, actor, "reveal", reason, dead_letters=[letter_id])
+    with suppress(Outage):
+        record = intake.decoded(record)
     return Original(
         record.position,
         _legible(record.key),
         [(name, _legible(value)) for name, value in record.headers],
-        _legible(record.value),
+        _legible(record.decoded or record.value),
         None if record.value is None else base64.b64encode(record.value).decode(),
     )
 

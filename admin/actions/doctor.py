@@ -15,13 +15,14 @@ from dotenv import dotenv_values
 from sqlalchemy import Connection
 
 from admin.actions.migrating import encoding_problem
+from bridge import intake
 from db import adoption, privileges, rehearsal, schema
 from db.engine import has_news_database, transaction
 from db.errors import Refused
 from db.reports import overview
 from runtime import kafka
 from runtime.errors import MissingAcl, MissingSetting, NewerSchema, NotMigrated, Outage, WrongCall
-from runtime.settings import PREFIX, Kafka, Redis, Settings, TalentApi, Topics
+from runtime.settings import PREFIX, Kafka, Redis, SchemaRegistry, Settings, TalentApi, Topics
 from worker.app import app
 from worker.queues import REDIS_ERRORS, redis_outage
 
@@ -38,7 +39,7 @@ class Check:
 
 def examine() -> list[Check]:
     with ThreadPoolExecutor() as pool:
-        services = pool.map(_if_set, (_postgres, _news_database, _redis, _kafka))
+        services = pool.map(_if_set, (_postgres, _news_database, _redis, _kafka, _registry))
         return [*_settings(), *(check for checks in services for check in checks)]
 
 
@@ -57,6 +58,8 @@ def _settings() -> Iterator[Check]:
             group.load()
             if group is Kafka:
                 kafka.check_options()
+            if group is SchemaRegistry:
+                intake.registry()
         except WrongCall as wrong:
             if group is not TalentApi or not isinstance(
                 wrong, MissingSetting
@@ -146,6 +149,15 @@ def _pins_tables(connection: Connection) -> Iterator[Check]:
     for name in adoption.indexes_over_ended_rows(connection):
         says = f"{name} is unique over Archived users or revoked roles too"
         yield Check("schema", says, "Drop it, or limit it to live rows")
+
+
+def _registry() -> Iterator[Check]:
+    try:
+        if registry := intake.registry():
+            registry.check()
+            yield Check("registry", "answers")
+    except Outage as outage:
+        yield Check("registry", str(outage), f"Check {PREFIX}SCHEMA_REGISTRY_URL and its OPTIONS")
 
 
 def _redis() -> Iterator[Check]:

@@ -161,7 +161,7 @@ def _read_again(connection: Connection, letters: list[Entry], body: bytes | None
     stored = inbox.records(connection, [letter.id for letter in letters])
     records = [stored[letter.id] for letter in letters]
     if body is not None:
-        records = [structs.replace(record, value=body) for record in records]
+        records = [structs.replace(record, value=body, decoded=None) for record in records]
     arrivals = intake.read(records, reading_settings.in_force(connection), "replay")
     if body is not None and arrivals and (flaw := arrivals[0].event.flaw):
         raise Invalid("body", f"cannot be used: {flaw.detail}")

@@ -57,7 +57,7 @@ class Reader:
                 return _unapplied("Tombstone", record, parts)
             if self.places:  # The headers first: they name an event even if its body is no JSON.
                 parts = self._placed(record, {}, {})
-            parts = self._parts(record, _document(record.value))
+            parts = self._parts(record, _document(record))
             return self._event(record, parts)
         except Flawed as error:
             return self._refused(record, parts, error.flaw)
@@ -131,38 +131,45 @@ def _meaning(parts: Parts) -> tuple[AggregateType, Kind] | None:
     return next((_KNOWN[name] for name in _types(parts) if name in _KNOWN), None)
 
 
-def _document(value: bytes) -> dict[str, Any]:
+def _document(record: Record) -> dict[str, Any]:
+    if record.needs_schema:
+        unset = (
+            f"schema id {record.schema_id} is not of JSON, and reading it takes SCHEMA_REGISTRY_URL"
+        )
+        raise Flawed(record.problem or unset)
+    value = record.decoded or record.value or b""
+    if record.schema_id is not None and not record.decoded and len(value) <= SIZE_LIMIT:
+        value = value[5:]
     if len(value) > SIZE_LIMIT:
         raise Flawed("the record is over the size limit of 256 KiB")
     with suppress(msgspec.DecodeError, ValueError, RecursionError):
         return _decode(value)
     # The slower parser takes what that one refuses, so a lone surrogate spoils only its own field.
-    registered = value[:1] == b"\0"  # Schema Registry's magic byte, before a four-byte schema id.
     try:
-        document = json.loads(value[5 if registered else 0 :].decode("utf-8-sig"))
+        document = json.loads(value.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        if registered:
-            problem = (
-                "is not JSON behind its Schema Registry prefix: Avro and Protobuf are not read"
-            )
-        elif isinstance(error, UnicodeDecodeError):
+        if isinstance(error, UnicodeDecodeError):
             problem = f"is not UTF-8 (byte {error.start})"
         elif isinstance(error, json.JSONDecodeError):
             problem = f"is not JSON (character {error.pos})"
         else:
             problem = "nests too deeply, or holds too long a number"
         raise Flawed(f"the record {problem}") from None
-    if not isinstance(document, dict):
+    if not isinstance(document := _unquoted(document), dict):
         raise Flawed("the record is not a JSON object")
     return document
 
 
 def _payload(parts: Parts) -> Parts:
-    payload = parts.get("payload")
-    if isinstance(payload, str):  # Debezium's outbox router passes a JSON column on as a string.
+    return members(_unquoted(parts.get("payload")), "Payload")
+
+
+def _unquoted(value: object) -> object:
+    """Debezium's outbox router passes a JSON column on as a string."""
+    if isinstance(value, str):
         with suppress(ValueError, RecursionError):
-            payload = json.loads(payload)
-    return members(payload, "Payload")
+            return json.loads(value)
+    return value
 
 
 def _find(place: str, record: Record, document: dict[str, Any], body: Parts) -> object:
@@ -171,6 +178,8 @@ def _find(place: str, record: Record, document: dict[str, Any], body: Parts) -> 
     if where == "header":
         value = _header(record, name)
         return None if value is None else value.decode(errors="surrogateescape")
+    if where == "schema":
+        return record.schema_name
     if where == "timestamp":
         return _time_of(record)
     return body.get(fold(name)) if name else document

@@ -102,9 +102,11 @@ def identifier_or_nil(value: object) -> UUID:
 
 
 def key_id(key: bytes) -> UUID:
-    """The id in a Kafka key: text, a JSON string, or the bytes of .NET's `Guid.ToByteArray()`."""
+    """The id in a Kafka key: text, a JSON or a registered string, or .NET's `Guid.ToByteArray()`."""
     if len(key) == 16 and not key.isascii():
         return UUID(bytes_le=key)
+    if key.startswith(b"\0"):
+        key = key.rstrip(b'"')[-36:]
     return identifier_or_nil(key.decode(errors="replace").strip('"'))
 
 

@@ -1,13 +1,14 @@
 """The client of Talent's API, against a real HTTP server."""
 
 import json
+import time
 
 import pytest
 
 from tests.support import builders as b
 
 TENANT, USER = b.tenant()["Payload"], b.user()["Payload"]
-AT_ONCE = {"Retry-After": "0"}
+SOON = {"Retry-After": "1"}
 
 
 def page(*items, cursor=None):
@@ -43,15 +44,19 @@ def test_the_endpoint_says_what_an_item_is_and_a_bad_one_costs_only_itself(fetch
 def test_429_5xx_and_a_timeout_are_retried_after_the_time_asked(fetch, talent, monkeypatch):
     monkeypatch.setenv("TALENT_SYNC_TALENT_API_TIMEOUT_SECONDS", "1")
     past = {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}
-    talent.serve(tenants=[None, (503, past), (429, {"Retry-After": "1"}), page(TENANT)])
+    talent.serve(tenants=[None, (503, past), (429, {"Retry-After": "4"}), page(TENANT)])
+    began = time.monotonic()
     ran = fetch("--dry-run")
-    retries = [(line["cause"], line["seconds"]) for line in map(json.loads, ran.err.splitlines())]
-    assert retries == [("ReadTimeout", 0.5), ("HTTP 503", 0), ("HTTP 429", 1)]
+    causes = [json.loads(line)["cause"] for line in ran.err.splitlines()]
+    assert causes == ["ReadTimeout", "HTTP 503", "HTTP 429"]
+    assert (
+        time.monotonic() - began >= 1 + 0.5 + 1 + 4
+    )  # The timeout, two pauses of its own, and the one asked.
     assert (ran.code, "tenants 1" in ran.out) == (0, True)
 
 
 def test_retries_are_bounded_and_what_came_before_is_kept(fetch, talent, pin):
-    talent.serve(tenants=[page(TENANT)], users=[(500, AT_ONCE)])
+    talent.serve(tenants=[page(TENANT)], users=[(500, SOON)])
     ran = fetch()
     assert (ran.code, len(talent.requests)) == (1, 1 + 6)
     assert "in all 6 tries (HTTP 500)" in ran.err

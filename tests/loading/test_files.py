@@ -148,6 +148,7 @@ def test_validate_reads_kafka_records_with_their_headers(cli, monkeypatch):
     places = {"EventId": "header:cap-msg-id", "EventType": "header:cap-msg-type"}
     places |= {"OccurredAt": "timestamp", "Payload": "body"}
     monkeypatch.setenv("TALENT_SYNC_ENVELOPE", json.dumps(places))
+    monkeypatch.setenv("TALENT_SYNC_ENUM_NUMBERS", '{"Status": {"0": "Active"}}')
     ran = cli("validate", "--kafka", "-", stdin=stdin)
     assert (ran.code, ran.out.count("UserUpsertedEvent for")) == (0, 2)
 

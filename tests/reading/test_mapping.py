@@ -130,7 +130,7 @@ def test_a_record_of_256_kib_is_read_and_a_larger_one_is_not():
         ('{"Name": "Образец"}'.encode("cp1251"), "is not UTF-8"),
         (b"[" * 100_000, "nests too deeply"),
         (b'{"a": ' + b"9" * 100_000 + b"}", "too long a number"),
-        (b"\0\0\0\0\x07\x02\x48avro", "Avro"),
+        (b"\0\0\0\0\x07\x02\x48avro", "SCHEMA_REGISTRY_URL"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )

@@ -1,0 +1,120 @@
+"""Gives Avro and Protobuf records their JSON, by the writer's schema from Talent's registry."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+from cachetools import LRUCache
+from confluent_kafka.schema_registry import Schema, SchemaRegistryClient
+from confluent_kafka.schema_registry.error import SchemaRegistryError
+from msgspec.structs import replace
+
+from domain.records import SIZE_LIMIT, Record
+from domain.wire import avro, protobuf
+from domain.wire.schemas import Decoder
+from runtime.errors import Outage, WrongCall
+from runtime.settings import PREFIX
+
+Answer = TypeVar("Answer")
+
+MISSES, MISS_SECONDS = (
+    10,
+    10,
+)  # After so many unknown ids in so long, only a likely id is looked up.
+_NEAR = 20  # Ids are given out in order, so a new one is likely to be this close to a known one.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5, 3_600
+_NOT_FOUND = (40401, 40402, 40403)  # Subject, version, schema. Any other 404 is a wrong URL.
+_DEFAULTS = {"timeout": 5, "max.retries": 0}  # The client's own would wait for ever.
+_FORMATS = {"AVRO": avro.decoder, "PROTOBUF": protobuf.decoder}
+
+
+class _Unknown(Exception):
+    """The registry answers, and does not have it."""
+
+
+class Registry:
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        try:
+            self.client = SchemaRegistryClient({**_DEFAULTS, **options, "url": url})
+        except (ValueError, TypeError, OSError) as error:
+            raise WrongCall(f"{PREFIX}SCHEMA_REGISTRY_OPTIONS is wrong: {error}") from None
+        self.known: dict[int, Decoder | str] = {}  # Text says why that schema cannot be used.
+        self.unknown: LRUCache[int, tuple[float, float]] = LRUCache(
+            10_000
+        )  # Until when, and pause.
+        self.misses = deque([float("-inf")] * MISSES, MISSES)
+
+    def decoded(self, record: Record, misses: int = MISSES) -> Record:
+        """With its JSON, or with the reason that it has none. It raises only for an outage."""
+        schema_id = record.schema_id
+        assert record.value and schema_id is not None
+        decoder = self.known.get(schema_id) or self._look_up(schema_id, misses)
+        if isinstance(decoder, str):
+            return replace(record, problem=f"schema id {schema_id} {decoder}")
+        try:
+            name, document = decoder(record.value[5:])
+            decoded = msgspec.json.encode(document)
+        except Exception as error:  # Wrong bytes fail in many ways, and the text may quote them.
+            problem = f"the record does not fit schema id {schema_id} ({type(error).__name__})"
+            return replace(record, problem=problem)
+        return replace(record, decoded=decoded[: SIZE_LIMIT + 1], schema_name=name, problem=None)
+
+    def check(self) -> None:
+        """Whether it answers, and takes our credentials."""
+        try:
+            self._ask(partial(self.client.get_schema, 1))
+        except _Unknown:
+            return
+
+    def _look_up(self, schema_id: int, misses: int) -> Decoder | str:
+        now, absent = time.monotonic(), "is not in the schema registry"
+        until, pause = self.unknown.get(schema_id, (0, _FIRST_PAUSE_SECONDS / 2))
+        if now < until or not 0 < schema_id < 2**31:
+            return absent
+        is_likely = any(abs(schema_id - each) <= _NEAR for each in (0, *self.known))
+        if not is_likely and now - self.misses[-misses] < MISS_SECONDS:
+            return "was not looked up in the schema registry, among so many unknown ids"
+        try:
+            schema = self._ask(partial(self.client.get_schema, schema_id, fmt="serialized"))
+            referred = self._referred_by(schema, {})
+        except _Unknown:
+            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+            self.unknown[schema_id] = now + pause, pause
+            self.misses.append(now)
+            return absent
+        self.known[schema_id] = _decoder(schema, referred)
+        return self.known[schema_id]
+
+    def _referred_by(self, schema: Schema, found: dict[str, str]) -> dict[str, str]:
+        """Each schema's text by its name, after those that it refers to itself."""
+        for each in schema.references or ():
+            if each.name and each.subject and each.version and each.name not in found:
+                fetch = partial(self.client.get_version, each.subject, each.version)
+                other = self._ask(partial(fetch, deleted=True, fmt="serialized")).schema
+                self._referred_by(other, found)[each.name] = other.schema_str or ""
+        return found
+
+    def _ask(self, question: Callable[[], Answer]) -> Answer:
+        """No answer's text is passed on, since it may quote the URL or a credential."""
+        try:
+            return question()
+        except SchemaRegistryError as error:
+            if error.error_code in _NOT_FOUND:
+                raise _Unknown from None
+            refused = error.http_status_code in (401, 403)
+            what = "refused the credentials" if refused else "is unavailable"
+            raise Outage(f"the schema registry {what} (HTTP {error.http_status_code})") from None
+        except Exception as error:
+            raise Outage(f"the schema registry is unavailable ({type(error).__name__})") from None
+
+
+def _decoder(schema: Schema, referred: dict[str, str]) -> Decoder | str:
+    if (build := _FORMATS.get(schema.schema_type or "AVRO")) is None:
+        return "is neither Avro nor Protobuf, and the record is not a JSON object"
+    try:
+        return build(schema.schema_str or "", referred)
+    except Exception as error:
+        return f"has a schema that cannot be read ({type(error).__name__})"

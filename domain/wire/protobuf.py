@@ -1,0 +1,106 @@
+"""Protobuf, read by the writer's descriptors, with no generated classes."""
+
+import base64
+from collections.abc import Mapping
+from functools import lru_cache
+from io import BytesIO
+from typing import Any
+
+import confluent_kafka.schema_registry.protobuf  # noqa: F401  It loads the files that no schema lists.
+from fastavro import schemaless_reader
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message_factory import GetMessageClass
+
+from domain.wire.schemas import Decoder, moment, plain_symbol
+
+_plain_symbol = lru_cache(maxsize=1_024)(plain_symbol)
+
+
+def decoder(text: str, referred: Mapping[str, str]) -> Decoder:
+    """Each text is a file's descriptor in base64, as the registry gives it for `format=serialized`."""
+    pool, added = descriptor_pool.DescriptorPool(), set()
+
+    def add(name: str, serialized: bytes) -> Any:
+        file = FileDescriptorProto.FromString(serialized)
+        file.name = name
+        for each in file.dependency:
+            if each not in added:
+                added.add(each)
+                add(each, base64.b64decode(referred[each]) if each in referred else _built_in(each))
+        pool.Add(file)
+        return file
+
+    top = add("the writer's", base64.b64decode(text))
+
+    @lru_cache(maxsize=256)
+    def class_at(path: tuple[int, ...]) -> Any:
+        names, choices = [top.package], top.message_type
+        for index in path:
+            names.append(choices[index].name)
+            choices = choices[index].nested_type
+        return GetMessageClass(pool.FindMessageTypeByName(".".join(filter(None, names))))
+
+    def decode(data: bytes) -> tuple[str, object]:
+        # Which message of the file: a count and then indexes, each written as Avro writes a number.
+        stream = BytesIO(data)
+        count: Any = schemaless_reader(stream, "long")
+        path: Any = tuple(schemaless_reader(stream, "long") for _ in range(count)) or (0,)
+        if min(count, *path) < 0:
+            raise ValueError
+        message = class_at(path).FromString(stream.read())
+        return message.DESCRIPTOR.full_name, _message(message)
+
+    return decode
+
+
+def _built_in(name: str) -> bytes:
+    serialized: bytes = descriptor_pool.Default().FindFileByName(name).serialized_pb
+    return serialized
+
+
+def _message(message: Any) -> object:
+    """The library's own JSON leaves out a Version of 0, and fails whole on one bad time."""
+    descriptor = message.DESCRIPTOR
+    if descriptor.file.package == "google.protobuf":
+        return _well_known(message)
+    document: dict[str, object] = {}
+    for field in descriptor.fields:
+        if field.has_presence and not message.HasField(field.name):
+            continue
+        value = getattr(message, field.name)
+        if not field.is_repeated:
+            document[field.name] = _value(field, value)
+        elif isinstance(value, Mapping):
+            of_values = field.message_type.fields_by_name["value"]
+            document[field.name] = {str(key): _value(of_values, value[key]) for key in value}
+        else:
+            document[field.name] = [_value(field, each) for each in value]
+        if field.containing_oneof and not field.containing_oneof.name.startswith("_"):
+            document[field.containing_oneof.name] = document[field.name]  # As `oneof payload`.
+    return document
+
+
+def _value(field: Any, value: Any) -> object:
+    if field.message_type:
+        return _message(value)
+    if enum := field.enum_type:
+        known = enum.values_by_number.get(value)
+        return _plain_symbol(enum.name, known.name) if known else value
+    return value
+
+
+def _well_known(message: Any) -> object:
+    descriptor = message.DESCRIPTOR
+    if descriptor.name == "Timestamp":
+        return moment(message.seconds * 1_000_000 + message.nanos // 1_000)
+    if descriptor.file.name == "google/protobuf/wrappers.proto":
+        return message.value
+    if descriptor.name != "Any":
+        return MessageToDict(message)
+    try:
+        inner = descriptor.file.pool.FindMessageTypeByName(message.type_url.rpartition("/")[2])
+    except KeyError:
+        return "an Any of a type that the schema does not import"
+    return _message(GetMessageClass(inner).FromString(message.value))
