@@ -163,7 +163,6 @@ def test_a_body_is_bounded_even_without_a_length(api, stranger):
 def test_an_outage_is_503_without_internals(api, console, postgres, setting):
     setting("DATABASE_URL", postgres.url("absent"))
     engine().dispose()
-    engine.cache_clear()
     answer, page = api.get("/status"), console.get("/")
     assert (answer.status_code, answer.json()["detail"]) == (503, "PostgreSQL is unavailable")
     assert (page.status_code, "absent" in page.text) == (503, False)
