@@ -1,6 +1,7 @@
 """Many rows in one statement, each way as one JSON document: far cheaper than row by row."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 from uuid import UUID
 
@@ -11,6 +12,9 @@ from sqlalchemy import Connection, CursorResult, text
 Row = TypeVar("Row")
 
 BATCH_BYTES = 8 * 2**20  # A batch takes several times this in memory, as it changes form.
+
+
+_text = lru_cache(maxsize=512)(text)  # Or the parameters would be found anew in each call.
 
 
 def as_json(rows: object) -> str:
@@ -29,7 +33,7 @@ def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> str:
 def run(
     connection: Connection, statement: str, /, **parameters: object
 ) -> CursorResult[*tuple[Any, ...]]:
-    return connection.execute(text(statement), parameters)
+    return connection.execute(_text(statement), parameters)
 
 
 def load(connection: Connection, kind: type[Row], query: str, /, **parameters: object) -> list[Row]:

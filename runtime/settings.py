@@ -142,9 +142,9 @@ class Reading(Settings):
 
 
 class SchemaRegistry(Settings):
-    schema_registry_url: Annotated[str, Field(pattern=r"^https?://[^/]")] | None = Field(
-        None, repr=False
-    )
+    schema_registry_url: (
+        Annotated[str, Field(pattern=r"^https?://[^,]+(, *https?://[^,]+)*$")] | None
+    ) = Field(None, repr=False)
     schema_registry_options: Annotated[dict[str, str | bool | int | float], Json] = Field(
         {}, repr=False
     )
