@@ -86,6 +86,7 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
     resent = inbox.sent_again(connection, due, entries)
     own: list[Entry] = [letter for letter in resent if letter.event.aggregate_type == kind]
     aside = by_aggregate([*inbox.set_aside(connection, kind, due), *own])
+    untroubled = due.keys() - aside.keys()
     replicas = store.load(connection, due, ours)
 
     awaited = {each.awaited(entry.event) for key, each in replicas.items() for entry in due[key]}
@@ -101,7 +102,8 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
     done = [outcome for key in written for outcome in decided[key]]
     done += close_those_now_named(resent, entries)
     contradictions.record(connection, kind, done)
-    outcomes.record(connection, kind, done, {key: each.versions for key, each in written.items()})
+    versions = {key: each.versions for key, each in written.items()}
+    outcomes.record(connection, kind, done, versions, untroubled)
     would_be_held = [key for key, each in written.items() if each.would_be_held]
     mass_change.count(connection, kind, done, would_be_held, batch.spared)
     outcomes.count(connection, kind, done)

@@ -1,7 +1,7 @@
 """Records what became of entries, for a task and an operator alike. Hold the aggregates' lock."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from uuid import UUID, uuid4
 
 from sqlalchemy import Connection
@@ -19,18 +19,24 @@ def record(
     kind: AggregateType,
     outcomes: Sequence[Outcome],
     versions: Mapping[UUID, StatusVersions],
+    untroubled: Set[UUID] = frozenset(),
 ) -> None:
-    """Save the entries, and then the sync states, tickets and notifications that follow from them."""
+    """Save the entries, and then the sync states, tickets and notifications that follow from them.
+
+    The `untroubled` had nothing set aside before these outcomes, and so have no ticket either.
+    """
     final = {
         each.entry.id: each for each in outcomes
     }  # One task may set an entry aside and close it.
     inbox.save(connection, final.values())
     told = [_about_letter(each.entry) for each in final.values() if each.is_new_dead_letter]
     ids = versions.keys() - {NIL}
-    aside = by_aggregate(inbox.set_aside(connection, kind, ids))
+    still_open = {each.entry.event.aggregate_id for each in final.values() if each.entry.is_open}
+    troubled = ids - (untroubled - still_open)
+    aside = by_aggregate(inbox.set_aside(connection, kind, troubled) if troubled else [])
     sync_states.save(connection, kind, [sync_state(key, versions[key], aside[key]) for key in ids])
-    if kind == "User":
-        told += _settle_tickets(connection, {key: aside[key] for key in ids}, versions)
+    if kind == "User" and troubled:
+        told += _settle_tickets(connection, {key: aside[key] for key in troubled}, versions)
     notifications.add(connection, told)
 
 
