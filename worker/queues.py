@@ -18,7 +18,7 @@ from worker.app import app
 # Redis hands out priority 0 first, so a live event never queues behind an import or a retry.
 BACKGROUND_PRIORITY = 9
 FEW_KEYS = 100  # A wake or a replay of more than so many gives way too.
-PILING_UP_SECONDS = 0.2
+PILING_UP_SECONDS = 0.05
 
 REDIS_ERRORS = (KombuError, RedisError, OSError)
 
