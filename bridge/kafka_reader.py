@@ -38,12 +38,9 @@ def _store(connection: Connection, batch: Fetched) -> AfterCommit:
     records = (_record(message, tenants_topic) for message in batch.messages)
     arrivals = intake.read(records, Reading.load(), "kafka")
     for index, message in enumerate(batch.messages):
-        if (message.offset() or 0) < batch.read_before[
-            message.topic() or "", message.partition() or 0
-        ]:
-            arrivals[index] = Arrival(
-                arrivals[index].record, Entry(arrivals[index].event, "reread")
-            )
+        place, first = (message.topic() or "", message.partition() or 0), arrivals[index]
+        if (message.offset() or 0) < batch.read_before[place]:
+            arrivals[index] = Arrival(first.record, Entry(first.event, "reread"))
     stored, known = inbox.add(connection, arrivals)
 
     def after_commit() -> None:

@@ -20,10 +20,8 @@ from runtime.settings import PREFIX
 
 Answer = TypeVar("Answer")
 
-MISSES, MISS_SECONDS = (
-    10,
-    10,
-)  # After so many unknown ids in so long, only a likely id is looked up.
+# After so many unknown ids in so long, only a likely id is looked up.
+MISSES, MISS_SECONDS = 10, 10
 _NEAR = 20  # Ids are given out in order, so a new one is likely to be this close to a known one.
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5, 3_600
 _NOT_FOUND = (40401, 40402, 40403)  # Subject, version, schema. Any other 404 is a wrong URL.
@@ -42,9 +40,8 @@ class Registry:
         except (ValueError, TypeError, OSError) as error:
             raise WrongCall(f"{PREFIX}SCHEMA_REGISTRY_OPTIONS is wrong: {error}") from None
         self.known: dict[int, Decoder | str] = {}  # Text says why that schema cannot be used.
-        self.unknown: LRUCache[int, tuple[float, float]] = LRUCache(
-            10_000
-        )  # Until when, and pause.
+        # Until when an id is not asked for again, and the length of that pause.
+        self.unknown: LRUCache[int, tuple[float, float]] = LRUCache(10_000)
         self.misses = deque([float("-inf")] * MISSES, MISSES)
 
     def decoded(self, record: Record, misses: int = MISSES) -> Record:

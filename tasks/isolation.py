@@ -9,7 +9,6 @@ from sqlalchemy import Connection
 
 from db import adoption, aggregates, entities, inbox, rehearsal, schema
 from db.engine import transaction
-from db.entities import COMPANIES, USERS
 from db.errors import Locked, Refused
 from domain.companies import slug_choices
 from domain.events import Code, Event, Obstacle
@@ -121,9 +120,7 @@ def _rule_out_an_outage(batch: Batch, refusal: Refused) -> None:
         rehearsal.write_no_rows(connection)
         rows = set(aggregates.sample(connection, batch.kind, SAMPLE_ROWS))
         connection.rollback()
-    write_again = (
-        USERS.publish_as_it_stands if batch.kind == "User" else COMPANIES.publish_as_it_stands
-    )
+    write_again = entities.of_type(batch.kind).publish_as_it_stands
     alike = 0
     while rows and alike < PROOF_ROWS:
         try:

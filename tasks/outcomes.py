@@ -25,9 +25,8 @@ def record(
 
     The `untroubled` had nothing set aside before these outcomes, and so have no ticket either.
     """
-    final = {
-        each.entry.id: each for each in outcomes
-    }  # One task may set an entry aside and close it.
+    # One task may set an entry aside and close it.
+    final = {each.entry.id: each for each in outcomes}
     inbox.save(connection, final.values())
     told = [_about_letter(each.entry) for each in final.values() if each.is_new_dead_letter]
     ids = versions.keys() - {NIL}

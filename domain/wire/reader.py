@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ import msgspec
 from domain.events import NIL, NO_VERSION, AggregateType, Code, Event, Kind, Obstacle, TalentStatus
 from domain.records import SIZE_LIMIT, Record
 from domain.wire import spelling
+from domain.wire.schemas import moment
 from domain.wire.snapshots import Snapshot
 from domain.wire.spelling import Flawed, fold, members
 
@@ -32,7 +33,6 @@ EVENT_TYPES = {
 _KNOWN = {fold(name): meaning for name, meaning in EVENT_TYPES.items()}
 _BARE_NAMES = ("version", "status", "name", "tenantid")  # What tells a bare snapshot.
 _TRACEPARENT = re.compile(rb"[!-~]{1,255}")
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -245,7 +245,5 @@ def _traceparent(record: Record) -> str | None:
 def _time_of(record: Record) -> str | None:
     if record.timestamp < 0:  # Kafka's word for a record without one.
         return None
-    try:
-        return (_EPOCH + timedelta(milliseconds=record.timestamp)).isoformat()
-    except OverflowError:
-        return None
+    time = moment(record.timestamp * 1_000)
+    return time.isoformat() if isinstance(time, datetime) else None

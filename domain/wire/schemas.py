@@ -1,4 +1,4 @@
-"""What the Avro and the Protobuf decoder share."""
+"""What the decoders of a record share."""
 
 import re
 from collections.abc import Callable
