@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 import psycopg
-from sqlalchemy import Connection, Engine, create_engine, make_url
-from sqlalchemy.engine.interfaces import IsolationLevel
+from sqlalchemy import Connection, Engine, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from db.errors import translate
 from runtime.errors import MissingSetting
 from runtime.settings import Database, NewsDatabase
+from runtime.urls import postgres_options
 
 # libpq options that notice a vanished server. The URL's own take precedence.
 _TIMEOUTS = {
@@ -33,14 +33,17 @@ _pools: dict[str, Engine] = {}
 
 def connect(database_url: str) -> Engine:
     """psycopg 3 sends values apart from the statement, which PostgreSQL logs when it fails."""
-    url = make_url(database_url).set(drivername="postgresql+psycopg")
+    options = postgres_options(database_url)
+    several = "," in options.get("host", "") + options.get("hostaddr", "")
+    # Left alone, libpq takes the first server that answers, which may be a standby.
+    defaults = _TIMEOUTS | ({"target_session_attrs": "read-write"} if several else {})
     return create_engine(
-        url.set(query={**_TIMEOUTS, **url.query}),
-        connect_args={"prepare_threshold": None},  # A prepared statement is session state.
+        "postgresql+psycopg://",
+        # A prepared statement is session state.
+        connect_args=defaults | options | {"prepare_threshold": None, "client_encoding": "utf8"},
         pool_pre_ping=True,
         hide_parameters=True,
         isolation_level="READ COMMITTED",
-        client_encoding="utf8",
         use_native_hstore=False,
     )
 
@@ -54,8 +57,12 @@ def has_news_database() -> bool:
         return True
 
 
+def _url(news: bool) -> str:
+    return (news and NewsDatabase.load().news_database_url) or Database.load().database_url
+
+
 def engine(news: bool = False) -> Engine:
-    url = (news and NewsDatabase.load().news_database_url) or Database.load().database_url
+    url = _url(news)
     if url not in _pools:
         _pools[url] = connect(url)
     return _pools[url]
@@ -76,9 +83,11 @@ def transaction(
     news: bool = False,
     lock_seconds: float = 2,
     scans: bool = False,
+    one_snapshot: bool = False,
 ) -> Iterator[Connection]:
     """Commits when the block ends. Only with `scans` may the planner read whole tables."""
     settings = [
+        *(["transaction_isolation = 'repeatable read'"] if one_snapshot else []),
         *_SETTINGS,
         f"lock_timeout = {lock_seconds * 1000:.0f}",
         *([] if scans else _BY_INDEX),
@@ -99,11 +108,10 @@ def savepoint(connection: Connection) -> Iterator[None]:
         yield
 
 
-def own_connection(isolation: IsolationLevel, news: bool = False) -> Connection:
-    """A new one that is really closed in the end, so that its temporary tables go with it."""
+def own_connection(news: bool = False) -> Connection:
+    """A new one, outside the pool."""
     with _translating():
-        unpooled = connect(engine(news).url.render_as_string(hide_password=False))
-        connection = unpooled.connect().execution_options(isolation_level=isolation)
+        connection = connect(_url(news)).connect()
     connection.detach()
     return connection
 

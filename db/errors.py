@@ -23,6 +23,10 @@ def translate(error: psycopg.Error) -> Failure:
     unreachable = isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
     if unreachable and error.sqlstate is None:
         return Outage(f"PostgreSQL is unavailable: {' '.join(str(error).split())}")
+    if not details.context and str(error.sqlstate).startswith(
+        "08"
+    ):  # A pooler has lost its server.
+        return Outage(f"PostgreSQL is unavailable: {details.message_primary}")
     if details.severity_nonlocalized in ("FATAL", "PANIC"):
         return Outage(f"PostgreSQL is unavailable: {name}")
     if not details.context and isinstance(error, errors.UndefinedTable | errors.InvalidSchemaName):

@@ -3,6 +3,8 @@
 import base64
 import os
 import shutil
+import socket
+import struct
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +15,7 @@ from devstack import jars, programs
 from devstack.folders import write_private
 from devstack.ports import HOST, free_port
 from devstack.process import Process
+from runtime.errors import Failure
 
 _JVM = [
     "-Xms128m",
@@ -60,6 +63,10 @@ _PROPERTIES: dict[str, str | int] = {
 }
 
 
+def new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class Kafka(Process):
     """Clients use the listener `CLIENT`. `properties` add to the broker's own, or replace them."""
 
@@ -70,10 +77,12 @@ class Kafka(Process):
         *,
         properties: Mapping[str, str | int] | None = None,
         format_arguments: Sequence[str] = (),
+        controller: str | None = None,
+        cluster_id: str | None = None,
     ) -> None:
         self.port = port or free_port()
         self.bootstrap_servers = f"{HOST}:{self.port}"
-        controller = f"{HOST}:{free_port()}"
+        controller = controller or f"{HOST}:{free_port()}"
         self.properties = {
             **_PROPERTIES,
             "listeners": f"CLIENT://{self.bootstrap_servers},CONTROLLER://{controller}",
@@ -83,16 +92,12 @@ class Kafka(Process):
         self._home = folder.absolute() / "kafka"
         self._config = self._home / "server.properties"
         log = folder.absolute() / "kafka.log"
-        java = self._java = [programs.java(), *_JVM]
-        env = self._java_env = {
-            **os.environ,
-            "CLASSPATH": os.pathsep.join(map(str, jars.class_path())),
-        }
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        java = [programs.java(), *_JVM]
+        env = {**os.environ, "CLASSPATH": os.pathsep.join(map(str, jars.class_path()))}
         storage = [
             *("kafka.tools.StorageTool", "format"),
             f"--config={self._config}",
-            f"--cluster-id={cluster_id}",
+            f"--cluster-id={cluster_id or new_cluster_id()}",
             *format_arguments,
         ]
         self._format = Process("Formatting Kafka's storage", java + storage, log, env=env)
@@ -107,18 +112,22 @@ class Kafka(Process):
     def admin(self) -> AdminClient:
         return AdminClient({"bootstrap.servers": self.bootstrap_servers, "log_level": 0})
 
-    def set_producer_quota(self, client_id: str, bytes_per_second: int) -> None:
-        """Through Kafka's own tool, since the Python client has no call for it."""
-        command = [
-            *(
-                "kafka.admin.ConfigCommand",
-                f"--bootstrap-server={self.bootstrap_servers}",
-                "--alter",
-            ),
-            *("--client", client_id, "--add-config", f"producer_byte_rate={bytes_per_second}"),
-        ]
-        log = self.log.with_name("kafka-configs.log")
-        Process("Setting a quota", self._java + command, log, env=self._java_env).run()
+    def set_producer_quota(self, client_id: str, bytes_per_second: int | None) -> None:
+        """None lifts it. The Python client has no such call, so this sends AlterClientQuotas by hand."""
+
+        def text(value: str) -> bytes:
+            return struct.pack(">h", len(value)) + value.encode()
+
+        one = struct.pack(">i", 1)
+        header = struct.pack(">hhi", 49, 0, 1) + text("devstack")
+        entity = one + text("client-id") + text(client_id)
+        rate = struct.pack(">d?", bytes_per_second or 0, bytes_per_second is None)
+        request = header + one + entity + one + text("producer_byte_rate") + rate + b"\0"
+        with socket.create_connection((HOST, self.port), timeout=60) as broker:
+            broker.sendall(struct.pack(">i", len(request)) + request)
+            [error] = struct.unpack(">16xh", broker.recv(18, socket.MSG_WAITALL))
+        if error:
+            raise Failure(f"Kafka refused the quota with error {error}")
 
     def _prepare(self) -> None:
         lines = [f"{name}={value}\n" for name, value in self.properties.items()]

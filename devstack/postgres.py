@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import psycopg
 from psycopg.errors import DuplicateDatabase
 
 from devstack import programs
-from devstack.folders import kept_secret
+from devstack.folders import kept_secret, write_private
 from devstack.ports import HOST, free_port
 from devstack.process import Process
 from runtime.errors import Failure
@@ -26,12 +27,23 @@ class Postgres(Process):
     stop_signal = signal.SIGINT
     orphan_signal = signal.SIGQUIT
 
-    def __init__(self, folder: Path, port: int | None = None) -> None:
-        self.port = port or free_port()
+    def __init__(
+        self,
+        folder: Path,
+        port: int | None = None,
+        *,
+        copy_of: "Postgres | None" = None,
+        settings: Sequence[str] = (),
+    ) -> None:
+        """With `copy_of`, its first start makes it a standby of that server."""
+        self.port, self.copy_of = port or free_port(), copy_of
         self.programs = programs.postgres_folder()
-        self._user = _unprivileged_user()
+        self._user = unprivileged_user()
         self._home = folder.absolute() / "postgres"
-        self._password = kept_secret(self._home / "password")
+        self.data = self._home / "data"
+        if copy_of:
+            write_private(self._home / "password", copy_of.password)
+        self.password: str = kept_secret(self._home / "password")
         home, handles = self._hand_over_home()
         log = folder.absolute() / "postgres.log"
         # Outside PG* variables are meant for some other server.
@@ -48,25 +60,38 @@ class Postgres(Process):
             "--no-instructions",
         ]
         self._initdb = Process("initdb", initdb, log, env=env, user=self._user, pass_fds=handles)
+        self._copy: Callable[[Postgres], Process] = lambda source: Process(
+            "pg_basebackup",
+            [
+                *(str(self.programs / "pg_basebackup"), f"--pgdata={home}/data.new"),
+                *(f"--host={HOST}", f"--port={source.port}", "--username=postgres"),
+                *("--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"),
+            ],
+            log,
+            env=env | {"PGPASSWORD": self.password},
+            user=self._user,
+            pass_fds=handles,
+        )
         server = [
             str(self.programs / "postgres"),
             *("-D", f"{home}/data"),
             f"--port={self.port}",
             f"--listen_addresses={HOST}",
             "--unix_socket_directories=",
+            *settings,
         ]
         super().__init__(
             "PostgreSQL",
             server,
             log,
-            ready=lambda output: "ready to accept connections" in output,
+            ready=lambda output: "ready to accept" in output,
             env=env,
             user=self._user,
             pass_fds=handles,
         )
 
     def url(self, database: str = "postgres") -> str:
-        return f"postgresql://postgres:{self._password}@{HOST}:{self.port}/{database}"
+        return f"postgresql://postgres:{self.password}@{HOST}:{self.port}/{database}"
 
     def create_database(self, name: str, template: str = "template1") -> str:
         """Create the database unless it is there, and return its URL."""
@@ -96,14 +121,14 @@ class Postgres(Process):
         return f"/proc/self/fd/{handle}", [handle]
 
     def _prepare(self) -> None:
-        if not (self._home / "data").exists():
+        if not self.data.exists():
             # Built aside, so that an interrupted first start leaves no half-made cluster.
             shutil.rmtree(self._home / "data.new", ignore_errors=True)
-            self._initdb.run()
-            (self._home / "data.new").rename(self._home / "data")
+            (self._copy(self.copy_of) if self.copy_of else self._initdb).run()
+            (self._home / "data.new").rename(self.data)
 
 
-def _unprivileged_user() -> pwd.struct_passwd | None:
+def unprivileged_user() -> pwd.struct_passwd | None:
     if os.geteuid() != 0:
         return None
     try:

@@ -31,6 +31,12 @@ def redis_server() -> str:
     raise _missing("Redis", "redis-server")
 
 
+def pgbouncer() -> str:
+    if found := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin"):
+        return found
+    raise _missing("PgBouncer", "pgbouncer")
+
+
 def maven() -> str:
     if found := shutil.which("mvn"):
         return found

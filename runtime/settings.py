@@ -1,6 +1,7 @@
 """Settings, in groups, so that a command asks only for those that it uses."""
 
 import json
+from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
@@ -9,15 +10,24 @@ from pydantic import (
     AfterValidator,
     AliasChoices,
     BeforeValidator,
+    DirectoryPath,
     Field,
     HttpUrl,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
+    field_validator,
 )
-from pydantic.networks import AnyUrl, UrlConstraints
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SecretsSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from runtime.errors import MissingSetting, WrongCall
+from runtime.urls import postgres_options, redis_address
 
 PREFIX = "TALENT_SYNC_"
 
@@ -26,27 +36,33 @@ Seconds = Annotated[float, Field(gt=0, le=86_400)]
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 
-def _url(kind: Any) -> AfterValidator:
-    """Check the text as a URL of that kind, and keep it as it was written."""
+def _read_by(reader: Callable[[str], object]) -> AfterValidator:
+    """Check the text with that reader, and keep it as it was written."""
 
     def check(text: str) -> str:
-        TypeAdapter(kind).validate_python(text)
+        reader(text)
         return text
 
     return AfterValidator(check)
-
-
-def _one_at_sign(url: str) -> str:
-    # SQLAlchemy would take the rest of such a password for the host, which errors then quote.
-    if url.partition("?")[0].count("@") > 1:
-        raise ValueError("write an @ in the user or the password as %40")
-    return url
 
 
 def _region(code: str) -> str:
     if code.upper() not in SUPPORTED_REGIONS:
         raise ValueError("expected a two-letter region such as RU")
     return code.upper()
+
+
+class _SecretFiles(SecretsSettingsSource):
+    def __call__(self) -> dict[str, Any]:
+        """An editor may add a byte-order mark, and an empty file counts as not set."""
+        try:
+            found = super().__call__()
+        except (SettingsError, OSError) as error:
+            cause = error.__cause__ or error
+            problem = cause if isinstance(cause, OSError) else "a file in it is not UTF-8 text"
+            raise WrongCall(f"{PREFIX}SECRETS_DIR is wrong: {problem}") from None
+        texts = {name: text.removeprefix("\ufeff").strip() for name, text in found.items()}
+        return {name: text for name, text in texts.items() if text}
 
 
 class Settings(BaseSettings):
@@ -59,6 +75,18 @@ class Settings(BaseSettings):
         extra="ignore",
         frozen=True,
     )
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        folder = None if cls is Secrets else Secrets.load().secrets_dir
+        return init_settings, env_settings, dotenv_settings, _SecretFiles(cls, folder)
 
     @classmethod
     @cache
@@ -76,12 +104,12 @@ class Settings(BaseSettings):
         raise WrongCall(f"{name} is wrong: {problem['msg'].removeprefix('Value error, ')}")
 
 
-_SCHEMES = ["postgresql", "postgres", "postgresql+psycopg2"]
-PostgresUrl = Annotated[
-    str,
-    _url(Annotated[AnyUrl, UrlConstraints(allowed_schemes=_SCHEMES)]),
-    AfterValidator(_one_at_sign),
-]
+PostgresUrl = Annotated[str, _read_by(postgres_options)]
+WebUrl = Annotated[str, _read_by(TypeAdapter(HttpUrl).validate_python)]
+
+
+class Secrets(Settings):
+    secrets_dir: DirectoryPath | None = None
 
 
 class Database(Settings):
@@ -93,9 +121,17 @@ class NewsDatabase(Settings):
 
 
 class Redis(Settings):
-    redis_url: Annotated[
-        str, _url(Annotated[AnyUrl, UrlConstraints(allowed_schemes=["redis", "rediss"])])
-    ] = Field(repr=False)
+    redis_url: Annotated[str, _read_by(redis_address)] = Field(repr=False)
+    redis_sentinel_master: str | None = Field(None, validate_default=True)
+    redis_sentinel_password: str | None = Field(None, repr=False)
+
+    @field_validator("redis_sentinel_master")
+    @classmethod
+    def _goes_with_sentinels(cls, name: str | None, info: ValidationInfo) -> str | None:
+        url = info.data.get("redis_url")
+        if url and redis_address(url).is_sentinel and not name:
+            raise ValueError("a sentinel:// URL needs the name of its master")
+        return name
 
 
 class Kafka(Settings):
@@ -158,7 +194,7 @@ class Work(Settings):
     retry_attempts: int = Field(13, ge=0, le=1_000)
     mass_change_limit: int = Field(100, ge=0)
     retention_days: float = Field(14, ge=0, le=36_500)
-    dlq_webhook_url: Annotated[str, _url(HttpUrl)] | None = Field(None, repr=False)
+    dlq_webhook_url: WebUrl | None = Field(None, repr=False)
 
 
 class Flower(Settings):
@@ -184,6 +220,9 @@ class Admin(Settings):
     """With neither a secret nor a key set, the admin routes and the console refuse everyone."""
 
     jwt_secret: str | None = Field(None, repr=False)
-    jwks_url: Annotated[str, _url(HttpUrl)] | None = None
+    jwks_url: WebUrl | None = None
     jwt_issuer: str | None = None
-    flower_url: Annotated[str, _url(HttpUrl)] | None = None
+    jwt_audience: str = "talent-sync"
+    jwt_permissions_claim: str = "permissions"
+    jwt_scope_claim: str = "scope_type"
+    flower_url: WebUrl | None = None

@@ -1,6 +1,5 @@
 """The Celery app. Redis only says where to look: a task carries ids, and PostgreSQL has the rest."""
 
-import ssl
 import time
 from importlib import import_module
 from types import ModuleType
@@ -11,12 +10,11 @@ from celery.loaders.app import AppLoader
 from kombu import Queue
 
 from runtime.logs import capture_library_logs
-from runtime.settings import Redis, Work
+from runtime.settings import Work
+from worker.broker import broker_settings
 
-QUEUES = (
-    "sync",
-    "dlq",
-)  # Each has the task of its name. Every other is brief, and goes to `outbox`.
+# Each has the task of its name. Every other task is brief, and goes to `outbox`.
+QUEUES = ("sync", "dlq")
 SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "recover": 5, "wake": 20, "sample": 15, "prune": 60}
 
 
@@ -34,17 +32,7 @@ app = Celery(
 
 
 def _configuration() -> dict[str, Any]:
-    url = Redis.load().redis_url
-    return {
-        "broker_url": url,
-        # Left alone, kombu accepts any certificate.
-        "broker_use_ssl": url.startswith("rediss:") and {"ssl_cert_reqs": ssl.CERT_REQUIRED},
-        # A frozen Redis must not hold a sender. The sweeper makes up for what is not sent.
-        "broker_transport_options": {
-            "socket_timeout": 2,
-            "socket_connect_timeout": 2,
-            "max_retries": 0,
-        },
+    return broker_settings() | {
         "task_publish_retry": False,
         "broker_connection_retry_on_startup": True,
         "broker_channel_error_retry": True,

@@ -5,17 +5,21 @@ import time
 from contextlib import suppress
 from typing import Any, cast
 
+import redis
 from celery import signals
 from celery.events import EventDispatcher
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
+from runtime import tracing
 from runtime.heartbeat import PERIOD_SECONDS, Heartbeat
 from runtime.logs import log
 from runtime.memory import collect_rarely
 from runtime.outages import OutageBackoff
 from runtime.stopping import exit_after_grace
 from worker.queues import REDIS_ERRORS, redis_outage
+
+SILENT_SECONDS = 4
 
 _backoff, _heartbeat = OutageBackoff(), Heartbeat("worker")
 
@@ -53,6 +57,25 @@ class PatientConsumer(Consumer):
         _heartbeat.beat()
         # A lost connection clears the timer, so each new one sets this again.
         self.timer.call_repeatedly(PERIOD_SECONDS / 2, _heartbeat.beat)
+        self.timer.call_repeatedly(1, _Watchdog(cast(Any, self).task_consumer.channel).look)
+
+
+class _Watchdog:
+    """Redis answers each BRPOP within a second. kombu would wait for ever on a master that has vanished."""
+
+    def __init__(self, channel: Any) -> None:
+        self._channel, self._read, self._silent_looks = channel, channel.handlers["BRPOP"], 0
+        channel.handlers["BRPOP"] = self._answered
+
+    def _answered(self) -> object:
+        self._silent_looks = 0
+        return self._read()
+
+    def look(self) -> None:
+        is_asking = self._channel.active_queues and self._channel.qos.can_consume()
+        self._silent_looks = self._silent_looks + 1 if is_asking else 0
+        if self._silent_looks > SILENT_SECONDS:
+            raise redis.TimeoutError("it has stopped answering")
 
 
 def _is_worth_a_line(record: logging.LogRecord) -> bool:
@@ -68,6 +91,11 @@ logging.getLogger("celery.bootsteps").addFilter(lambda _: not _backoff.trouble)
 @signals.worker_process_init.connect
 def _tune_child(**_: object) -> None:
     collect_rarely()
+
+
+@signals.worker_process_shutdown.connect
+def _flush_spans(**_: object) -> None:
+    tracing.flush()
 
 
 @signals.worker_ready.connect

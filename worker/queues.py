@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, cast
 from uuid import UUID
 
@@ -18,6 +18,7 @@ from worker.app import app
 # Redis hands out priority 0 first, so a live event never queues behind an import or a retry.
 BACKGROUND_PRIORITY = 9
 FEW_KEYS = 100  # A wake or a replay of more than so many gives way too.
+MOST_TICKS = 200
 PILING_UP_SECONDS = 0.05
 
 REDIS_ERRORS = (KombuError, RedisError, OSError)
@@ -72,15 +73,32 @@ def send_to_back(request: Any) -> bool:
     return send(request.task, *request.args, kwargs=request.kwargs, **options)
 
 
-def sync_backlog_seconds(urgent: bool) -> float:
-    """How long ago the oldest task that is still in the `sync` queue was sent."""
+def send_tick(task: str) -> None:
+    """Not while many are queued, as when no worker runs. An expiry would depend on two clocks."""
+    if _backoff.pausing:
+        return
+    try:
+        queued = _ask(lambda channel: channel.client.llen("outbox"))
+    except Outage as outage:
+        _backoff.failed(outage)
+        return
+    _backoff.succeeded()
+    if queued < MOST_TICKS:
+        send(task)
+
+
+def _ask(question: Callable[[Any], Any]) -> Any:
     try:
         with app.pool.acquire(block=True) as connection:
-            channel = cast(Any, connection).default_channel
-            name = "sync" if urgent else f"sync{channel.sep}{BACKGROUND_PRIORITY}"
-            oldest = channel.client.lindex(name, -1)
+            return question(cast(Any, connection).default_channel)
     except REDIS_ERRORS as error:
         raise redis_outage(error) from None
+
+
+def sync_backlog_seconds(urgent: bool) -> float:
+    """How long ago the oldest task that is still in the `sync` queue was sent."""
+    priority = 0 if urgent else BACKGROUND_PRIORITY
+    oldest = _ask(lambda channel: channel.client.lindex(channel._q_for_pri("sync", priority), -1))
     if oldest is None:
         return 0
     return max(0.0, time.time() - float(json.loads(oldest)["headers"].get("sent_at", 0)))

@@ -1,9 +1,10 @@
 """Beat's scheduler. It keeps no file, and a tick that Redis does not take is simply dropped."""
 
+import time
 from typing import Any
 
 from celery import signals
-from celery.beat import ScheduleEntry, Scheduler
+from celery.beat import Scheduler
 
 from runtime.heartbeat import Heartbeat
 from runtime.logs import log
@@ -13,12 +14,23 @@ _heartbeat = Heartbeat("beat")
 
 
 class PatientScheduler(Scheduler):
-    producer: Any = None  # Celery's own would block the loop for as long as Redis is away.
+    """Celery's own goes by the time of day, and stands still for as long as a clock has stepped back."""
 
-    def apply_entry(self, entry: ScheduleEntry, producer: Any = None) -> None:
-        # Ticks expire, or they would pile up while no worker runs.
-        queues.send(str(entry.task), expires=30)
+    def setup_schedule(self) -> None:
+        self._every: dict[str, float] = {
+            each["task"]: each["schedule"] for each in self.app.conf.beat_schedule.values()
+        }
+        self._due = {task: time.monotonic() + every for task, every in self._every.items()}
+
+    def tick(self, *_: Any, **__: Any) -> float:
+        """Returns the seconds until the next one."""
+        task = min(self._due, key=self._due.__getitem__)
+        if (pause := self._due[task] - time.monotonic()) > 0:
+            return pause
+        self._due[task] = time.monotonic() + self._every[task]
+        queues.send_tick(task)
         _heartbeat.beat(queues.trouble())
+        return 0
 
 
 @signals.beat_init.connect

@@ -22,7 +22,16 @@ from db.errors import Refused
 from db.reports import overview
 from runtime import kafka
 from runtime.errors import MissingAcl, MissingSetting, NewerSchema, NotMigrated, Outage, WrongCall
-from runtime.settings import PREFIX, Kafka, Redis, SchemaRegistry, Settings, TalentApi, Topics
+from runtime.settings import (
+    PREFIX,
+    Kafka,
+    Redis,
+    SchemaRegistry,
+    Secrets,
+    Settings,
+    TalentApi,
+    Topics,
+)
 from worker.app import app
 from worker.queues import REDIS_ERRORS, redis_outage
 
@@ -61,9 +70,8 @@ def _settings() -> Iterator[Check]:
             if group is SchemaRegistry:
                 intake.registry()
         except WrongCall as wrong:
-            if group is not TalentApi or not isinstance(
-                wrong, MissingSetting
-            ):  # Only imports need it.
+            only_for_imports = group is TalentApi and isinstance(wrong, MissingSetting)
+            if not only_for_imports:
                 findings.append(Check("settings", str(wrong), "See docs/configuration.md"))
     yield from dict.fromkeys(findings) or [Check("settings", "all are valid")]
 
@@ -73,6 +81,9 @@ def _misspelt(known: set[str]) -> Iterator[Check]:
     given = set(os.environ)
     with suppress(UnicodeDecodeError):  # Loading the settings reports it.
         given |= dotenv_values(".env", encoding="utf-8-sig").keys()
+    with suppress(WrongCall, OSError):
+        if folder := Secrets.load().secrets_dir:
+            given |= {file.name for file in folder.iterdir()}
     bare = [name.removeprefix(PREFIX) for name in known]
     for name in sorted({name.upper() for name in given} - known):
         close = get_close_matches(name.removeprefix(PREFIX), bare, n=1, cutoff=0.8)

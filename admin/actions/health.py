@@ -30,7 +30,7 @@ class Health:
 @contextmanager
 def news_transaction() -> Iterator[Connection]:
     """On a new connection, which has a timeout: a pooled one would hang on a frozen server."""
-    with own_connection("READ COMMITTED", news=True) as connection, transaction(connection):
+    with own_connection(news=True) as connection, transaction(connection):
         yield connection
 
 

@@ -2,114 +2,102 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from typing import Any, get_args
 from uuid import UUID
 
-from msgspec.structs import replace
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from admin.actions.importing import Run, is_usable
+from admin.actions.seen import Item, Seen
 from bridge import intake
 from db import aggregates, entities, verifications
-from db.engine import own_connection, transaction
+from db.engine import transaction
 from db.reports import comparison
-from db.reports.comparison import Seen
 from domain.drift import drift, repair_losses
-from domain.events import AggregateType
+from domain.events import NIL, AggregateType
 from domain.inbox import Arrival
 from domain.records import Record
 from domain.status import StatusVersions
 from runtime.settings import Reading
 
+IDS_AT_ONCE = 10_000
+
 
 class Comparison:
     def __init__(
-        self,
-        connection: Connection,
-        repairable: bool,
-        only: Collection[UUID],
-        began: datetime | None,
+        self, seen: Seen, repairable: bool, only: Collection[UUID], began: datetime | None
     ) -> None:
         """`began` is given if the items are Talent's present word, as its API's are."""
-        self.connection, self.repairable, self.only, self.began = (
-            connection,
-            repairable,
-            only,
-            began,
-        )
+        self.seen, self.repairable, self.only, self.began = seen, repairable, only, began
         self.found: Counter[str] = Counter()
 
     def add(self, batch: Sequence[Arrival]) -> None:
-        with transaction(self.connection):
+        # A row and its versions must be of one moment, whatever the workers commit meanwhile.
+        with transaction(one_snapshot=True) as connection:
             for kind in get_args(AggregateType):
                 if arrivals := [each for each in batch if each.event.aggregate_type == kind]:
-                    comparison.note(self.connection, list(self._judged(kind, arrivals)))
+                    self.seen.add(self._judged(connection, kind, arrivals))
 
-    def _judged(self, kind: AggregateType, arrivals: list[Arrival]) -> Iterator[Seen]:
+    def _judged(
+        self, connection: Connection, kind: AggregateType, arrivals: list[Arrival]
+    ) -> Iterator[Item]:
         ids = {each.event.aggregate_id for each in arrivals}
-        rows = entities.of_type(kind).read(self.connection, ids)
-        versions = aggregates.read(self.connection, kind, ids)
-        settled = (
-            comparison.settled_before(self.connection, kind, ids, self.began) if self.began else ()
-        )
+        rows = entities.of_type(kind).read(connection, ids)
+        versions = aggregates.read(connection, kind, ids)
+        settled = comparison.settled_before(connection, kind, ids, self.began) if self.began else ()
         for each in arrivals:
             key, event = each.event.aggregate_id, each.event
             row, known = rows.get(key), versions.get(key, StatusVersions())
             found = drift(event, row, known, key in settled) if is_usable(event) else None
             if found is None:
-                yield Seen(kind, key)
+                yield Item(kind, key)
                 continue
-            seen = Seen(
-                kind,
-                key,
-                found.kind,
-                event.version,
-                row.replica_version if row else None,
-                found.fields,
-            )
+            pin_version = row.replica_version if row else None
+            item = Item(kind, key, found.kind, event.version, pin_version, " ".join(found.fields))
             if self.repairable and found.kind != "ahead":
-                seen = replace(
-                    seen, losses=repair_losses(event, row, known), record=each.record.pack()
-                )
-            yield seen
+                loses = bool(repair_losses(event, row, known))
+                item = item._replace(loses_access=loses, record=each.record.pack())
+            yield item
 
     def people_losing_access(self) -> int:
-        with transaction(self.connection, scans=True):
-            return comparison.people_losing_access(self.connection)
+        """By a repair: themselves, or through their company."""
+        users, companies = self.seen.losing_access("User"), self.seen.losing_access("Tenant")
+        with transaction(scans=True) as connection:
+            return comparison.usable_users(connection, users, companies)
 
     def findings(self) -> Iterator[dict[str, Any]]:
-        """One for each aggregate: that of its newest item. Call it once the export has ended."""
-        with transaction(self.connection, scans=True):
-            comparison.note_the_absent(self.connection, self.only)
-        for page in self._pages(comparison.FINDINGS):
-            self.found.update(row.drift for row in page)
-            yield from (row._asdict() for row in page)
+        """Call it once the export has ended."""
+        for kind in get_args(AggregateType):
+            self._note_the_absent(kind)
+        for each in self.seen.findings():
+            self.found[each["drift"]] += 1
+            yield each
         if not self.only:
             with transaction() as connection:
                 verifications.add(connection, self.found)
 
+    def _note_the_absent(self, kind: AggregateType) -> None:
+        after = NIL
+        while True:
+            with transaction() as connection:
+                live = comparison.live_replicas(connection, kind, self.only, after, IDS_AT_ONCE)
+            if not live:
+                return
+            absent = [key for key in live if not self.seen.has(kind, key)]
+            self.seen.add(Item(kind, key, "absent", pin_version=live[key]) for key in absent)
+            after = next(reversed(live))
+
     def repair(self, run: Run, settings: Reading) -> None:
         """An item keeps its EventId, so it replaces its own dead letter and never adds a second."""
-        for page in self._pages(comparison.REPAIRS):
-            run.store(intake.read((Record.unpack(row.record) for row in page), settings, "repair"))
-
-    def _pages(self, query: str) -> Iterator[Sequence[Row[Any]]]:
-        with transaction(self.connection, scans=True):
-            comparison.open_listing(self.connection, query)
-        while True:
-            with transaction(self.connection, scans=True):
-                page = comparison.next_page(self.connection)
-            if not page:
-                return
-            yield page
+        for page in self.seen.records():
+            run.store(intake.read(map(Record.unpack, page), settings, "repair"))
 
 
 @contextmanager
 def comparing(repairable: bool, only: Collection[UUID], live: bool) -> Iterator[Comparison]:
-    # A row and its versions must be of one moment, whatever the workers commit meanwhile.
-    with own_connection("REPEATABLE READ") as connection:
-        with transaction(connection):
-            began = comparison.begin(connection)
-        yield Comparison(connection, repairable, only, began if live else None)
+    with transaction() as connection:
+        began = comparison.now(connection)
+    with closing(Seen()) as seen:
+        yield Comparison(seen, repairable, only, began if live else None)

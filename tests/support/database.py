@@ -3,7 +3,8 @@
 import uuid
 from typing import Any
 
-from sqlalchemy import create_engine, make_url, text
+import psycopg2
+from sqlalchemy import create_engine, text
 
 from devstack.postgres import Postgres
 
@@ -15,8 +16,12 @@ class Database:
 
     def __init__(self, url: str) -> None:
         self.url = url
-        named_driver = make_url(url).set(drivername="postgresql+psycopg2")
-        self.engine = create_engine(named_driver, pool_pre_ping=True)
+        primary = {"target_session_attrs": "primary"}
+        self.engine = create_engine(
+            "postgresql+psycopg2://",
+            creator=lambda: psycopg2.connect(url, **primary),
+            pool_pre_ping=True,
+        )
 
     def rows(self, sql: str, /, **params: object) -> list[dict[str, Any]]:
         with self.engine.begin() as connection:

@@ -17,7 +17,8 @@ from devstack.kafka import Kafka
 from devstack.postgres import Postgres
 from devstack.process import start_all
 from devstack.records import Record, Sender, read_topic, talent_record
-from devstack.redis import Redis
+from devstack.redis import Redis, Sentinel
+from devstack.replicated import RedisWithSentinels
 from devstack.roles import COMMAND, Role, environment
 from devstack.variables import variables
 from runtime.settings import Topics
@@ -49,9 +50,12 @@ class Deployment:
         self.postgres, self.redis_server, self.kafka = postgres, redis_server, kafka
         self.processes: list[Role] = []
         self.db = Database(create_database(postgres, migrated=migrated))
-        redis_url = redis_server.url(next(_redis_numbers))
-        self.redis = redis.Redis.from_url(redis_url)
+        self._redis_number = next(_redis_numbers)
+        redis_url = redis_server.url(self._redis_number)
         self.redis.flushdb()
+        if isinstance(redis_server, RedisWithSentinels):
+            settings["redis_sentinel_master"] = redis_server.MASTER
+            settings["redis_sentinel_password"] = Sentinel.PASSWORD
         tag = secrets.token_hex(4)
         names = {field: f"{tag}.{name}" for field, name in Topics.model_construct()}
         self.topics = Topics.model_construct(None, **names)
@@ -69,6 +73,11 @@ class Deployment:
             **names,
         ) | variables(**settings)
 
+    @property
+    def redis(self) -> redis.Redis:
+        server = getattr(self.redis_server, "master", self.redis_server)
+        return redis.Redis.from_url(server.url(self._redis_number))
+
     def __enter__(self) -> Self:
         return self
 
@@ -79,7 +88,6 @@ class Deployment:
         for process in self.processes:
             process.kill()
         self.db.close()
-        self.redis.close()
         del self._sender, self._admin
         # A test that failed in the middle of a fault must not take the next ones with it.
         for server in (self.postgres, self.redis_server, self.kafka):

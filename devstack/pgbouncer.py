@@ -1,0 +1,43 @@
+"""PgBouncer in transaction mode, for the tests."""
+
+from pathlib import Path
+
+from devstack import programs
+from devstack.folders import write_private
+from devstack.ports import HOST, free_port
+from devstack.postgres import Postgres, unprivileged_user
+from devstack.process import Process
+
+
+class PgBouncer(Process):
+    """Each transaction gets the server connection that has been idle longest, so no session survives."""
+
+    def __init__(self, folder: Path, server: Postgres, pool_size: int = 20) -> None:
+        self.port, self._server = free_port(), server
+        home = folder.absolute() / "pgbouncer"
+        settings = {
+            "listen_addr": HOST,
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "scram-sha-256",
+            "auth_file": home / "users",
+            "pool_mode": "transaction",
+            "default_pool_size": pool_size,
+            "server_round_robin": 1,
+            "server_login_retry": 1,
+        }
+        if user := unprivileged_user():
+            settings["user"] = user.pw_name  # It reads its files, and then gives up root.
+        lines = ["[databases]", f"* = host={HOST} port={server.port}", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        write_private(home / "users", f'"postgres" "{server.password}"\n')
+        write_private(home / "pgbouncer.ini", "\n".join([*lines, ""]))
+        super().__init__(
+            "PgBouncer",
+            [programs.pgbouncer(), str(home / "pgbouncer.ini")],
+            folder.absolute() / "pgbouncer.log",
+            ready=lambda output: "process up" in output,
+        )
+
+    def in_front_of(self, url: str) -> str:
+        return url.replace(f"{HOST}:{self._server.port}", f"{HOST}:{self.port}")
