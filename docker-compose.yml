@@ -22,6 +22,7 @@ x-tuning: &tuning
   TALENT_SYNC_RETRY_ATTEMPTS: ${TALENT_SYNC_RETRY_ATTEMPTS:-}
   TALENT_SYNC_MASS_CHANGE_LIMIT: ${TALENT_SYNC_MASS_CHANGE_LIMIT:-}
   TALENT_SYNC_RETENTION_DAYS: ${TALENT_SYNC_RETENTION_DAYS:-}
+  OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
 
 x-checks: &checks
   interval: 10s
@@ -48,7 +49,7 @@ x-role: &role
 
 services:
   postgres:
-    image: postgres:17.6-alpine
+    image: postgres:17.11-alpine
     restart: unless-stopped
     shm_size: 256m
     environment:
@@ -61,7 +62,7 @@ services:
 
   # It saves nothing: every fact is in PostgreSQL, and the sweeper sends lost tasks again.
   redis:
-    image: redis:7.4.6-alpine
+    image: redis:7.4.12-alpine
     restart: unless-stopped
     command: [redis-server, --save, "", --requirepass, "${REDIS_PASSWORD:?set it in .env}"]
     environment:
@@ -143,6 +144,11 @@ services:
     environment:
       <<: [*database, *redis, *kafka, *tuning]
       TALENT_SYNC_JWT_SECRET: ${TALENT_SYNC_JWT_SECRET:?set it in .env}
+      TALENT_SYNC_JWKS_URL: ${TALENT_SYNC_JWKS_URL:-}
+      TALENT_SYNC_JWT_ISSUER: ${TALENT_SYNC_JWT_ISSUER:-}
+      TALENT_SYNC_JWT_AUDIENCE: ${TALENT_SYNC_JWT_AUDIENCE:-}
+      TALENT_SYNC_JWT_PERMISSIONS_CLAIM: ${TALENT_SYNC_JWT_PERMISSIONS_CLAIM:-}
+      TALENT_SYNC_JWT_SCOPE_CLAIM: ${TALENT_SYNC_JWT_SCOPE_CLAIM:-}
       TALENT_SYNC_FLOWER_URL: http://127.0.0.1:5555
     ports: ["127.0.0.1:8000:8000"]
     healthcheck: {<<: *checks, test: [CMD, talent-sync, alive, api]}

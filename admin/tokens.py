@@ -1,6 +1,7 @@
 """Who is calling: the JWTs that the API and the console take."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -11,22 +12,24 @@ from admin.actions.refusals import Invalid, checked_text
 from runtime.errors import Failure, Outage, WrongCall
 from runtime.settings import PREFIX, Admin
 
-AUDIENCE = "talent-sync"
 PERMISSION = "identity.users.manage"
+SCOPE = "Platform"
+CLOCK_SKEW_SECONDS = 60
 
 _SHARED = ["HS256"]
-_ASYMMETRIC = [
-    "RS256",
-    "RS384",
-    "RS512",
-    "PS256",
-    "PS384",
-    "PS512",
-    "ES256",
-    "ES384",
-    "ES512",
-    "EdDSA",
-]
+_ASYMMETRIC = [kind + bits for kind in ("RS", "PS", "ES") for bits in ("256", "384", "512")]
+_ASYMMETRIC.append("EdDSA")
+_CLIENT_CLAIMS = ("client_id", "azp", "appid")  # Duende's, Keycloak's and Entra's.
+_CHECKS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "has expired",
+    jwt.ImmatureSignatureError: "is not valid yet: its nbf is over a minute ahead of this clock",
+    jwt.InvalidAudienceError: "is for another audience: its aud is not JWT_AUDIENCE",
+    jwt.InvalidIssuerError: "is from another issuer: its iss is not JWT_ISSUER",
+    jwt.InvalidSignatureError: "has a wrong signature",
+    jwt.InvalidAlgorithmError: "has a signature whose algorithm neither JWT_SECRET nor JWKS_URL verifies",
+    jwt.PyJWKClientError: "has a signature whose key (kid) is not at JWKS_URL",
+    jwt.PyJWKSetError: "cannot be verified, since JWKS_URL has no signing key",
+}
 
 
 class Unauthenticated(Failure):
@@ -40,54 +43,87 @@ class Forbidden(Failure):
 @dataclass(frozen=True)
 class Caller:
     subject: str
-    is_operator: bool
+    expires_at: float
 
 
 def caller(token: str | None) -> Caller:
-    settings = Admin.load()
-    if not token:
-        raise Unauthenticated("no token was given")
-    try:
-        claims = jwt.decode(
-            token,
-            *_key(token, settings),
-            audience=AUDIENCE,
-            issuer=settings.jwt_issuer,
-            # A new token must not be refused because its issuer's clock is a little ahead.
-            options={"require": ["sub", "exp", "aud"], "verify_iat": False},
-        )
-        subject = checked_text(claims["sub"], "sub")
-    except jwt.PyJWKClientConnectionError:
-        raise Outage("the keys at JWKS_URL are unavailable") from None
-    except jwt.ExpiredSignatureError:
-        raise Unauthenticated("the token has expired") from None
-    except (jwt.PyJWTError, Invalid, ValueError, TypeError, OverflowError, RecursionError):
-        subject = None
-    if subject is None:
-        raise Unauthenticated("the token is not valid")
-    permissions = claims.get("permissions")
-    permitted = isinstance(permissions, list) and PERMISSION in permissions
-    return Caller(subject, permitted and claims.get("scope_type") == "Platform")
+    """A person or a service. A service's token may name only its client."""
+    return _caller(_claims(token), "sub", *_CLIENT_CLAIMS)
 
 
 def operator(token: str | None) -> Caller:
-    if not (found := caller(token)).is_operator:
-        raise Forbidden(f"the token lacks {PERMISSION} at Platform scope")
+    """The audit trail must name who acted, so it takes a `sub`."""
+    claims, settings = _claims(token), Admin.load()
+    found = _caller(claims, "sub")
+    for path, wanted in _grants(settings):
+        given = _claim(claims, path)
+        if wanted not in (given if isinstance(given, list) else [given]):
+            raise Forbidden(
+                f"the token lacks {PERMISSION} at {SCOPE} scope: its claim {path} has no {wanted}"
+            )
     return found
 
 
 def issue(settings: Admin, subject: str, hours: int) -> str:
     if not settings.jwt_secret:
         raise WrongCall(f"{PREFIX}JWT_SECRET is not set: put it in the environment or in .env")
-    claims = {
+    claims: dict[str, Any] = {
         "sub": subject,
-        "aud": AUDIENCE,
+        "aud": settings.jwt_audience,
         "exp": int(time.time()) + hours * 3_600,
-        "permissions": [PERMISSION],
-        "scope_type": "Platform",
+        settings.jwt_scope_claim: SCOPE,
     }
+    shared = [SCOPE] if settings.jwt_scope_claim == settings.jwt_permissions_claim else []
+    claims[settings.jwt_permissions_claim] = [PERMISSION, *shared]
     issuer = {"iss": settings.jwt_issuer} if settings.jwt_issuer else {}
     return jwt.encode(claims | issuer, settings.jwt_secret, _SHARED[0])
+
+
+def _grants(settings: Admin) -> list[tuple[str, str]]:
+    return [(settings.jwt_permissions_claim, PERMISSION), (settings.jwt_scope_claim, SCOPE)]
+
+
+def _claims(token: str | None) -> dict[str, Any]:
+    settings = Admin.load()
+    if not token:
+        raise Unauthenticated("no token was given")
+    try:
+        return jwt.decode(
+            token,
+            *_key(token, settings),
+            audience=settings.jwt_audience,
+            issuer=settings.jwt_issuer,
+            leeway=CLOCK_SKEW_SECONDS,
+            options={"require": ["exp", "aud"], "verify_iat": False, "verify_sub": False},
+        )
+    except jwt.PyJWKClientConnectionError:
+        raise Outage("the keys at JWKS_URL are unavailable") from None
+    except jwt.MissingRequiredClaimError as error:
+        problem = f"has no {error.claim} claim"
+    except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        problem = _CHECKS.get(type(error), "is not a well-formed JWT")
+    raise Unauthenticated(f"the token {problem}")
+
+
+def _caller(claims: Mapping[str, Any], *names: str) -> Caller:
+    name = next((name for name in names if name in claims), "sub")
+    try:
+        subject = checked_text(claims[name], name) if isinstance(claims.get(name), str) else None
+    except Invalid as error:
+        raise Unauthenticated(f"the token's {error}") from None
+    if subject is None:
+        raise Unauthenticated(f"the token has no {name} claim")
+    return Caller(subject, int(claims["exp"]) + CLOCK_SKEW_SECONDS)
+
+
+def _claim(claims: object, path: str) -> object:
+    """By a dotted path. A name in it may hold dots too, as a URL or a client's id does."""
+    if not isinstance(claims, dict):
+        return None
+    if path in claims:
+        return claims[path]
+    outer = max((name for name in claims if path.startswith(f"{name}.")), key=len, default=None)
+    return outer and _claim(claims[outer], path.removeprefix(f"{outer}."))
 
 
 def _key(token: str, settings: Admin) -> tuple[Any, list[str]]:

@@ -21,7 +21,7 @@ class GuardedRoute(APIRoute):
     """A dependency would come too late: FastAPI parses the body first, and would answer 422."""
 
     async def admit(self, request: Request) -> None:
-        request.state.caller = await run_in_threadpool(tokens.operator, await _token(request))
+        request.state.caller = await run_in_threadpool(tokens.operator, await bearer_token(request))
 
     def refuse(self, request: Request, error: Exception) -> Response:
         return problems.respond(request, error)
@@ -44,7 +44,7 @@ class GuardedRoute(APIRoute):
 
 class AnyCallerRoute(GuardedRoute):
     async def admit(self, request: Request) -> None:
-        request.state.caller = await run_in_threadpool(tokens.caller, await _token(request))
+        request.state.caller = await run_in_threadpool(tokens.caller, await bearer_token(request))
 
 
 def api_router(tag: str, route_class: type[GuardedRoute] = GuardedRoute) -> APIRouter:
@@ -66,7 +66,7 @@ def _actor(request: Request) -> str:
 Actor = Annotated[str, Depends(_actor)]
 
 
-async def _token(request: Request) -> str | None:
+async def bearer_token(request: Request) -> str | None:
     given = await _bearer(request)
     return given.credentials if given else None
 

@@ -11,9 +11,8 @@ from talent_sync_client import news
 
 router = api_router("News", AnyCallerRoute)
 
-_threads = CapacityLimiter(
-    10
-)  # Its own, so that a news database that hangs holds up no other route.
+# Its own, so that a news database that hangs holds up no other route.
+_threads = CapacityLimiter(10)
 
 
 class Post(BaseModel):

@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from admin.actions import words
 from runtime.settings import Admin
 
+BROWSER_COOKIE = "talent_sync_browser"
 _NOTICE_COOKIE = "talent_sync_notice"
 _HEADERS = {
     "Content-Security-Policy": (
@@ -47,6 +48,8 @@ def render(request: Request, template: str, status: int = 200, /, **values: obje
         **values,
     )
     response = HTMLResponse(page.encode(errors="backslashreplace"), status, _HEADERS)
+    if (secret := getattr(request.state, "secret", None)) and BROWSER_COOKIE not in request.cookies:
+        response.set_cookie(BROWSER_COOKIE, secret, httponly=True)
     if notice:
         response.delete_cookie(_NOTICE_COOKIE)
     return response

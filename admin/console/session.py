@@ -1,15 +1,16 @@
 """Signing in with an admin token, which a cookie then keeps, and refusing posts from elsewhere."""
 
 import hmac
+import secrets
 from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from admin import tokens
-from admin.api.guard import GuardedRoute
+from admin.api.guard import GuardedRoute, bearer_token
 from admin.api.problems import problem
-from admin.console.rendering import redirect, render
+from admin.console.rendering import BROWSER_COOKIE, redirect, render
 
 COOKIE = "talent_sync_session"
 LONGEST_TOKEN = 4_000  # A browser drops a longer cookie, and says nothing.
@@ -29,10 +30,14 @@ class OpenPage(GuardedRoute):
 
 class OperatorPage(OpenPage):
     async def admit(self, request: Request) -> None:
-        token = request.cookies.get(COOKIE, "")
+        token = await bearer_token(request) or request.cookies.get(COOKIE, "")
         request.state.caller = await run_in_threadpool(tokens.operator, token)
-        # Only who can read the cookie can work this out, and it gives the token away to nobody.
-        request.state.csrf = csrf = hmac.new(token.encode(), b"csrf", "sha256").hexdigest()
+        # A proxy may renew its token between a page and its form, so the browser has a secret of its own.
+        request.state.secret = request.cookies.get(BROWSER_COOKIE) or secrets.token_urlsafe()
+        subject = request.state.caller.subject.encode()
+        request.state.csrf = csrf = hmac.new(
+            request.state.secret.encode(), subject, "sha256"
+        ).hexdigest()
         await super().admit(request)
         if request.method == "POST":
             given = str((await request.form()).get("csrf"))

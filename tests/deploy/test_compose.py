@@ -72,7 +72,11 @@ def test_nothing_keeps_the_consumers_and_the_workers_from_scaling():
 
 def test_the_product_knows_and_accepts_each_setting(services, monkeypatch):
     for service in services.values():
-        given = {name.removeprefix(PREFIX).lower() for name in service["environment"]}
+        given = {
+            name.removeprefix(PREFIX).lower()
+            for name in service["environment"]
+            if "OTEL_" not in name
+        }
         groups = [group for group in Settings.__subclasses__() if given & group.model_fields.keys()]
         with monkeypatch.context() as patch:
             for name, value in service["environment"].items():
