@@ -8,11 +8,12 @@ from bridge.late_decoding import LateDecoding
 from db import inbox, reading_settings
 from domain.inbox import Arrival, Entry
 from domain.records import Record
+from runtime import tracing
 from runtime.bookmarks import Bookmarks
-from runtime.kafka import headers_of
+from runtime.kafka import headers_of, place_of
 from runtime.polling import AfterCommit, Fetched, Subscription, consume
 from runtime.settings import Reading, Topics
-from tasks.event_log import log_event
+from tasks.event_log import log_event, span_of
 from worker import queues
 
 
@@ -38,13 +39,15 @@ def _store(connection: Connection, batch: Fetched) -> AfterCommit:
     records = (_record(message, tenants_topic) for message in batch.messages)
     arrivals = intake.read(records, Reading.load(), "kafka")
     for index, message in enumerate(batch.messages):
-        place, first = (message.topic() or "", message.partition() or 0), arrivals[index]
+        place, first = place_of(message), arrivals[index]
         if (message.offset() or 0) < batch.read_before[place]:
             arrivals[index] = Arrival(first.record, Entry(first.event, "reread"))
     stored, known = inbox.add(connection, arrivals)
 
     def after_commit() -> None:
         intake.enqueue(stored, batched=batch.burst)
+        spans = (span_of(each.event, position=each.record.position) for each in arrivals)
+        tracing.record("read", batch.began_ns, spans)
         for each in known:
             log_event(each.event, "skipped", "duplicate")
 

@@ -1,6 +1,6 @@
 """The outbox: written with the change, and marked only once Kafka has acknowledged."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
@@ -52,6 +52,12 @@ def unsent(connection: Connection, limit: int) -> list[Unsent]:
 def count_unsent(connection: Connection, most: int) -> int:
     query = f"SELECT count(*) FROM (SELECT FROM identity.outbox WHERE {UNSENT} ORDER BY id LIMIT :most) rows"
     return int(run(connection, query, most=most).scalar_one())
+
+
+def has_all(connection: Connection, event_ids: Mapping[int, str]) -> bool:
+    """By their EventIds too, since a database that has gone back uses its ids again."""
+    query = "SELECT id, event_id::text FROM identity.outbox WHERE id = ANY(:ids)"
+    return dict(run(connection, query, ids=as_array(event_ids)).tuples().all()) == event_ids
 
 
 def park(connection: Connection, ids: Collection[int]) -> None:

@@ -7,7 +7,16 @@ from uuid import UUID
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from db import incidents
 from db.bulk import as_json, load, run
+
+_RESTORED = incidents.Evidence(
+    "RESTORED",
+    "The database has gone back in time, by a restore or a failover that lost commits, or a group's offsets "
+    "were moved forward. The sync reads again, and raises every outgoing Version by itself. Apply PIN's own "
+    "lost blocks and erasures again, run `talent-sync verify --repair` and `talent-sync republish`, and "
+    "close this.",
+)
 
 Step = Literal["bridge", "workers", "changed", "companies", "users", "changed_meanwhile"]
 
@@ -28,15 +37,26 @@ class Change(Struct, frozen=True):
     event_type: str
 
 
-def notice(connection: Connection, consumer: str) -> None:
-    """Call it before the consumer's positions are saved: they say when the backup still stood."""
+def server_started_at(connection: Connection) -> datetime:
+    """It changes with every failover."""
+    started: datetime = run(connection, "SELECT pg_postmaster_start_time()").scalar_one()
+    return started
+
+
+def notice(connection: Connection, consumer: str, since: datetime | None = None) -> None:
+    """Open the incident, and begin the recovery, anew if one is under way.
+
+    Call it before the consumer's positions are saved: they say when the backup still stood.
+    """
     statement = """
         INSERT INTO ops.recovery (since)
-        SELECT coalesce(min(checked_at), 'epoch') FROM ops.positions WHERE consumer = :consumer
+        SELECT least(coalesce(min(checked_at), 'epoch'), CAST(:since AS timestamptz))
+        FROM ops.positions WHERE consumer = :consumer
         ON CONFLICT (id) DO UPDATE
         SET since = least(recovery.since, excluded.since), noticed_at = now(), step = 'bridge'
     """
-    run(connection, statement, consumer=consumer)
+    run(connection, statement, consumer=consumer, since=since)
+    incidents.open_(connection, [_RESTORED])
 
 
 def lock(connection: Connection) -> Recovery | None:

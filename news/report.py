@@ -1,12 +1,15 @@
-"""What became of a batch, as counters and as log lines. Neither holds any text from a message."""
+"""What became of a batch, as counters, log lines and spans. None holds any text from a message."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from uuid import UUID
 
 from db.counters import Series
 from news.events import Event, Kind
 from news.ledger import Rejection
 from news.projection import Action, Projected
+from runtime import tracing
 from runtime.logs import log
 from runtime.metrics import NEWS_APPLIED, NEWS_REJECTED, NEWS_STALE, NEWS_UNKNOWN_ENUM
 
@@ -16,6 +19,7 @@ class Report:
     outcomes: list[Projected]
     duplicates: list[Event]
     rejections: list[tuple[Kind, Rejection]]
+    traceparents: dict[UUID, str]  # By message id.
 
     def counts(self) -> Counter[Series]:
         counts = Counter((NEWS_REJECTED.name, kind.value) for kind, _ in self.rejections)
@@ -28,7 +32,7 @@ class Report:
 
     def write_log(self) -> None:
         for outcome in self.outcomes:
-            about = _about(outcome.event)
+            about = self._about(outcome.event)
             if outcome.action is Action.STALE:
                 log.info("news event", action="skipped", reason="stale", **about)
             else:
@@ -38,7 +42,7 @@ class Report:
             for field in outcome.cut_fields:
                 log.warning("text cut to fit", field=field, **about)
         for event in self.duplicates:
-            log.info("news event", action="skipped", reason="duplicate", **_about(event))
+            log.info("news event", action="skipped", reason="duplicate", **self._about(event))
         for kind, rejection in self.rejections:
             log.error(
                 "message rejected",
@@ -49,11 +53,21 @@ class Report:
                 reason=rejection.reason,
             )
 
+    def spans(self) -> Iterator[tracing.Item]:
+        for each in self.outcomes:
+            event = each.event
+            about = {
+                "messaging.message.id": event.message_id,
+                "replica": event.kind,
+                "id": event.id,
+            }
+            yield self.traceparents.get(event.message_id), about | {"action": each.action}
 
-def _about(event: Event) -> dict[str, object]:
-    return {
-        "replica": event.kind,
-        "id": event.id,
-        "version": event.version,
-        "message_id": event.message_id,
-    }
+    def _about(self, event: Event) -> dict[str, object]:
+        return {
+            "replica": event.kind,
+            "id": event.id,
+            "version": event.version,
+            "message_id": event.message_id,
+            **tracing.log_fields(self.traceparents.get(event.message_id)),
+        }

@@ -13,6 +13,7 @@ from news.events import Event, Kind
 from news.ledger import Rejection
 from news.projection import Projected, project
 from news.report import Report
+from runtime import tracing
 from runtime.bookmarks import Bookmarks
 from runtime.kafka import headers_of
 from runtime.polling import AfterCommit, Fetched, Subscription, consume
@@ -30,15 +31,21 @@ def run() -> None:
 def store(connection: Connection, batch: Fetched) -> AfterCommit:
     """Apply a batch in the caller's transaction. What it returns logs the batch."""
     kinds = _kinds()
-    events, rejections = _read(batch.messages, kinds)
+    events, rejections, traceparents = _read(batch.messages, kinds)
     fresh, duplicates = _split_duplicates(connection, events)
     report = Report(
         outcomes=[outcome for kind in Kind for outcome in _apply(connection, kind, fresh)],
         duplicates=duplicates,
         rejections=[(kinds[new.topic], new) for new in ledger.reject(connection, rejections)],
+        traceparents=traceparents,
     )
     counters.add(connection, report.counts())
-    return report.write_log
+
+    def after_commit() -> None:
+        report.write_log()
+        tracing.record("news", batch.began_ns, report.spans())
+
+    return after_commit
 
 
 def _kinds() -> dict[str, Kind]:
@@ -46,17 +53,22 @@ def _kinds() -> dict[str, Kind]:
     return {topics.pin_companies_topic: Kind.COMPANY, topics.pin_users_topic: Kind.AUTHOR}
 
 
-def _read(messages: list[Message], kinds: dict[str, Kind]) -> tuple[list[Event], list[Rejection]]:
-    events, rejections, now = [], [], datetime.now(UTC)
+def _read(
+    messages: list[Message], kinds: dict[str, Kind]
+) -> tuple[list[Event], list[Rejection], dict[UUID, str]]:
+    events, rejections, traceparents, now = [], [], {}, datetime.now(UTC)
     for message in messages:
         topic = message.topic() or ""
-        reading = decoding.read(kinds[topic], message.value(), _headers(message), now)
+        headers = _headers(message)
+        reading = decoding.read(kinds[topic], message.value(), headers, now)
         if reading.event:
             events.append(reading.event)
+            if "traceparent" in headers:
+                traceparents[reading.event.message_id] = headers["traceparent"].decode("latin-1")
         if reading.rejection:
             position = (topic, message.partition() or 0, message.offset() or 0)
             rejections.append(Rejection(*position, reading.rejection))
-    return events, rejections
+    return events, rejections, traceparents
 
 
 def _headers(message: Message) -> decoding.Headers:

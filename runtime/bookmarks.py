@@ -1,6 +1,6 @@
 """A consumer's place in its partitions, and the evidence that Kafka or the database has lost part of it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 
 from confluent_kafka import Consumer, TopicPartition
@@ -16,12 +16,6 @@ from runtime.errors import Outage
 
 LOCK_SECONDS = 60  # Another consumer may hold the same records. Giving up means leaving the group.
 
-_RESTORED = Evidence(
-    "RESTORED",
-    "The database has gone back in time, or a group's offsets were moved forward. The sync reads again, "
-    "and raises every outgoing Version by itself. Apply PIN's own blocks and erasures since the backup "
-    "again, run `talent-sync verify --repair` and `talent-sync republish`, and close this.",
-)
 _NEWS_RESTORED = Evidence(
     "RESTORED",
     "The news database has gone back in time, or the offsets of its group were moved forward. News reads "
@@ -47,9 +41,16 @@ class Bookmarks:
         return transaction(news=self.is_news, lock_seconds=LOCK_SECONDS)
 
     def take_up(
-        self, consumer: Consumer, partitions: list[TopicPartition], topic_ids: Mapping[str, str]
+        self,
+        consumer: Consumer,
+        partitions: list[TopicPartition],
+        topic_ids: Mapping[str, str],
+        kept: Collection[Partition],
     ) -> dict[Partition, int]:
-        """Where to start: the lower of our position and the group's, so an offset reset reads again."""
+        """Where to start: the lower of our position and the group's, so an offset reset reads again.
+
+        `kept` are the partitions that the consumer has already, in an incremental rebalance.
+        """
         # In this order, each is at least as new as what it is compared with.
         committed = consumer.committed(partitions, timeout=5) if partitions else []
         with self.transaction() as connection:
@@ -73,22 +74,19 @@ class Bookmarks:
             starts[place] = max(min(ours.next_offset, offset), first)
 
         with self.transaction() as connection:
-            news_alone = self.is_news and has_news_database()
-            if went_back and not news_alone:
+            if went_back and self.is_news and has_news_database():
+                incidents.open_(connection, [_NEWS_RESTORED])
+            elif went_back:
                 restores.notice(connection, self.role)
-            incidents.open_(
-                connection,
-                [
-                    *gaps.values(),
-                    *([_NEWS_RESTORED if news_alone else _RESTORED] if went_back else []),
-                ],
-            )
+            incidents.open_(connection, list(gaps.values()))
             # The last owner may have stored one more batch meanwhile.
             for place, newest in positions.read(connection, self.role, locking=taken).items():
                 if place in taken and place not in gaps:
                     taken[place] = replace(taken[place], next_offset=newest.next_offset)
             positions.save(connection, self.role, list(taken.values()))
-        self.stored, self.published = taken, published
+        if taken:
+            self.stored = {place: self.stored[place] for place in kept} | taken
+        self.published = published
         return starts
 
     def _is_behind(

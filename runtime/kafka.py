@@ -104,10 +104,22 @@ def _client(
         raise WrongCall(f"{PREFIX}KAFKA_OPTIONS is wrong: {error.args[0].str()}") from None
 
 
-def consumer(group: str, errors: Errors | None = None) -> Consumer:
+def _has_broker_side_sessions() -> bool:
+    return str(Kafka.load().kafka_options.get("group.protocol")).lower() == "consumer"
+
+
+def rebalances_incrementally() -> bool:
+    """Whether a rebalance moves only some partitions. librdkafka then forbids `assign`."""
+    strategy = Kafka.load().kafka_options.get("partition.assignment.strategy")
+    return _has_broker_side_sessions() or "cooperative-sticky" in str(strategy)
+
+
+def consumer(group: str, errors: Errors | None = None, **overrides: object) -> Consumer:
+    # How long a killed consumer keeps its partitions. The newer protocol leaves that to the broker.
+    session = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1_000}
     defaults = {
-        "session.timeout.ms": 10_000,  # How long a killed consumer keeps its partitions.
-        "heartbeat.interval.ms": 1_000,
+        "group.protocol": "classic",
+        **({} if _has_broker_side_sessions() else session),
         "queued.max.messages.kbytes": 8_192,
         "fetch.queue.backoff.ms": 10,
         "fetch.wait.max.ms": 100,  # A fetch from idle partitions holds up the busy ones this long.
@@ -119,7 +131,7 @@ def consumer(group: str, errors: Errors | None = None) -> Consumer:
         "enable.partition.eof": True,
         "isolation.level": "read_committed",
     }
-    return _client(Consumer, errors, defaults, required)
+    return _client(Consumer, errors, defaults, required | overrides)
 
 
 def producer(errors: Errors, request_bytes: int) -> Producer:
@@ -178,8 +190,13 @@ def topic_ids(client: AdminClient, topics: Collection[str]) -> dict[str, str]:
 
 
 def check_options() -> None:
-    """Have librdkafka judge KAFKA_OPTIONS, with a client that is given no server to call."""
+    """Have librdkafka judge KAFKA_OPTIONS, with clients that are given no server to call."""
     _client(Producer, None, {}, {**_ORDERED, "bootstrap.servers": ""})
+    consumer("none", None, **{"bootstrap.servers": ""}).close()
+
+
+def place_of(message: Message) -> tuple[str, int]:
+    return message.topic() or "", message.partition() or 0
 
 
 def headers_of(message: Message) -> tuple[tuple[str, bytes | None], ...]:

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from db import schema
 from db.bulk import BATCH_BYTES
 from db.positions import Partition
-from runtime import kafka
+from runtime import kafka, tracing
 from runtime.bookmarks import Bookmarks
 from runtime.bursts import Bursts
 from runtime.errors import Failure, Outage, WrongCall, as_failure
@@ -35,6 +35,7 @@ class Fetched:
     messages: list[Message]
     burst: bool
     read_before: Mapping[Partition, int] = field(default_factory=dict)  # Lower offsets are re-read.
+    began_ns: int = 0
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def consume(subscription: Subscription) -> None:
             heartbeat.beat(backoff.trouble)
             stop.wait(pause)
     heartbeat.stop()
+    tracing.flush()
 
 
 class _Session:
@@ -82,7 +84,9 @@ class _Session:
         self.consumer = kafka.consumer(subscription.group, self.errors)
         self.admin = kafka.admin()
         self.offsets: dict[Partition, int] = {}  # How far this session has stored its partitions.
-        self.fetched: dict[Partition, int] = {}  # And how far the batch in hand goes.
+        self.messages: list[Message] = []  # The batch in hand,
+        self.fetched: dict[Partition, int] = {}  # and how far it goes.
+        self.began = 0
         self.committed: list[tuple[int, str | None]] = []
         self.committed_at = self.topics_checked_at = 0.0
         self.bursts = Bursts(subscription.piling_up)
@@ -95,9 +99,9 @@ class _Session:
                 self.subscription.topics, on_assign=self._assigned, on_revoke=self._revoked
             )
             while not stop.is_set():
-                messages = self._next_batch()
+                self._fetch()
                 if self.fetched:
-                    self._store(messages)
+                    self._store()
                 if time.monotonic() - self.committed_at >= COMMIT_PERIOD_SECONDS:
                     self._commit_offsets()
                 if self.heartbeat.due or self.errors.last:
@@ -114,29 +118,35 @@ class _Session:
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         topic_ids = kafka.topic_ids(self.admin, {each.topic for each in partitions})
-        self.offsets = self.bookmarks.take_up(consumer, partitions, topic_ids)
-        consumer.assign([TopicPartition(*place, offset) for place, offset in self.offsets.items()])
+        starts = self.bookmarks.take_up(consumer, partitions, topic_ids, kept=self.offsets)
+        assign = (
+            consumer.incremental_assign if kafka.rebalances_incrementally() else consumer.assign
+        )
+        assign([TopicPartition(*place, offset) for place, offset in starts.items()])
+        self.offsets |= starts
         self.committed, self.committed_at = [], 0
         if not self.joined:
             log.info("ready", role=self.bookmarks.role, partitions=len(partitions))
         self.joined = True
 
-    def _revoked(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
+    def _revoked(self, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        """Their part of the batch in hand is for the next owner to store. The rest is still ours."""
         with suppress(Failure):
             self._commit_offsets()
-        self.offsets, self.fetched = {}, {}  # The batch in hand is for the next owner to store.
+        for each in partitions:
+            self.offsets.pop((each.topic, each.partition), None)
+            self.fetched.pop((each.topic, each.partition), None)
+        self.messages = [each for each in self.messages if kafka.place_of(each) in self.fetched]
 
-    def _next_batch(self) -> list[Message]:
+    def _fetch(self) -> None:
         """One message at a time, since a batch is bounded by its bytes too."""
-        messages: list[Message] = []
         size, deadline, message = 0, 0.0, self.consumer.poll(0.5)
+        self.began = time.time_ns()
         while message is not None:
-            if not self.fetched:
-                messages, size = [], 0
-            place, offset = (message.topic() or "", message.partition() or 0), message.offset() or 0
+            place, offset = kafka.place_of(message), message.offset() or 0
             if (error := message.error()) is None:
                 self.bursts.count(1)
-                messages.append(message)
+                self.messages.append(message)
                 self.fetched[place], size = offset + 1, size + kafka.size_of(message)
             elif error.code() == KafkaError._PARTITION_EOF:
                 # The position moves past a transaction's marker, whose removal would look like a gap.
@@ -145,23 +155,21 @@ class _Session:
             elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:  # The health check names that.
                 denied_group = error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
                 raise kafka.outage(error, self.subscription.group if denied_group else place[0])
-            if len(messages) == BATCH_SIZE or size >= BATCH_BYTES:
+            if len(self.messages) == BATCH_SIZE or size >= BATCH_BYTES:
                 break
             linger = BURST_LINGER_SECONDS if self.bursts.on else 0
             deadline = deadline or time.monotonic() + linger
             message = self.consumer.poll(max(0, deadline - time.monotonic()))
-        return messages
 
-    def _store(self, messages: list[Message]) -> None:
+    def _store(self) -> None:
         if time.monotonic() - self.topics_checked_at >= TOPIC_CHECK_SECONDS:
             self._refuse_a_new_topic()
         with self.bookmarks.transaction() as connection:
-            batch = Fetched(
-                messages, self.bursts.on, self.bookmarks.advance(connection, self.fetched)
-            )
-            after_commit = self.subscription.store(connection, batch) if messages else None
+            read_before = self.bookmarks.advance(connection, self.fetched)
+            batch = Fetched(self.messages, self.bursts.on, read_before, self.began)
+            after_commit = self.subscription.store(connection, batch) if self.messages else None
         self.bookmarks.advanced(self.fetched)
-        self.offsets, self.fetched = self.offsets | self.fetched, {}
+        self.offsets, self.fetched, self.messages = self.offsets | self.fetched, {}, []
         if after_commit:
             after_commit()
 

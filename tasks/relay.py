@@ -1,6 +1,7 @@
 """The relay: outbox rows to Kafka, in order, at least once."""
 
 import time
+from collections.abc import Iterator
 from uuid import UUID
 
 from db import counters, incidents, outbox
@@ -8,16 +9,17 @@ from db.bulk import try_lock
 from db.engine import transaction
 from db.incidents import Evidence
 from db.outbox import Unsent
-from runtime import metrics
+from runtime import metrics, tracing
 from tasks.guard import guarded, health
 from tasks.publishing import Publisher
+from tasks.witness import Witness
 from worker import queues
 from worker.app import app
 
 BATCH_SIZE = 2_000
 TURN_SECONDS = 2  # Then it goes to the back of its queue, so that a worker can stop.
 
-_publisher = Publisher()
+_publisher, _witness = Publisher(), Witness()
 _backoff, _ = health("relay")
 
 
@@ -37,6 +39,7 @@ def relay() -> None:
 
 def _has_unsent() -> bool:
     with transaction() as connection:
+        _witness.check(connection)
         return outbox.count_unsent(connection, 1) > 0
 
 
@@ -51,7 +54,8 @@ def _send_batch() -> bool:
             if _backoff.trouble:
                 raise _backoff.trouble  # Another's try is no sign that it has ended.
             return False
-        rows = outbox.unsent(connection, BATCH_SIZE)
+        rows, began = outbox.unsent(connection, BATCH_SIZE), time.time_ns()
+        _witness.sees(rows)
         # Asking for the lock again keeps the transaction from being ended as idle.
         delivery = _publisher.publish(rows, still_waiting=lambda: try_lock(connection, "relay"))
         if delivery.unpublishable:
@@ -60,9 +64,20 @@ def _send_batch() -> bool:
         if delivery.acknowledged:
             outbox.mark_sent(connection, delivery.acknowledged)
             counters.add(connection, {(metrics.PUBLISHED.name, ""): len(delivery.acknowledged)})
+    tracing.record("publish", began, _spans(rows, delivery.acknowledged))
     if delivery.outage:
         raise delivery.outage
     return True
+
+
+def _spans(rows: list[Unsent], acknowledged: list[int]) -> Iterator[tracing.Item]:
+    sent = set(acknowledged)
+    for row in rows:
+        if row.id in sent:
+            yield (
+                row.traceparent,
+                {"messaging.message.id": row.event_id, "event_type": row.event_type},
+            )
 
 
 def _evidence(row: Unsent, why: str) -> Evidence:

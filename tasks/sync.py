@@ -1,5 +1,6 @@
 """The sync task: apply what is due for some aggregates, then enqueue whatever follows."""
 
+import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from typing import Any
@@ -10,9 +11,10 @@ from celery.exceptions import Ignore, Reject
 from domain.events import AggregateType
 from domain.inbox import Outcome, put_off_seconds
 from domain.users import Wait
+from runtime import tracing
 from tasks import scheduling
 from tasks.apply import Batch, Commit
-from tasks.event_log import log_event
+from tasks.event_log import log_event, span_of
 from tasks.guard import guarded
 from tasks.isolation import apply_due
 from worker import queues
@@ -36,7 +38,10 @@ def sync(self: Any, kind: AggregateType, ids: list[str], times_put_off: int = 0)
     retries: dict[float, set[UUID]] = defaultdict(set)
     codes = set()
     with guarded("sync"):
+        began = time.time_ns()
         for commit in apply_due(batch):
+            tracing.record("apply", began, map(_span, commit.outcomes))
+            began = time.time_ns()
             follow_up(commit)
             put_off |= commit.put_off
             actions.update(outcome.action for outcome in commit.outcomes)
@@ -66,9 +71,8 @@ def follow_up(commit: Commit) -> None:
     # A company can commit just after its user looked for it, and just before that user is marked
     # as waiting. So both sides look again after their own commit, and one of them sees the other.
     entries = [each.entry for each in commit.outcomes if each.entry.is_open]
-    claimed = [
-        str(each.holder_id) for each in entries if each.holder_id
-    ]  # It ends the holder's hold.
+    # A claim on a number ends the hold on its holder.
+    claimed = [str(each.holder_id) for each in entries if each.holder_id]
     scheduling.wake([*commit.freed, *claimed])
     scheduling.wake_if_over(
         {
@@ -77,6 +81,12 @@ def follow_up(commit: Commit) -> None:
             if each.code and each.waits_for
         }
     )
+
+
+def _span(outcome: Outcome) -> tracing.Item:
+    entry = outcome.entry
+    code = entry.code if entry.is_open else None
+    return span_of(entry.event, action=outcome.action, reason=outcome.reason, code=code)
 
 
 def _still_waiting(commit: Commit) -> list[Outcome]:
@@ -90,7 +100,6 @@ def _retry(task: Any, kind: AggregateType, keys: dict[float, set[UUID]], cause: 
     for delay in later:
         queues.send_sync([(kind, key) for key in keys[delay]], urgent=False, countdown=delay)
     arguments = (kind, [str(key) for key in keys[soonest]])
-    with suppress(
-        Reject
-    ):  # Redis is away. The due time is in the inbox, where the sweeper finds it.
+    # If Redis is away, the sweeper finds the due time in the inbox.
+    with suppress(Reject):
         task.retry(arguments, {}, cause, countdown=soonest, priority=queues.BACKGROUND_PRIORITY)
