@@ -1,4 +1,4 @@
-"""Random faults during a long history, with two of each role and the default settings."""
+"""Random faults during a long history, on replicated servers, with two of each role."""
 
 import argparse
 import time
@@ -7,7 +7,7 @@ from random import Random
 from shutil import rmtree
 from tempfile import mkdtemp
 
-from devstack.stack import Stack
+from tests.faults.failovers import FAILOVERS, replicated_servers
 from tests.faults.injections import FAULTS
 from tests.faults.rig import ROLES, Rig
 from tests.support.deployment import Deployment
@@ -18,17 +18,20 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--events", type=int, default=100_000)
+    parser.add_argument(
+        "--outage", type=float, default=8, help="The most seconds that one is drawn out."
+    )
     options = parser.parse_args()
-    faults = Random(options.seed).choices(FAULTS, k=options.faults)
+    faults = Random(options.seed).choices(FAULTS + FAILOVERS, k=options.faults)
 
     folder = Path(mkdtemp(prefix="talent-sync-chaos-"))
     print(f"Logs are in {folder}, and stay there if the run fails.", flush=True)
     with (
-        Stack(folder) as stack,
-        Deployment(folder / "roles", stack.postgres, stack.redis, stack.kafka) as deployment,
+        replicated_servers(folder) as servers,
+        Deployment(folder / "roles", *servers) as deployment,
     ):
         deployment.start(*ROLES, *ROLES)
-        rig, began = Rig(deployment, options.seed, longest_outage_seconds=8), time.monotonic()
+        rig, began = Rig(deployment, options.seed, options.outage), time.monotonic()
         pending = rig.new_history(options.events)
         share = -(-len(pending) // len(faults))
         for number, inject in enumerate(faults):
@@ -45,11 +48,13 @@ def main():
             map(len, rig.deleted_records.values())
         )
         written = rig.db.value("SELECT count(*) FROM identity.outbox")
+        restores = deployment.logs("worker").count("every outgoing Version is raised")
     rmtree(folder)
     print(
         f"Seed {options.seed}: {len(faults)} faults of {len(set(faults))} kinds "
         f"in {injected - began:.0f} s, "
-        f"{len(rig.events)} events, {written} outgoing messages and {on_kafka - written} redeliveries. "
+        f"{len(rig.events)} events, {written} outgoing messages, "
+        f"{on_kafka - written} sent again or lost in a restore, and {restores} recoveries. "
         f"Quiet {settled - injected:.0f} s after the last fault. "
         "The tables, the topics and the news replicas match the model."
     )

@@ -1,6 +1,7 @@
 """The faults. Each is injected into a rig under load and brings back what it took down."""
 
 import re
+import subprocess
 import time
 from contextlib import contextmanager, suppress
 
@@ -9,12 +10,16 @@ from sqlalchemy import text
 
 from devstack.process import start_all, stop_all
 from runtime.topics import create_topics
+from tests.faults.rig import PATIENCE_SECONDS
 from tests.support.broker import group_offsets, move_offsets
 from tests.support.pin import ENTRIES
 from tests.support.waiting import wait_for
 
 FAULTS = []
 _GATE = 4242
+_TERMINATE = (
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'talent-sync'"
+)
 
 
 def fault(function):
@@ -39,7 +44,7 @@ def caught_at(rig, operation, table):
             lambda: rig.db.value(
                 f"SELECT count(*) FROM pg_locks WHERE objid = {key} AND NOT granted"
             ),
-            120,
+            PATIENCE_SECONDS,
         )
         yield
 
@@ -52,7 +57,7 @@ def wait_until_noticed(rig, *roles, saying):
         return lines[-1:] == ["outage"]
 
     for role in roles:
-        wait_for(lambda role=role: any(map(noticed, rig.processes(role))))
+        wait_for(lambda role=role: any(map(noticed, rig.processes(role))), PATIENCE_SECONDS)
     time.sleep(rig.random.random() * rig.longest_outage_seconds)
 
 
@@ -119,7 +124,7 @@ def kill_news_between_its_two_commits(rig):
             each.offset for each in group_offsets(rig.deployment, rig.topics.news_group)
         )
 
-    wait_for(told_kafka_less_than_it_stored, 120)
+    wait_for(told_kafka_less_than_it_stored, PATIENCE_SECONDS)
     start_all(_kill_all(rig.processes("news")))
 
 
@@ -138,7 +143,7 @@ def flush_redis_with_tasks_queued(rig):
     rig.deployment.send(*(events := rig.new_history(40)))
     ids = list({event["EventId"] for event in events})
     stored = f"SELECT count(*) FROM {ENTRIES} WHERE key = ANY(CAST(:ids AS uuid[]))"
-    wait_for(lambda: rig.db.value(stored, ids=ids) == len(ids), 120)
+    wait_for(lambda: rig.db.value(stored, ids=ids) == len(ids), PATIENCE_SECONDS)
     rig.deployment.redis.flushdb()
     for worker in rig.processes("worker"):
         worker.thaw()
@@ -161,9 +166,93 @@ def crash_postgres(rig):
 @fault
 def terminate_the_database_connections(rig):
     with caught_at(rig, "INSERT", "identity.talent_sync_states"):
-        rig.db.run(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'talent-sync'"
-        )
+        rig.db.run(_TERMINATE)
+
+
+@fault
+def make_the_database_read_only_for_a_while(rig):
+    """As a demoted primary is. Connections that are made meanwhile stay read-only for good."""
+    name = rig.db.value("SELECT current_database()")
+    with rig.db.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as operator:
+        operator.exec_driver_sql(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
+        operator.exec_driver_sql(_TERMINATE)
+        try:
+            wait_until_noticed(rig, "bridge", "news", saying="PostgreSQL")
+        finally:
+            operator.exec_driver_sql(f"ALTER DATABASE {name} RESET default_transaction_read_only")
+    rig.see_events_flow()
+
+
+@fault
+def restore_a_backup(rig):
+    postgres, backup = rig.deployment.postgres, rig.deployment.folder / "backup"
+    url, name = f"{rig.db.url}?target_session_attrs=primary", rig.db.url.rpartition("/")[2]
+
+    def run(program, *arguments):
+        subprocess.run([postgres.programs / program, *arguments, "--dbname", url], check=True)
+
+    run("pg_dump", "--format=custom", "--compress=0", "--file", backup)
+    rig.see_events_flow()
+    postgres.drop_database(name)
+    postgres.create_database(name)
+    run("pg_restore", "--single-transaction", backup)
+    rig.caused.add("RESTORED")
+    rig.see_events_flow()
+
+
+@fault
+def keep_rows_locked(rig):
+    """The rest flows meanwhile."""
+    events = rig.new_history(40)
+    rig.deployment.send(*events[:20])
+    rig.see_events_flow()
+    ids = [event["Payload"]["Id"] for event in events]
+    with rig.db.engine.begin() as other_code:
+        for table in ("companies", "users"):
+            chosen = "id = ANY(CAST(:ids AS uuid[]))"
+            query = f"SELECT FROM identity.{table} WHERE {chosen} FOR UPDATE SKIP LOCKED"
+            other_code.execute(text(query), {"ids": ids})
+        rig.deployment.send(*events[20:])
+        rig.see_events_flow()
+        time.sleep(rig.random.random() * rig.longest_outage_seconds)
+
+
+@fault
+def have_a_trigger_refuse_some_users(rig):
+    """With the SQLSTATE of a missing privilege, which could pass for an outage."""
+    if not rig.db.value("SELECT to_regclass('refused')"):
+        rig.db.run("""
+            CREATE TABLE refused (id uuid);
+            CREATE FUNCTION refuse_chosen() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                IF NEW.id IN (SELECT id FROM public.refused) THEN RAISE insufficient_privilege; END IF;
+                RETURN NEW;
+            END $$;
+            CREATE TRIGGER refuse BEFORE INSERT OR UPDATE ON identity.users
+            FOR EACH ROW EXECUTE FUNCTION refuse_chosen()
+        """)
+    events = rig.new_history(40)
+    users = [each["Payload"]["Id"] for each in events if each["EventType"].startswith("User")]
+    chosen = list(dict.fromkeys(users))[:3]
+    rig.db.run("INSERT INTO refused SELECT unnest(CAST(:ids AS uuid[]))", ids=chosen)
+    rig.deployment.send(*events)
+    failing = "SELECT count(*) FROM sync.inbox WHERE code ~ 'INTERNAL' AND aggregate_id IN (TABLE refused)"
+    wait_for(lambda: rig.db.value(failing), PATIENCE_SECONDS)
+    rig.see_events_flow()
+    rig.db.run("DELETE FROM refused")
+
+
+@fault
+def throttle_the_broker(rig):
+    def is_held_back():
+        rig.deployment.send(*rig.new_history(40))
+        oldest = "SELECT min(occurred_at) FROM identity.outbox WHERE sent_at IS NULL"
+        return rig.db.value(f"SELECT ({oldest}) < now() - interval '2 seconds'")
+
+    rig.deployment.kafka.set_producer_quota("talent-sync", 10_000)
+    try:
+        wait_for(is_held_back, PATIENCE_SECONDS)
+    finally:
+        rig.deployment.kafka.set_producer_quota("talent-sync", None)
 
 
 @fault
@@ -184,7 +273,7 @@ def delete_an_outgoing_topic_for_a_while(rig):
         rig, "worker", saying=f"the outbox is held because the Kafka topic {topic} does not exist"
     )
     create_topics(admin, rig.topics, [topic])
-    wait_for(lambda: any(rig.deployment.ends(topic).values()))
+    wait_for(lambda: any(rig.deployment.ends(topic).values()), PATIENCE_SECONDS)
 
 
 @fault

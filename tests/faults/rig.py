@@ -3,13 +3,18 @@
 import threading
 from collections import defaultdict
 from contextlib import contextmanager
+from itertools import pairwise
 from random import Random
+from unittest.mock import ANY
 
+from tasks.publishing import topic_of
 from tests.support.histories import assert_same, assert_tables_match, delivery, history, model
 from tests.support.pin import Pin
 from tests.support.waiting import wait_for
 
 ROLES = ("bridge", "worker", "beat", "news")
+PATIENCE_SECONDS = 180
+RAISED = 10**12  # No Version that was counted up is so high.
 AUTHOR_STATUS = {"Invited": "Active", "Blocked": "Blocked", "Archived": "Archived"}
 
 
@@ -66,10 +71,21 @@ class Rig:
     def settle(self, seconds=90):
         """Wait until every queue is empty, from the first to the last."""
         outgoing = (self.topics.pin_companies_topic, self.topics.pin_users_topic)
-        unfinished = "SELECT count(*) FROM sync.inbox WHERE state <> 'dead'"
+        unfinished = """
+            SELECT (SELECT count(*) FROM sync.inbox WHERE state <> 'dead')
+                + (SELECT count(*) FROM ops.recovery)
+        """
         wait_for(lambda: self.read_to_the_end("bridge", self.topics.incoming), seconds)
         wait_for(lambda: self.db.value(unfinished) == 0 and Pin(self.db).quiet(), seconds)
         wait_for(lambda: self.read_to_the_end("news", outgoing), seconds)
+
+    def see_events_flow(self):
+        """Until a company that is sent now has come all the way to news."""
+        company, *_ = events = history(self.random, 3, 1, 1, len(self.events))
+        self.events += events
+        self.deployment.send(*events)
+        query = "SELECT 1 FROM news.company_replicas WHERE id = :id"
+        wait_for(lambda: self.db.value(query, id=company["Payload"]["Id"]), PATIENCE_SECONDS)
 
     def verify(self, seconds=90):
         self.settle(seconds)
@@ -93,46 +109,57 @@ class Rig:
         assert applied["rows"] == applied["ids"] == counted
 
     def first_deliveries(self, topic):
-        """Each key's payloads. A redelivery must be the very same message."""
-        seen, payloads = {}, defaultdict(list)
+        """By EventId, in their order. A redelivery must be the very same message."""
+        first = {}
         for record in self.deleted_records[topic] + self.deployment.published(topic):
-            event_id = record.headers["MessageId"]
-            if event_id not in seen:
-                payloads[record.key].append(record.body["Payload"])
-            assert seen.setdefault(event_id, record.value) == record.value
-        return payloads
+            assert first.setdefault(record.headers["MessageId"], record).value == record.value
+        return first
 
     def verify_topics(self):
-        for topic, table, field, column in [
-            (self.topics.pin_companies_topic, "companies", "Name", "name"),
-            (self.topics.pin_users_topic, "users", "PhoneNumber", "phone_number"),
+        """Each row of the outbox is there, in order. Only a restore may have left anything else."""
+        written = self.db.rows(
+            "SELECT event_id::text, event_type, key::text, payload FROM identity.outbox ORDER BY id"
+        )
+        seen_by_readers = {}
+        for topic in self.topics.outgoing:
+            first, rows, sent = self.first_deliveries(topic), defaultdict(list), defaultdict(list)
+            for row in written:
+                if topic_of(row["event_type"], self.topics) == topic:
+                    rows[row["key"]].append((row["event_id"], row["payload"]))
+            surviving = {event_id for each in rows.values() for event_id, _ in each}
+            for event_id, record in first.items():
+                if event_id in surviving or "RESTORED" not in self.caused:
+                    sent[record.key].append((event_id, record.body["Payload"]))
+            assert_same(sent, rows)
+            if topic != self.topics.pin_access_topic:
+                assert [key for key, each in sent.items() if not counts_up(each)][:3] == []
+            seen_by_readers[topic] = newest(first.values())
+
+        companies, users, access = seen_by_readers.values()
+        for seen, table, field, column in [
+            (companies, "companies", "Name", "name"),
+            (users, "users", "PhoneNumber", "phone_number"),
         ]:
             rows = self.db.rows(f"SELECT id::text, version, status, {column} FROM identity.{table}")
             assert_same(
                 {
-                    key: (
-                        [each["Version"] for each in sent],
-                        sent[-1].get("Status"),
-                        sent[-1].get(field),
-                    )
-                    for key, sent in self.first_deliveries(topic).items()
+                    key: (each["Version"], each.get("Status"), each.get(field))
+                    for key, each in seen.items()
                 },
                 {
-                    row["id"]: (list(range(1, row["version"] + 1)), row["status"], row[column])
+                    row["id"]: (
+                        row["version"] if row["version"] < RAISED else ANY,
+                        row["status"],
+                        row[column],
+                    )
                     for row in rows
                 },
             )
-        access = self.first_deliveries(self.topics.pin_access_topic)
-        written = self.db.rows(
-            "SELECT key::text, json_agg(payload ORDER BY (payload->>'Version')::int) AS payloads "
-            "FROM identity.outbox WHERE event_type = 'UserAccessChangedKafkaEvent' GROUP BY 1"
-        )
-        assert_same(access, {row["key"]: row["payloads"] for row in written})
         live = self.db.rows(
             "SELECT user_id::text, scope_id::text FROM identity.role_assignments WHERE revoked_at IS NULL"
         )
         assert_same(
-            {key: role["ScopeId"] for key, sent in access.items() for role in sent[-1]["Roles"]},
+            {key: role["ScopeId"] for key, each in access.items() for role in each["Roles"]},
             {row["user_id"]: row["scope_id"] for row in live},
         )
 
@@ -140,29 +167,56 @@ class Rig:
         def by_id(query):
             return {row.pop("id"): list(row.values()) for row in self.db.rows(query)}
 
+        # A restore raises every counter, and publishes only what has changed.
+        version = f"CASE WHEN entity.version < {RAISED} THEN {{}} END"
+        ours, theirs = version.format("entity.version"), version.format("source_version")
         users = by_id(
-            "SELECT id, first_name || ' ' || last_name, company_id, version, status FROM identity.users"
+            f"SELECT id, first_name || ' ' || last_name, company_id, {ours}, status "
+            "FROM identity.users entity"
         )
         assert_same(
             by_id(
-                "SELECT id, display_name, company_id, source_version, status FROM news.author_replicas"
+                f"SELECT id, display_name, replica.company_id, {theirs}, replica.status "
+                "FROM news.author_replicas replica LEFT JOIN identity.users entity USING (id)"
             ),
             {key: [*row[:3], AUTHOR_STATUS[row[3]]] for key, row in users.items()},
         )
         assert_same(
-            by_id("SELECT id, name, source_version, status = 'Active' FROM news.company_replicas"),
-            by_id("SELECT id, name, version, status = 'Active' FROM identity.companies"),
+            by_id(
+                f"SELECT id, replica.name, {theirs}, replica.status = 'Active' "
+                "FROM news.company_replicas replica LEFT JOIN identity.companies entity USING (id)"
+            ),
+            by_id(f"SELECT id, name, {ours}, status = 'Active' FROM identity.companies entity"),
         )
 
     def verify_roles(self):
         opened = {row["kind"]: row["detail"] for row in self.db.rows("SELECT * FROM ops.incidents")}
         assert opened.keys() == self.caused, opened
         assert [each.name for each in self.deployment.processes if not each.running] == []
-        # Celery reports, as an error, the child that a fault killed.
+        # Celery reports, as an error, the child that a fault killed, and we the row that a fault refused.
         errors = [
             line
             for line in self.deployment.log_lines()
-            if line["level"] in ("error", "critical") and "SIGKILL" not in line["event"]
+            if line["level"] in ("error", "critical")
+            and "SIGKILL" not in line["event"]
+            and "function refuse_chosen" not in line.get("cause", "")
         ]
         assert errors[:3] == []
-        assert "deadlock detected" not in self.deployment.postgres.log.read_text()
+        for server in getattr(self.deployment.postgres, "members", [self.deployment.postgres]):
+            assert "deadlock detected" not in server.log.read_text()
+
+
+def counts_up(messages):
+    """From 1, with no step left out, except where a restore has raised the counter."""
+    versions = [0, *(payload["Version"] for _, payload in messages)]
+    return all(new == old + 1 or new > max(old, RAISED) for old, new in pairwise(versions))
+
+
+def newest(records):
+    """Each key's payload, as a reader has it that drops whatever is not above its Version."""
+    kept = {}
+    for record in records:
+        payload = record.body["Payload"]
+        if payload["Version"] > kept.get(record.key, {"Version": 0})["Version"]:
+            kept[record.key] = payload
+    return kept

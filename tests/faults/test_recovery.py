@@ -1,9 +1,5 @@
 """Faults that need a deployment of their own."""
 
-import subprocess
-
-import pytest
-
 from devstack.process import start_all, stop_all
 from runtime.topics import create_topics
 from tests.faults.injections import reset_the_offsets_to_zero
@@ -58,20 +54,8 @@ def test_sigterm_ends_every_role_with_0_even_when_its_services_are_frozen(deploy
     assert {each.name: each.exit_code for each in roles} == dict.fromkeys(ROLES, 0)
 
 
-@pytest.mark.parametrize("backup", ["older", "empty"])
-def test_after_a_restore_the_running_roles_read_again_from_where_the_database_stands(
-    deployment, rig, tmp_path, backup
-):
-    def run(program, *arguments):
-        subprocess.run(
-            [deployment.postgres.programs / program, *arguments, "--dbname", rig.db.url], check=True
-        )
-
+def test_a_database_that_is_made_anew_is_filled_from_the_topics(deployment, rig):
     deployment.start(*ROLES)
-    if backup == "older":
-        deployment.send(*rig.new_history(300))
-        rig.settle()
-    run("pg_dump", "--format=custom", "--file", tmp_path / "backup")
     deployment.send(*rig.new_history(300))
     rig.settle()
 
@@ -79,13 +63,11 @@ def test_after_a_restore_the_running_roles_read_again_from_where_the_database_st
     deployment.postgres.drop_database(name)
     deployment.postgres.create_database(name)
     wait_for(lambda: any("migrate" in cause for cause in outages(deployment, "bridge")))
-    run("pg_restore", "--single-transaction", tmp_path / "backup")
+    assert deployment.cli("migrate").returncode == 0
+
     rig.caused.add("RESTORED")
     wait_for(lambda: "every outgoing Version is raised" in deployment.logs("worker"))
-    rig.settle()
-    rig.verify_tables()
-    rig.verify_news()
-    rig.verify_roles()
+    rig.verify()
 
 
 def test_a_database_that_goes_back_with_no_connection_lost_is_noticed_too(deployment, rig):
