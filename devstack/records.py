@@ -21,7 +21,7 @@ from confluent_kafka import (
 from runtime.errors import Failure
 from runtime.settings import Topics
 
-_SECONDS = 60
+_SECONDS = 180
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ class Sender:
                 "max.in.flight": 1,
                 "message.timeout.ms": _SECONDS * 1000,
                 "reconnect.backoff.max.ms": 500,
+                "socket.timeout.ms": 5_000,
+                "topic.metadata.refresh.interval.ms": 3_000,
                 "log_level": 0,
             }
         )

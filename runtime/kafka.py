@@ -90,6 +90,7 @@ def _client(
         "reconnect.backoff.max.ms": 3_000,
         "topic.metadata.refresh.interval.ms": 10_000,
         "socket.nagle.disable": True,
+        "socket.timeout.ms": 10_000,  # For so long a broker that has vanished holds a request.
         "logger": _library_log,
         "error_cb": errors or Errors(),
         **defaults,
@@ -137,7 +138,10 @@ def consumer(group: str, errors: Errors | None = None, **overrides: object) -> C
 def producer(errors: Errors, request_bytes: int) -> Producer:
     """One request at a time, so that a refused one is the only one, and none gets past it."""
     return _client(
-        Producer, errors, {}, {**_ORDERED, "batch.size": request_bytes, "max.in.flight": 1}
+        Producer,
+        errors,
+        {"socket.timeout.ms": 30_000},  # A quota may silence its connection for a while.
+        {**_ORDERED, "batch.size": request_bytes, "max.in.flight": 1},
     )
 
 

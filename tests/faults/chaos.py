@@ -38,7 +38,7 @@ def main():
             print(
                 f"{time.monotonic() - began:5.0f} s  {number + 1:3}  {inject.__name__}", flush=True
             )
-            with rig.sending(pending[number * share : (number + 1) * share], seconds=2):
+            with rig.sending(pending[number * share : (number + 1) * share], seconds=1):
                 inject(rig)
         injected = time.monotonic()
         rig.settle(seconds=600)
