@@ -186,7 +186,8 @@ def make_the_database_read_only_for_a_while(rig):
 @fault
 def restore_a_backup(rig):
     postgres, backup = rig.deployment.postgres, rig.deployment.folder / "backup"
-    url, name = f"{rig.db.url}?target_session_attrs=primary", rig.db.url.rpartition("/")[2]
+    name = rig.db.url.rpartition("/")[2]
+    url = getattr(postgres, "primary", postgres).url(name)
 
     def run(program, *arguments):
         subprocess.run([postgres.programs / program, *arguments, "--dbname", url], check=True)
