@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 from sqlalchemy import Connection
 
@@ -11,23 +12,70 @@ from db.bulk import as_json, load, run
 
 @dataclass(frozen=True)
 class AuditEntry:
+    """A large request is carried out in parts, each with an entry, which share a `request_id`."""
+
     id: int
     at: datetime
     actor: str
     action: str
     reason: str | None
     details: dict[str, Any]
+    request_id: UUID | None
+
+
+@dataclass(frozen=True)
+class Filter:
+    """An entry must meet every condition that is given."""
+
+    id: int | None = None
+    actor: str | None = None
+    action: str | None = None
+    request_id: UUID | None = None
+    containing: list[dict[str, object]] | None = None  # Its details contain one of these.
 
 
 def add(
-    connection: Connection, actor: str, action: str, reason: str | None, details: object
+    connection: Connection,
+    actor: str,
+    action: str,
+    reason: str | None,
+    details: object,
+    request_id: UUID | None = None,
 ) -> None:
     statement = """
-        INSERT INTO sync.audit (actor, action, reason, details) VALUES (:actor, :action, :reason, :details)
+        INSERT INTO sync.audit (actor, action, reason, details, request_id)
+        VALUES (:actor, :action, :reason, :details, :request_id)
     """
-    run(connection, statement, actor=actor, action=action, reason=reason, details=as_json(details))
+    given = {"actor": actor, "action": action, "reason": reason, "request_id": request_id}
+    run(connection, statement, details=as_json(details), **given)
 
 
-def newest(connection: Connection, before: int | None, limit: int) -> list[AuditEntry]:
-    query = f"SELECT * FROM sync.audit {'WHERE id < :before' if before else ''} ORDER BY id DESC LIMIT :limit"
-    return load(connection, AuditEntry, query, before=before, limit=limit)
+def newest(
+    connection: Connection, chosen: Filter, before: int | None, limit: int
+) -> list[AuditEntry]:
+    """`containing` needs a transaction with `bitmaps`."""
+    given = {name: value for name, value in vars(chosen).items() if value is not None}
+    parts = {f"part{n}": as_json(each) for n, each in enumerate(given.pop("containing", ()))}
+    conditions = [f"{name} = :{name}" for name in given] + (["id < :before"] if before else [])
+    conditions.append(" OR ".join(f"details @> :{name}" for name in parts) or "true")
+    # The sum keeps the planner from walking the whole trail backwards for a rare id.
+    order = "id + 0" if parts else "id"
+    query = f"""
+        SELECT * FROM sync.audit WHERE ({") AND (".join(conditions)}) ORDER BY {order} DESC LIMIT :limit
+    """
+    return load(connection, AuditEntry, query, before=before, limit=limit, **given, **parts)
+
+
+def of_request(entry: AuditEntry) -> tuple[str, dict[str, object]]:
+    """SQL for the entries of this one's request, and its parameters. Format 1 noted no request."""
+    if entry.request_id is None:
+        return "sync.audit WHERE id = :entry", {"entry": entry.id}
+    return "sync.audit WHERE request_id = :request", {"request": entry.request_id}
+
+
+def part_sizes(connection: Connection, entry: AuditEntry, key: str) -> dict[int, int]:
+    """The entries of its request, each with the number of ids that it lists under `key`."""
+    entries, parameters = of_request(entry)
+    size = "coalesce(jsonb_array_length(details->CAST(:key AS text)), 0)"
+    query = f"SELECT id, {size} FROM {entries} ORDER BY id"
+    return dict(run(connection, query, key=key, **parameters).tuples().all())

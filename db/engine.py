@@ -26,7 +26,7 @@ _TIMEOUTS = {
 _SETTINGS = ["timezone = 'UTC'", "idle_in_transaction_session_timeout = '60s'", "jit = off"]
 # A first load has no statistics. The planner then scans a table for each batch of ids, and sorts a
 # whole queue to take its head.
-_BY_INDEX = [f"enable_{way} = off" for way in ("seqscan", "bitmapscan", "hashjoin", "mergejoin")]
+_BY_INDEX = [f"enable_{way} = off" for way in ("seqscan", "hashjoin", "mergejoin")]
 
 _pools: dict[str, Engine] = {}
 
@@ -83,14 +83,19 @@ def transaction(
     news: bool = False,
     lock_seconds: float = 2,
     scans: bool = False,
+    bitmaps: bool = False,
     one_snapshot: bool = False,
 ) -> Iterator[Connection]:
-    """Commits when the block ends. Only with `scans` may the planner read whole tables."""
+    """Commits when the block ends. Only with `scans` may the planner read whole tables.
+
+    A GIN index needs `bitmaps`. With `one_snapshot`, all its queries see the same moment.
+    """
     settings = [
         *(["transaction_isolation = 'repeatable read'"] if one_snapshot else []),
         *_SETTINGS,
         f"lock_timeout = {lock_seconds * 1000:.0f}",
         *([] if scans else _BY_INDEX),
+        *([] if scans or bitmaps else ["enable_bitmapscan = off"]),
     ]
     with (
         _translating(),

@@ -146,6 +146,15 @@ def by_ids(connection: Connection, ids: Collection[int]) -> list[Entry]:
     return load(connection, Entry, query, ids=as_array(ids))
 
 
+def ids_of(connection: Connection, stored: Sequence[Arrival]) -> list[int]:
+    query = """
+        SELECT (SELECT max(id) FROM sync.inbox WHERE (aggregate_id, key) = (place.aggregate_id, place.key))
+        FROM unnest(CAST(:ids AS uuid[]), CAST(:keys AS uuid[])) place (aggregate_id, key)
+    """
+    ids, keys = [each.event.aggregate_id for each in stored], [each.key for each in stored]
+    return list(run(connection, query, ids=as_array(ids), keys=as_array(keys)).scalars())
+
+
 def has_held(connection: Connection) -> bool:
     query = f"SELECT EXISTS (SELECT FROM sync.inbox WHERE state = 'dead' AND code = '{Code.HELD}')"
     return bool(run(connection, query).scalar())
@@ -235,14 +244,15 @@ def replace_records(connection: Connection, records: Mapping[int, Record]) -> No
         )
 
 
-def take_back_kept(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> None:
+def take_back_kept(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> list[int]:
     """Accept the kept events. Their ids stay, so they apply in the order that they came."""
     statement = f"""
         WITH kept AS (DELETE FROM sync.history WHERE {_CHOSEN} AND kept RETURNING *)
         INSERT INTO sync.inbox ({_MOVED}, event, record, source, state, repeat, urgent, replayed_at)
         SELECT {_MOVED}, event, record, 'accept', 'pending', false, true, now() FROM kept
+        RETURNING id
     """
-    run(connection, statement, kind=kind, ids=as_array(ids))
+    return list(run(connection, statement, kind=kind, ids=as_array(ids)).scalars())
 
 
 def put_off(

@@ -104,6 +104,14 @@ def about(connection: Connection, kind: Kind, subjects: Collection[str]) -> list
     return load(connection, Incident, query, kind=kind, subjects=as_array(subjects))
 
 
+def by_id(connection: Connection, key: int) -> tuple[Incident, datetime | None] | None:
+    """With the time at which it was closed, if it was."""
+    row = run(
+        connection, f"SELECT {_COLUMNS}, closed_at FROM ops.incidents WHERE id = :id", id=key
+    ).first()
+    return (Incident(*row[:-1]), row.closed_at) if row else None
+
+
 def known(connection: Connection, ids: Collection[int]) -> set[int]:
     query = "SELECT id FROM ops.incidents WHERE id = ANY(:ids)"
     return set(run(connection, query, ids=as_array(ids)).scalars())

@@ -55,9 +55,8 @@ class Role(Struct, frozen=True):
     scope_type: str
     scope_id: UUID | None
     id: UUID | None = None  # None until it is stored.
-    granted: RoleChange | None = (
-        None  # These two are set only for a change that is yet to be stored.
-    )
+    # These two are set only for a change that is yet to be stored.
+    granted: RoleChange | None = None
     revoked: RoleChange | None = None
 
 

@@ -53,9 +53,7 @@ class Entry(Struct, frozen=True):
     attempts: int = 0
     code: Code | None = None  # Why it was last set aside.
     error: str | None = None
-    waits_for: str | None = (
-        None  # The company's id or the number that is in its way, or a held user's id.
-    )
+    waits_for: str | None = None  # A company's id, a number, or a held user's id.
     holder_id: UUID | None = None  # The other user who holds its number.
     changes: Changes | None = None  # What it has changed so far.
 
@@ -255,6 +253,13 @@ def replay(letter: Entry, event: Event) -> Outcome:
     """Due at once, as it reads now. It keeps its code and its holder, and with them its ticket."""
     entry = replace(letter, event=event, state="replayed", attempts=0, waits_for=None)
     return Outcome(entry, "waiting", delay=0)
+
+
+def may_correct(letter: Event, correction: Event) -> bool:
+    """A correction is about the same aggregate. An unreadable record's type is only a guess."""
+    if letter.is_readable:
+        return correction.aggregate == letter.aggregate
+    return letter.aggregate_id in (NIL, correction.aggregate_id)
 
 
 def successor(letter: Entry, event: Event) -> Entry:

@@ -8,18 +8,21 @@ from typing import Any, cast
 import redis
 from celery import signals
 from celery.events import EventDispatcher
+from celery.worker import state
 from celery.worker.consumer import Consumer
-from celery.worker.state import maybe_shutdown
 
 from runtime import tracing
+from runtime.errors import Failure
 from runtime.heartbeat import PERIOD_SECONDS, Heartbeat
 from runtime.logs import log
 from runtime.memory import collect_rarely
 from runtime.outages import OutageBackoff
+from runtime.settings import Work
 from runtime.stopping import exit_after_grace
 from worker.queues import REDIS_ERRORS, redis_outage
 
 SILENT_SECONDS = 4
+STUCK_SECONDS = 15
 
 _backoff, _heartbeat = OutageBackoff(), Heartbeat("worker")
 
@@ -36,7 +39,7 @@ class PatientConsumer(Consumer):
 
     def ensure_connected(self, conn: Any) -> Any:
         while True:
-            maybe_shutdown()
+            state.maybe_shutdown()
             try:
                 conn.connect()
             except REDIS_ERRORS as error:
@@ -56,7 +59,7 @@ class PatientConsumer(Consumer):
         _backoff.succeeded()
         _heartbeat.beat()
         # A lost connection clears the timer, so each new one sets this again.
-        self.timer.call_repeatedly(PERIOD_SECONDS / 2, _heartbeat.beat)
+        self.timer.call_repeatedly(PERIOD_SECONDS / 2, lambda: _heartbeat.beat(_progress.trouble()))
         self.timer.call_repeatedly(1, _Watchdog(cast(Any, self).task_consumer.channel).look)
 
 
@@ -76,6 +79,27 @@ class _Watchdog:
         self._silent_looks = self._silent_looks + 1 if is_asking else 0
         if self._silent_looks > SILENT_SECONDS:
             raise redis.TimeoutError("it has stopped answering")
+
+
+class _Progress:
+    """The main process may be well while the processes that do the work are frozen."""
+
+    def __init__(self) -> None:
+        self._started, self._at = 0, time.monotonic()
+
+    def trouble(self) -> Failure | None:
+        started, active = sum(state.total_count.values()), len(state.active_requests)
+        has_no_room = (
+            len(state.reserved_requests) > active or active >= Work.load().worker_concurrency
+        )
+        if started != self._started or not has_no_room:
+            self._started, self._at = started, time.monotonic()
+        if time.monotonic() - self._at > STUCK_SECONDS:
+            return Failure(f"its processes have started no task for over {STUCK_SECONDS} seconds")
+        return None
+
+
+_progress = _Progress()
 
 
 def _is_worth_a_line(record: logging.LogRecord) -> bool:

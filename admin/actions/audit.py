@@ -2,32 +2,97 @@
 
 import os
 import pwd
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from uuid import UUID, uuid4
 
 from sqlalchemy import Connection
 
 from admin.actions.paging import Page, page
-from admin.actions.refusals import checked_text
+from admin.actions.refusals import Invalid, checked_text, is_letter_id
 from db import audit
-from db.audit import AuditEntry
+from db.audit import AuditEntry, Filter
 from db.engine import transaction
+from domain.events import NIL
+from domain.wire import spelling
+
+ACTIONS = (
+    *("replay", "discard", "take-number", "reveal", "close", "accept"),
+    *("restore-roles", "erase", "republish", "import", "repair"),
+)
+REVEALED_FOR = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Who asks. `request_id` ties together all that one command, call or form did."""
+
+    name: str
+    request_id: UUID = field(default_factory=uuid4)
 
 
 def record(
-    connection: Connection, actor: str, action: str, reason: str | None, **details: object
+    connection: Connection, actor: Actor, action: str, reason: str | None, **details: object
 ) -> None:
     """Call it in the action's own transaction. `details` are ids and counts, never personal data."""
-    audit.add(connection, actor, action, checked_text(reason, "reason"), details)
+    reason = checked_text(reason, "reason")
+    audit.add(connection, actor.name, action, reason, details, actor.request_id)
 
 
 def os_user() -> str:
-    """Who runs this command. The system is asked, since anyone can set $USER."""
+    """The system is asked, since anyone can set $USER."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # A container may run under a number that has no name.
         return f"uid {os.getuid()}"
 
 
-def trail(cursor: int | None, limit: int) -> Page[AuditEntry]:
-    """Newest first."""
+def at_the_terminal() -> Actor:
+    return Actor(os_user())
+
+
+def trail(
+    cursor: int | None,
+    limit: int,
+    actor: str | None = None,
+    action: str | None = None,
+    about: str | None = None,
+) -> Page[AuditEntry]:
+    """Newest first. `about` is the id of a dead letter, an incident, a user or a company."""
+    chosen = Filter(
+        actor=checked_text(actor, "actor"),
+        action=checked_text(action, "action"),
+        containing=_naming(about.strip()) if about and about.strip() else None,
+    )
+    with transaction(bitmaps=True) as connection:
+        return page(lambda most: audit.newest(connection, chosen, cursor, most), limit)
+
+
+def containing(*parts: dict[str, object], action: str | None = None) -> list[AuditEntry]:
+    """The newest entries whose details contain one of these."""
+    with transaction(bitmaps=True) as connection:
+        return audit.newest(connection, Filter(action=action, containing=list(parts)), None, 50)
+
+
+def entry_of(actor: Actor) -> AuditEntry | None:
+    """The last of that request, if it has changed or revealed anything."""
     with transaction() as connection:
-        return page(lambda most: audit.newest(connection, cursor, most), limit)
+        found = audit.newest(connection, Filter(None, actor.name, None, actor.request_id), None, 1)
+    return found[0] if found else None
+
+
+def has_just_revealed(actor: Actor, **details: object) -> bool:
+    """Whether that request revealed this, so lately that showing it again is the same look."""
+    entry = entry_of(actor)
+    if entry is None or entry.action != "reveal" or datetime.now(UTC) - entry.at > REVEALED_FOR:
+        return False
+    return details.items() <= entry.details.items()
+
+
+def _naming(text: str) -> list[dict[str, object]]:
+    if is_letter_id(text):
+        return [{name: [int(text)]} for name in ("dead_letters", "successors", "incidents")]
+    if (key := spelling.identifier_or_nil(text)) == NIL:
+        raise Invalid("about", "is not the id of a dead letter, an incident, a user or a company")
+    one: list[dict[str, object]] = [{name: key} for name in ("id", "user_id", "holder_user_id")]
+    return one + [{name: [key]} for name in ("ids", "users", "holders", "aggregates")]

@@ -17,8 +17,8 @@ CAUSES = {
     ),
     Code.PHONE_CONFLICT: Cause(
         "Another user holds the phone number",
-        "Have care check who owns the number. Then take it from PIN's own user, "
-        "or have it corrected in Talent.",
+        "Have care check who owns the number. The list of conflicts shows both accounts, and what "
+        "can be done.",
     ),
     Code.UNKNOWN_ENUM: Cause(
         "A Type or Status is unknown",
@@ -42,7 +42,8 @@ CAUSES = {
     ),
     Code.TOMBSTONE: Cause(
         "A tombstone came for something that is not deleted",
-        "If Talent did delete it, replay with a Deleted event as the body. If not, discard.",
+        "Ask Talent. If it is deleted, replay with a Deleted event of a higher Version as the body. "
+        "If not, discard.",
     ),
     Code.HELD: Cause(
         "It is part of a mass change, and waits for a person",
@@ -53,4 +54,17 @@ CAUSES = {
         "An unexpected error keeps recurring",
         "Find the aggregate's id in the worker's log, mend the cause, and replay.",
     ),
+}
+
+# What a discard leaves behind, where that is more than a missed change.
+DISCARD_WARNINGS = {
+    Code.PHONE_CONFLICT: (
+        "A manager whose conflict is discarded has no phone number, or no account, and cannot sign in until "
+        "Talent sends another snapshot. The ticket closes, and the sync state says Synced all the same."
+    ),
+    Code.COMPANY_NOT_FOUND: (
+        "A manager whose company is missing has no company, or no account, and will not get one when the "
+        "company comes. Only another snapshot mends that."
+    ),
+    Code.HELD: "Discarding a held deletion lets that person sign in again.",
 }

@@ -9,32 +9,34 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from admin.actions import audit, resolving
+from admin.actions.audit import Actor
 from admin.actions.dead_letters import not_open, one
 from admin.actions.masking import shown
 from admin.actions.paging import Page, page
-from admin.actions.refusals import NotNow, required_reason
-from db import inbox, outbox, sync_states, users
+from admin.actions.refusals import LARGEST_ID, NotNow, required_reason
+from db import aggregates, inbox, outbox, sync_states, users
 from db.engine import transaction
-from db.entities import USERS
+from db.entities import COMPANIES, USERS
 from db.errors import Locked
 from db.reports import dlq
-from db.reports.dlq import DeadLetter, Filter
-from domain.entities import SYNC_SOURCE, User
-from domain.events import Aggregate, Code
+from domain.claims import Claim, judge_claim
+from domain.entities import User
+from domain.events import NIL, Aggregate, Code
 from domain.inbox import Entry, Outcome, replay
 from domain.outgoing import message, user_upserted
-from domain.status import ARCHIVED
 from worker import queues
-
-LOADED_AT_ONCE = 50  # Masked, a conflict is small. Its event need not be.
 
 
 @dataclass(frozen=True)
 class Conflict:
-    """`id` is the dead letter's. `claimant` is Talent's snapshot, and `holder` is a row of PIN's."""
+    """`claimant` is Talent's snapshot with Talent's status of today, and `holder` is a row of PIN's.
+
+    `id` is that of a dead letter, unless it is still `waiting` for the holder to release the number.
+    """
 
     id: int
     since: datetime
+    waiting: bool
     ticket_id: UUID | None
     claimant: dict[str, Any]
     holder: dict[str, Any] | None
@@ -49,43 +51,66 @@ class Taken:
 
 
 def listed(cursor: int | None, limit: int) -> Page[Conflict]:
-    chosen = Filter(code=Code.PHONE_CONFLICT)
     with transaction() as connection:
-        found = page(lambda most: dlq.listed(connection, chosen, cursor, most), limit)
-        return Page(describe(connection, found.items, revealed=False), found.next_cursor)
+        return page(lambda most: _describe(connection, dlq.claims(connection, cursor, most)), limit)
 
 
-def describe(connection: Connection, conflicts: list[DeadLetter], revealed: bool) -> list[Conflict]:
+def involving(connection: Connection, user_id: UUID, revealed: bool) -> list[Conflict]:
+    """Those in which the user wants the number, or holds it."""
+    return _describe(connection, dlq.claims(connection, None, 50, user_id), revealed)
+
+
+def by_id(letter_id: int) -> Conflict:
+    with transaction() as connection:
+        found = dlq.claims(connection, letter_id - 1, 1) if 0 < letter_id <= LARGEST_ID else {}
+        for conflict in _describe(connection, found) if letter_id in found else ():
+            return conflict
+    raise not_open(letter_id)
+
+
+def _describe(
+    connection: Connection, since: dict[int, datetime], revealed: bool = False
+) -> list[Conflict]:
+    """One at a time: masked, a conflict is small, but its event need not be."""
     described = []
-    for start in range(0, len(conflicts), LOADED_AT_ONCE):
-        since = {each.id: each.dead_at for each in conflicts[start : start + LOADED_AT_ONCE]}
-        letters = inbox.dead_letters(connection, since)
-        rows = USERS.read(connection, {each.holder_id for each in letters if each.holder_id})
-        tickets = sync_states.open_tickets(
-            connection, {each.event.aggregate_id for each in letters}
-        )
-        for letter in letters:
-            event, holder_id = letter.event, letter.holder_id
-            assert event.user and holder_id
-            holder = rows.get(holder_id)
+    for entry in (each for key in since for each in inbox.by_ids(connection, [key])):
+        key, holder_id = entry.event.aggregate_id, entry.holder_id
+        if entry.event.user and holder_id:
+            holder = USERS.read(connection, [holder_id]).get(holder_id)
+            claim = _judge(connection, entry, holder)
             described.append(
                 Conflict(
-                    letter.id,
-                    since[letter.id],
-                    tickets.get((event.aggregate_id, holder_id)),
-                    {"id": event.aggregate_id, "status": event.status}
-                    | shown(event.user, revealed),
+                    entry.id,
+                    since[entry.id],
+                    entry.state != "dead",
+                    sync_states.open_tickets(connection, [key]).get((key, holder_id)),
+                    {"id": key, "status": claim.talent_status} | shown(entry.event.user, revealed),
                     shown(holder, revealed) if holder else None,
-                    _obstacle(letter, holder),
+                    claim.obstacle,
                 )
             )
     return described
 
 
-def take_number(letter_id: int, actor: str, reason: str | None) -> Taken:
+def _judge(connection: Connection, entry: Entry, holder: User | None) -> Claim:
+    key, fields = entry.event.aggregate_id, entry.event.user
+    company_id = (fields and fields.company_id) or NIL
+    return judge_claim(
+        entry,
+        holder,
+        USERS.read(connection, [key]).get(key),
+        aggregates.read(connection, "User", [key])[key],
+        COMPANIES.read(connection, [company_id]).get(company_id),
+        inbox.set_aside(connection, "User", [key]),
+        has_queued_events=bool(inbox.with_pending_entries(connection, [key])),
+    )
+
+
+def take_number(letter_id: int, actor: Actor, reason: str | None, holder_id: UUID | None) -> Taken:
     """Take the number from its holder, publish the holder, and replay. Nothing merges.
 
-    The letter is not read again: the number that was taken must be the one that it then claims.
+    `holder_id` is whom the operator saw. The letter is not read again: the number that was taken must
+    be the one that it then claims.
     """
     reason = required_reason(reason)
 
@@ -95,12 +120,14 @@ def take_number(letter_id: int, actor: str, reason: str | None) -> Taken:
         [letter] = letters
         if letter.code != Code.PHONE_CONFLICT or letter.holder_id is None:
             raise NotNow(f"dead letter {letter_id} is not a phone conflict")
-        held, locked = USERS.lock_free(connection, [letter.holder_id])
+        if holder_id not in (None, letter.holder_id):
+            raise NotNow("another user holds the number now, so nothing was taken: look again")
+        held, locked = USERS.lock_free(connection, [letter.holder_id, letter.event.aggregate_id])
         if locked:
             raise Locked
         holder = held.get(letter.holder_id)
-        if obstacle := _obstacle(letter, holder):
-            raise NotNow(obstacle)
+        if obstacle := _judge(connection, letter, holder).obstacle:
+            raise NotNow(f"nothing was taken, since {obstacle}")
         assert holder
         holder = replace(holder, phone_number=None, version=holder.version + 1)
         users.save_number(connection, holder)
@@ -117,12 +144,3 @@ def take_number(letter_id: int, actor: str, reason: str | None) -> Taken:
         assert letter.holder_id
         return Taken(letter_id, letter.event.aggregate_id, letter.holder_id)
     raise not_open(letter_id)
-
-
-def _obstacle(letter: Entry, holder: User | None) -> str | None:
-    wanted = letter.event.user and letter.event.user.phone_number
-    if holder is None or holder.status == ARCHIVED or holder.phone_number != wanted:
-        return "the holder no longer has the number: replay the dead letter"
-    if holder.sync_source == SYNC_SOURCE:
-        return "both users come from Talent: have the number corrected there"
-    return None

@@ -1,20 +1,24 @@
-"""Looking at the open dead letters."""
+"""Looking at dead letters, and at the events that wait for a retry."""
 
 import base64
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from uuid import UUID
 
-from admin.actions import audit
+from admin.actions import audit, explaining
+from admin.actions.audit import Actor
 from admin.actions.causes import CAUSES
 from admin.actions.paging import Page, page
 from admin.actions.refusals import LARGEST_ID, NotFound, checked_code, required_reason
 from bridge import intake
 from db import inbox
+from db.audit import AuditEntry
 from db.engine import transaction
-from db.reports import dlq
-from db.reports.dlq import DeadLetter, Filter
-from domain.events import Code
+from db.reports import dlq, lookup
+from db.reports.dlq import DeadLetter, Filter, Waiting
+from domain.events import NIL, AggregateType, Code
+from domain.records import Record
 from runtime.errors import Outage
 
 
@@ -39,6 +43,55 @@ class Original:
     value_base64: str | None
 
 
+@dataclass(frozen=True)
+class Story:
+    """An event that is or was set aside: how it stands, and what operators did with it, newest first."""
+
+    id: int
+    state: str
+    reason: str | None  # Why it was skipped.
+    aggregate_type: AggregateType
+    external_id: UUID | None
+    code: Code | None
+    error: str | None
+    position: str
+    since: datetime
+    due_at: datetime | None
+    closed_at: datetime | None
+    outcome: str
+    actions: list[AuditEntry]
+
+
+def story(letter_id: int) -> Story:
+    with transaction() as connection:
+        if not (row := 0 < letter_id <= LARGEST_ID and lookup.entry(connection, letter_id)):
+            raise NotFound(f"no dead letter has the id {letter_id}")
+    named: list[dict[str, object]] = [{"dead_letters": [letter_id]}, {"successors": [letter_id]}]
+    actions = audit.containing(*named)
+    if row.state == "discarded" and all(each.action != "discard" for each in actions):
+        actions = audit.containing(*named, {"users": [row.aggregate_id]})  # An erasure closed it.
+    return Story(
+        row.id,
+        row.state,
+        row.reason,
+        row.aggregate_type,
+        None if row.aggregate_id == NIL else row.aggregate_id,
+        row.code,
+        row.error,
+        row.position,
+        row.dead_at or row.received_at,
+        row.due_at,
+        row.finished_at,
+        explaining.outcome(row),
+        actions,
+    )
+
+
+def waiting(cursor: int | None, limit: int) -> Page[Waiting]:
+    with transaction() as connection:
+        return page(lambda most: dlq.waiting(connection, cursor, most), limit)
+
+
 def listed(code: str | None, cursor: int | None, limit: int) -> Page[DeadLetter]:
     chosen = Filter(code=checked_code(code))
     with transaction() as connection:
@@ -61,7 +114,7 @@ def one(letter_id: int) -> DeadLetter:
     return found[0]
 
 
-def reveal(letter_id: int, actor: str, reason: str | None) -> Original:
+def reveal(letter_id: int, actor: Actor, reason: str | None) -> Original:
     """Bytes that could not be read cannot be masked either, so asking for them is recorded."""
     reason = required_reason(reason)
     one(letter_id)
@@ -69,6 +122,19 @@ def reveal(letter_id: int, actor: str, reason: str | None) -> Original:
         if not (record := inbox.records(connection, [letter_id]).get(letter_id)):
             raise not_open(letter_id)
         audit.record(connection, actor, "reveal", reason, dead_letters=[letter_id])
+    return _original(record)
+
+
+def as_revealed(letter_id: int, actor: Actor) -> Original | None:
+    """Again, if this very request has just revealed it."""
+    if not audit.has_just_revealed(actor, dead_letters=[letter_id]):
+        return None
+    with transaction() as connection:
+        record = inbox.records(connection, [letter_id]).get(letter_id)
+    return _original(record) if record else None
+
+
+def _original(record: Record) -> Original:
     with suppress(Outage):
         record = intake.decoded(record)
     return Original(

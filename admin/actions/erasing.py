@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from admin.actions import audit
+from admin.actions.audit import Actor
 from admin.actions.refusals import (
     Invalid,
     NotFound,
@@ -17,6 +18,7 @@ from admin.actions.refusals import (
     patiently,
     required_reason,
 )
+from admin.actions.words import counted
 from db import aggregates, erasure, inbox, outbox, users
 from db.entities import USERS
 from db.errors import Locked
@@ -42,9 +44,19 @@ class Erased:
     events: int  # Blanked in the history.
     outbox_rows: int
     pending: int  # Events that no worker has judged yet. Each is blanked when one does.
-    alive_in_talent: (
-        bool  # Only PIN archived the user, so Talent's next snapshot brings the data back.
-    )
+    alive_in_talent: bool  # Then Talent's next snapshot brings the data back.
+
+    @property
+    def warnings(self) -> list[str]:
+        found = []
+        if self.pending:
+            events = counted(self.pending, "pending event")
+            found.append(f"{self.user_id} has {events}, which a worker has yet to blank.")
+        if self.alive_in_talent:
+            found.append(
+                f"Talent has not deleted {self.user_id}, so its next snapshot would bring the data back."
+            )
+        return found
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,7 @@ class Erasure:
     users: list[Erased]
 
 
-def erase(ids: Sequence[UUID], actor: str, reason: str | None, dry_run: bool = False) -> Erasure:
+def erase(ids: Sequence[UUID], actor: Actor, reason: str | None, dry_run: bool = False) -> Erasure:
     """All of them, or none. It is safe to repeat."""
     reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
     if not 0 < len(distinct := list(dict.fromkeys(ids))) <= MOST_USERS:
@@ -64,7 +76,7 @@ def erase(ids: Sequence[UUID], actor: str, reason: str | None, dry_run: bool = F
 
 
 def _erase(
-    ids: list[UUID], actor: str, reason: str | None, dry_run: bool, connection: Connection
+    ids: list[UUID], actor: Actor, reason: str | None, dry_run: bool, connection: Connection
 ) -> list[Erased]:
     held = aggregates.lock(connection, "User", ids)
     rows, locked = USERS.lock_free(connection, ids)

@@ -1,12 +1,12 @@
 """An aggregate's state, and each event's fate, in words. They hold no personal data."""
 
 from admin.actions.causes import CAUSES
-from db.reports.lookup import EntryRow
+from db.reports.lookup import EntryRow, EntryState
 from domain.entities import SYNC_SOURCE, Company, Entity, Role, User
 from domain.events import NO_VERSION
 from domain.status import ARCHIVED, StatusVersions
 
-_REASONS = {
+REASONS = {
     "duplicate": "Skipped: its EventId was seen before.",
     "stale": "Skipped: PIN already had this Version or a later one.",
     "superseded": "Skipped: a newer snapshot came.",
@@ -19,12 +19,12 @@ _REASONS = {
 }
 
 
-def outcome(row: EntryRow) -> str:
+def outcome(row: EntryState) -> str:
     at_once = _changes(row) if row.changes and row.state != "applied" else ""
     return _fate(row) + (f" It {at_once} at once." if at_once else "")
 
 
-def _changes(row: EntryRow) -> str:
+def _changes(row: EntryState) -> str:
     if row.changes is None:  # It was applied by a release that did not note them.
         return row.action or ""
     named = {
@@ -36,9 +36,9 @@ def _changes(row: EntryRow) -> str:
     return "; ".join(["created", *parts] if row.action == "created" else parts)
 
 
-def _fate(row: EntryRow) -> str:
+def _fate(row: EntryState) -> str:
     if row.reason:
-        return _REASONS.get(row.reason, f"Skipped: {row.reason}.")
+        return REASONS.get(row.reason, f"Skipped: {row.reason}.")
     if row.state == "applied":
         return f"Applied{', after being set aside' if row.code else ''}: {_changes(row) or 'no change'}."
     return {
@@ -53,22 +53,24 @@ def _fate(row: EntryRow) -> str:
 def user_barriers(
     user: User | None, versions: StatusVersions, company: Company | None, roles: list[Role]
 ) -> list[str]:
-    """What keeps the user from signing in, or from doing anything once in."""
-    if user is None:
-        return [_absence("account", versions)]
-    found = _restrictions(user, versions, "account")
-    if user.status == ARCHIVED:
+    """What keeps the user from signing in, or from doing anything once in.
+
+    `company` is the user's, or else the one that a snapshot which is set aside would put it in.
+    """
+    found = _restrictions(user, versions, "account") if user else [_absence("account", versions)]
+    if user is None and versions.status == "Blocked":
+        found.append("Talent has blocked the account.")
+    if user and user.status == ARCHIVED:
         return found
-    if user.phone_number is None:
+    if user and user.phone_number is None:
         found.append("The account has no phone number to sign in with.")
-    if user.sync_source != SYNC_SOURCE:
-        return found
-    if company is None:
-        found.append("The account belongs to no company.")
-    elif company.status in ("Suspended", ARCHIVED):
+    if company and company.status in ("Suspended", ARCHIVED):
         found.append(f"The company is {company.status}.")
-    if not roles:
-        found.append("The account has no role. A manager must grant one.")
+    if user and user.sync_source == SYNC_SOURCE:
+        if user.company_id is None:
+            found.append("The account belongs to no company.")
+        if not roles:
+            found.append("The account has no role. A manager must grant one.")
     return found
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 from uuid import UUID
 
 from admin.actions import audit
+from admin.actions.audit import Actor
 from bridge import intake
 from bridge.exports import Export
 from db import inbox
@@ -28,7 +29,7 @@ class Run:
 
     source: Literal["import", "repair"]
     origin: str
-    actor: str
+    actor: Actor
     reason: str | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(4))
     after_id: int | None = None  # The inbox's last row before this run's first.

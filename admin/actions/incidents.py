@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Literal, get_args
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from admin.actions import audit
+from admin.actions.audit import Actor
 from admin.actions.health import news_transaction
 from admin.actions.paging import Page, page
 from admin.actions.refusals import (
@@ -23,6 +25,7 @@ from admin.actions.refusals import (
 )
 from admin.actions.words import counted
 from db import aggregates, history, inbox, incidents, losses
+from db.audit import AuditEntry
 from db.engine import has_news_database, transaction
 from db.incidents import Incident, Kind
 from domain.events import AggregateType
@@ -44,6 +47,7 @@ class Settlement:
     count: int
     by_kind: dict[str, int]
     already_closed: int
+    ids: list[int]
 
     @property
     def summary(self) -> str:
@@ -51,6 +55,22 @@ class Settlement:
         verb = f"Would {self.action}" if self.dry_run else done
         late = f" Already closed: {self.already_closed:,}." if self.already_closed else ""
         return f"{verb} {counted(self.count, 'incident')}.{late}"
+
+
+@dataclass(frozen=True)
+class Story:
+    incident: Incident
+    closed_at: datetime | None
+    actions: list[AuditEntry]
+
+
+def story(incident_id: int) -> Story:
+    with news_transaction() if _is_of_news(incident_id) else transaction() as connection:
+        if not (
+            found := 0 < incident_id <= LARGEST_ID and incidents.by_id(connection, incident_id)
+        ):
+            raise NotFound(f"no incident has the id {incident_id}")
+    return Story(*found, audit.containing({"incidents": [incident_id]}))
 
 
 def listed(kind: str | None, cursor: int | None, limit: int) -> Page[Incident]:
@@ -62,7 +82,7 @@ def settle(
     action: Action,
     ids: Sequence[int],
     kind: str | None,
-    actor: str,
+    actor: Actor,
     reason: str | None,
     dry_run: bool = False,
 ) -> Settlement:
@@ -85,6 +105,7 @@ def settle(
         raise NotNow("only a CONTRADICTION can be accepted: close any other")
 
     kinds: Counter[str] = Counter()
+    settled: list[int] = []
     after = None
     while batch := _open(ids, only, after, BATCH_SIZE):
         done = batch if dry_run else patiently(partial(_settle, action, batch, actor, reason))
@@ -96,9 +117,10 @@ def settle(
             ]
             queues.send_sync(keys, urgent=True)
         kinds.update(each.kind for each in done)
+        settled += [each.id for each in done]
         after = batch[-1].id
     late = len(set(ids)) - kinds.total() if ids else 0
-    return Settlement(action, dry_run, kinds.total(), dict(kinds), late)
+    return Settlement(action, dry_run, kinds.total(), dict(kinds), late, settled)
 
 
 def _is_of_news(incident_id: int) -> bool:
@@ -126,7 +148,7 @@ def _open(ids: Sequence[int], kind: Kind | None, after: int | None, limit: int) 
 
 
 def _settle(
-    action: Action, batch: list[Incident], actor: str, reason: str | None, connection: Connection
+    action: Action, batch: list[Incident], actor: Actor, reason: str | None, connection: Connection
 ) -> list[Incident]:
     contradictions = [each for each in batch if each.kind == "CONTRADICTION"]
     held = {
@@ -143,19 +165,28 @@ def _settle(
     if of_news := [each.id for each in batch if _is_of_news(each.id)]:
         with news_transaction() as other:
             closed += incidents.close(other, of_news)
+    taken_back = []
     for kind, versions in held.items():
         own = [each for each in closed if each in contradictions and each.aggregate_type == kind]
         ids = [each.external_id for each in own if each.external_id]
         if action == "accept":
-            inbox.take_back_kept(connection, kind, ids)
+            taken_back += inbox.take_back_kept(connection, kind, ids)
         history.stop_keeping(connection, kind, ids)
         aggregates.save(
             connection, kind, {key: replace(versions[key], contradicted=None) for key in ids}
         )
     if closed:
         kinds = sorted({each.kind for each in closed})
+        owners = [each.external_id for each in closed if each.external_id]
         audit.record(
-            connection, actor, action, reason, incidents=[each.id for each in closed], kinds=kinds
+            connection,
+            actor,
+            action,
+            reason,
+            incidents=[each.id for each in closed],
+            kinds=kinds,
+            aggregates=owners,
+            successors=taken_back,
         )
     return closed
 

@@ -9,21 +9,21 @@ from msgspec.structs import asdict
 from sqlalchemy import Connection
 
 from admin.actions import audit, conflicts, explaining
+from admin.actions.audit import Actor
 from admin.actions.conflicts import Conflict
 from admin.actions.masking import shown
 from admin.actions.paging import Page, page
-from admin.actions.refusals import Invalid, NotFound, checked_text, required_reason
-from db import aggregates, reading_settings, roles
+from admin.actions.refusals import NotFound, required_reason
+from admin.actions.words import NOUNS
+from db import aggregates, entities, incidents, roles
 from db.engine import transaction
-from db.entities import COMPANIES, USERS
-from db.reports import dlq, lookup
-from db.reports.dlq import Filter
-from db.reports.lookup import Awaiting, EntryRow, Match, SyncStateRow, Ticket
-from domain.entities import Entity, Role
-from domain.events import NIL, NO_VERSION, AggregateType, Code
+from db.entities import COMPANIES
+from db.reports import lookup
+from db.reports.lookup import Awaiting, EntryRow, SyncStateRow, Ticket
+from domain.entities import Company, Role, User
+from domain.events import NIL, NO_VERSION, AggregateType
 from domain.status import StatusVersions
 from domain.sync_state import SyncStatus
-from domain.wire import phones, spelling
 
 _ROLE_FIELDS = ("user_id", "role", "scope_type", "scope_id", "id")
 
@@ -49,9 +49,7 @@ class Happening:
     action: str | None
     reason: str | None
     error: str | None
-    changes: (
-        dict[str, list[str]] | None
-    )  # Names only. None for an event from before they were noted.
+    changes: dict[str, list[str]] | None  # Names only. Release 0.1.0 noted none.
     outcome: str
 
 
@@ -72,36 +70,29 @@ class Inspection:
     tickets: list[Ticket]
     conflicts: list[Conflict]
     events: list[Happening]
-
-
-def find(query: str) -> list[Match]:
-    """By id, phone or email, in any spelling. The likeliest to be in trouble comes first."""
-    text = checked_text(query, "query") or ""
-    with transaction(scans=True) as connection:
-        if (key := spelling.identifier_or_nil(text)) != NIL:
-            return lookup.by_id(connection, key)
-        if "@" in text:
-            return lookup.by_contact(connection, "email", text)
-        if number := phones.normalise(text, reading_settings.in_force(connection).phone_region):
-            return lookup.by_contact(connection, "phone_number", number)
-    raise Invalid("query", "is not an id, an email, or a phone number with its area code")
+    events_left_out: int  # Older ones, which are kept but not listed.
 
 
 def inspect(kind: AggregateType, key: UUID) -> Inspection:
-    with transaction() as connection:
-        return _inspect(connection, kind, key, revealed=False)
+    return _inspect(kind, key, revealed=False)
 
 
-def reveal(kind: AggregateType, key: UUID, actor: str, reason: str | None) -> Inspection:
+def reveal(kind: AggregateType, key: UUID, actor: Actor, reason: str | None) -> Inspection:
     """With names, phones and emails, a conflicting account's too. Asking is recorded."""
     reason = required_reason(reason)
+    found = _inspect(kind, key, revealed=True)
+    sides = (side for each in found.conflicts for side in (each.claimant, each.holder))
+    others = sorted({side["id"] for side in sides if side} - {key})
     with transaction() as connection:
-        found = _inspect(connection, kind, key, revealed=True)
-        holders = [each.holder["id"] for each in found.conflicts if each.holder]
         audit.record(
-            connection, actor, "reveal", reason, aggregate_type=kind, id=key, holders=holders
+            connection, actor, "reveal", reason, aggregate_type=kind, id=key, holders=others
         )
     return found
+
+
+def as_revealed(kind: AggregateType, key: UUID, actor: Actor) -> Inspection:
+    """Again, if this very request has just revealed it, and otherwise masked."""
+    return _inspect(kind, key, audit.has_just_revealed(actor, aggregate_type=kind, id=str(key)))
 
 
 def sync_state(kind: AggregateType, key: UUID) -> SyncStateRow:
@@ -121,44 +112,75 @@ def awaiting(cursor: UUID | None, limit: int) -> Page[Awaiting]:
         return page(lambda most: lookup.awaiting(connection, cursor, most), limit)
 
 
-def _inspect(connection: Connection, kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
-    if key == NIL or Match(kind, key) not in lookup.by_id(connection, key):
-        raise NotFound(f"PIN knows no {kind} with the id {key}")
-    versions = aggregates.read(connection, kind, [key]).get(key, StatusVersions())
-    history = lookup.history(connection, kind, key)
-    row: Entity | None
-    live: list[Role] = []
-    if kind == "User":
-        row = user = USERS.read(connection, [key]).get(key)
-        company_id = (user and user.company_id) or NIL
-        company = COMPANIES.read(connection, [company_id]).get(company_id)
-        live = roles.live(connection, [key])[key]
-        barriers = explaining.user_barriers(user, versions, company, live)
-        verdict = (
-            "This user cannot sign in or work in PIN."
-            if barriers
-            else "Nothing that the sync knows of keeps this user from signing in."
-        )
-    else:
-        row = company = COMPANIES.read(connection, [key]).get(key)
-        barriers = explaining.company_barriers(company, versions)
-        verdict = f"This company is {'not usable' if barriers else 'usable'} in PIN."
-    clashes = dlq.listed(connection, Filter(None, Code.PHONE_CONFLICT, (kind, key)), None, 50)
-    return Inspection(
-        aggregate_type=kind,
-        id=key,
-        revealed=revealed,
-        verdict=verdict,
-        barriers=barriers,
-        remarks=explaining.remarks(row, versions, history),
-        row=shown(row, revealed) if row else None,
-        company_name=company.name if company else None,
-        sync_state=lookup.sync_state(connection, kind, key),
-        roles=[{name: getattr(role, name) for name in _ROLE_FIELDS} for role in live],
-        tickets=lookup.tickets(connection, [key]),
-        conflicts=conflicts.describe(connection, clashes, revealed),
-        events=[_happening(each, revealed) for each in history],
+def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
+    takings = (
+        audit.containing({"holder_user_id": key}, action="take-number") if kind == "User" else []
     )
+    with transaction(one_snapshot=True) as connection:
+        stored = aggregates.read(connection, kind, [key]).get(key)
+        row = entities.of_type(kind).read(connection, [key]).get(key)
+        if key == NIL or not (stored or row):
+            raise NotFound(f"PIN knows no {NOUNS[kind].lower()} with the id {key}")
+        versions = stored or StatusVersions()
+        history, left_out = lookup.history(connection, kind, key)
+        live: list[Role] = []
+        clashes: list[Conflict] = []
+        if kind == "User":
+            user = row if isinstance(row, User) else None
+            company = _company_of(connection, user, history)
+            live = roles.live(connection, [key])[key]
+            clashes = conflicts.involving(connection, key, revealed)
+            barriers = explaining.user_barriers(user, versions, company, live)
+            verdict = (
+                "This user cannot sign in or work in PIN."
+                if barriers
+                else "Nothing that the sync knows of keeps this user from signing in."
+            )
+        else:
+            company = row if isinstance(row, Company) else None
+            barriers = explaining.company_barriers(company, versions)
+            verdict = f"This company is {'not usable' if barriers else 'usable'} in PIN."
+        remarks = explaining.remarks(row, versions, history)
+        remarks += [
+            f"Talent's user {each.claimant['id']} wants this user's phone number."
+            for each in clashes
+            if each.claimant["id"] != key
+        ]
+        remarks += [
+            f"Care took this user's phone number for {each.details['user_id']} on "
+            f"{each.at:%Y-%m-%d at %H:%M} UTC: see entry {each.id} of the audit trail."
+            for each in takings
+        ]
+        remarks += [
+            f"Incident {each.id} is open: {each.detail}"
+            for each in incidents.about(connection, "CONTRADICTION", [f"{kind} {key}"])
+        ]
+        return Inspection(
+            aggregate_type=kind,
+            id=key,
+            revealed=revealed,
+            verdict=verdict,
+            barriers=barriers,
+            remarks=remarks,
+            row=shown(row, revealed) if row else None,
+            company_name=company.name if company else None,
+            sync_state=lookup.sync_state(connection, kind, key),
+            roles=[{name: getattr(role, name) for name in _ROLE_FIELDS} for role in live],
+            tickets=lookup.tickets(connection, key),
+            conflicts=clashes,
+            events=[_happening(each, revealed) for each in history],
+            events_left_out=left_out,
+        )
+
+
+def _company_of(
+    connection: Connection, user: User | None, history: list[EntryRow]
+) -> Company | None:
+    wanted = [
+        each.event.user.company_id for each in history if each.event.user and not each.finished_at
+    ]
+    key = (user and user.company_id) or (wanted[-1] if wanted else None) or NIL
+    return COMPANIES.read(connection, [key]).get(key)
 
 
 def _happening(row: EntryRow, revealed: bool) -> Happening:

@@ -7,6 +7,7 @@ from typing import get_args
 from uuid import UUID
 
 from admin.actions import audit
+from admin.actions.audit import Actor
 from admin.actions.refusals import NotFound
 from db import entities, schema
 from db.engine import transaction
@@ -31,7 +32,7 @@ class Republished:
     pending: int  # Events that the workers have not tried yet.
 
 
-def republish(ids: Sequence[UUID], actor: str, reason: str | None, tell: Tell) -> Republished:
+def republish(ids: Sequence[UUID], actor: Actor, reason: str | None, tell: Tell) -> Republished:
     """Those named, or every replica. It commits batch by batch, and is safe to interrupt and to repeat."""
     kinds: tuple[AggregateType, ...] = get_args(AggregateType)
     with transaction() as connection:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Literal, get_args
 from uuid import UUID
 
@@ -10,10 +11,13 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from admin.actions import audit
+from admin.actions.audit import Actor
+from admin.actions.causes import DISCARD_WARNINGS
 from admin.actions.refusals import (
     LARGEST_ID,
     Invalid,
     NotFound,
+    NotNow,
     checked_code,
     checked_text,
     patiently,
@@ -42,12 +46,16 @@ Request = Callable[[Connection, list[Entry]], tuple[list[Outcome], list[Aggregat
 
 @dataclass(frozen=True)
 class Selection:
-    """Which dead letters: exactly one of these."""
+    """Which dead letters: exactly one of the first four.
+
+    With the `confirmation` of a dry run, only those that were dead letters at that run.
+    """
 
     ids: Sequence[int] = ()
     code: str | None = None
     aggregate: Aggregate | None = None
     all: bool = False
+    confirmation: str | None = None
 
 
 @dataclass(frozen=True)
@@ -59,17 +67,25 @@ class Resolution:
     count: int
     by_code: dict[str, int]
     already_resolved: int  # Chosen, but someone else was first.
+    warnings: list[str]
+    confirmation: str | None = None  # Of a dry run, for the real one.
+    audit_id: int | None = None  # Its entry in the audit trail tells what became of them.
+    duplicates: int = 0  # Of the count: closed unapplied, since their EventId was seen before.
 
     @property
     def summary(self) -> str:
         verb = f"Would {self.action}" if self.dry_run else f"{self.action.capitalize()}ed"
-        late = f" Already resolved: {self.already_resolved:,}." if self.already_resolved else ""
-        return f"{verb} {counted(self.count, 'dead letter')}.{late}"
+        line = f"{verb} {counted(self.count - self.duplicates, 'dead letter')}."
+        if self.duplicates:
+            line += f" Closed unapplied, since the EventId was seen before: {self.duplicates:,}."
+        return line + (
+            f" Already resolved: {self.already_resolved:,}." if self.already_resolved else ""
+        )
 
 
 def replay(
     selection: Selection,
-    actor: str,
+    actor: Actor,
     reason: str | None,
     dry_run: bool = False,
     body: bytes | None = None,
@@ -78,7 +94,7 @@ def replay(
     reason = checked_text(reason, "reason")
     if body is not None and len(selection.ids) != 1:
         raise Invalid("body", "corrects one dead letter: give exactly one id")
-    chosen = _choose(selection)
+    chosen, dropped = _choose(selection), set[int]()
     if body is not None:
         with transaction() as connection:
             _read_again(connection, inbox.dead_letters(connection, selection.ids), body)
@@ -86,14 +102,19 @@ def replay(
     def request(
         connection: Connection, letters: list[Entry]
     ) -> tuple[list[Outcome], list[Aggregate]]:
-        _audit(connection, actor, "replay", reason, letters, corrected=body is not None)
-        return _replay(connection, letters, body)
+        done, stored = _replay(connection, letters, body)
+        dropped.update(each.entry.id for each in done if each.reason == "duplicate")
+        more = {"successors": inbox.ids_of(connection, stored)} if stored else {}
+        _audit(connection, actor, "replay", reason, letters, corrected=body is not None, **more)
+        due = [each.entry for each in done if each.entry.is_open] + [each.entry for each in stored]
+        return done, [each.event.aggregate for each in due]
 
-    return _resolve("replay", chosen, None if dry_run else request)
+    done = _resolve("replay", chosen, selection.confirmation, actor, None if dry_run else request)
+    return replace(done, duplicates=len(dropped))
 
 
 def discard(
-    selection: Selection, actor: str, reason: str | None, dry_run: bool = False
+    selection: Selection, actor: Actor, reason: str | None, dry_run: bool = False
 ) -> Resolution:
     """Close the letters unapplied. They stay in their aggregates' history."""
     reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
@@ -104,7 +125,9 @@ def discard(
         _audit(connection, actor, "discard", reason, letters)
         return [transitions.discard(letter) for letter in letters], []
 
-    return _resolve("discard", _choose(selection), None if dry_run else request)
+    return _resolve(
+        "discard", _choose(selection), selection.confirmation, actor, None if dry_run else request
+    )
 
 
 def carry_out(chosen: Sequence[DeadLetter], request: Request) -> list[Entry]:
@@ -137,8 +160,8 @@ def carry_out(chosen: Sequence[DeadLetter], request: Request) -> list[Entry]:
 
 def _replay(
     connection: Connection, letters: list[Entry], body: bytes | None
-) -> tuple[list[Outcome], list[Aggregate]]:
-    """A letter that still reads as the same event keeps its id. Any other is closed, with its bytes."""
+) -> tuple[list[Outcome], list[Arrival]]:
+    """A letter that still reads as the same event keeps its id. Any other is closed, and has a successor."""
     same, successors = [], {}
     for letter, new in zip(letters, _read_again(connection, letters, body), strict=True):
         old = Arrival(new.record, Entry(letter.event))
@@ -152,9 +175,7 @@ def _replay(
         transitions.finish(letter, "skipped", "duplicate" if new in duplicates else "replaced")
         for letter, new in successors.items()
     ]
-    return same + closed, [each.entry.event.aggregate for each in same] + [
-        each.event.aggregate for each in stored
-    ]
+    return same + closed, stored
 
 
 def _read_again(connection: Connection, letters: list[Entry], body: bytes | None) -> list[Arrival]:
@@ -163,8 +184,15 @@ def _read_again(connection: Connection, letters: list[Entry], body: bytes | None
     if body is not None:
         records = [structs.replace(record, value=body, decoded=None) for record in records]
     arrivals = intake.read(records, reading_settings.in_force(connection), "replay")
-    if body is not None and arrivals and (flaw := arrivals[0].event.flaw):
-        raise Invalid("body", f"cannot be used: {flaw.detail}")
+    if body is not None and arrivals:
+        old, new = letters[0].event, arrivals[0].event
+        if new.flaw:
+            raise Invalid("body", f"cannot be used: {new.flaw.detail}")
+        if not transitions.may_correct(old, new):
+            raise Invalid(
+                "body",
+                f"is about someone else: its Payload.Id must be {old.aggregate_id}, of the same type",
+            )
     return arrivals
 
 
@@ -182,22 +210,45 @@ def _choose(selection: Selection) -> Filter:
     return Filter(set(selection.ids) or None, code, selection.aggregate, but=but)
 
 
-def _resolve(action: Action, chosen: Filter, request: Request | None) -> Resolution:
+def _resolve(
+    action: Action, chosen: Filter, confirmation: str | None, actor: Actor, request: Request | None
+) -> Resolution:
     """Without a request it is a dry run. Each batch commits alone, so no worker waits long for a lock."""
+    confirmed, dead_by = _confirmed(confirmation) if confirmation is not None else (None, None)
     with transaction() as connection:
-        tallies = dlq.tallies(connection, chosen)
+        tallies = dlq.tallies(connection, replace(chosen, dead_by=dead_by))
     codes = Counter({str(each.code): each.count for each in tallies})
-    asked = len(chosen.ids) if chosen.ids else codes.total()
-    if request:
-        # In the order of their ids, so that a letter that fails again is not taken a second time.
-        chosen = replace(chosen, up_to=max((each.last_id for each in tallies), default=0))
+    if (
+        confirmed is not None and codes.total() > confirmed
+    ):  # They were being written at that moment.
+        raise NotNow(
+            "more dead letters came while you confirmed, so nothing was changed: look again"
+        )
+    asked = len(chosen.ids) if chosen.ids else confirmed or codes.total()
+    # None that fails again, or that comes meanwhile, is taken as well.
+    newest = max((each.newest for each in tallies), default=None)
+    if request and newest:
         codes, after = Counter(), 0
-        while batch := _next_batch(chosen, after):
+        while batch := _next_batch(replace(chosen, dead_by=newest), after):
             codes.update(str(letter.code) for letter in carry_out(batch, request))
             after = batch[-1].id
-    return Resolution(
-        action, not request, codes.total(), dict(codes), max(0, asked - codes.total())
-    )
+    count = codes.total()
+    warnings = [
+        text for code, text in DISCARD_WARNINGS.items() if action == "discard" and code in codes
+    ]
+    done = Resolution(action, not request, count, dict(codes), max(0, asked - count), warnings)
+    if not request:
+        return replace(done, confirmation=f"{count}@{newest.isoformat()}" if newest else None)
+    entry = audit.entry_of(actor)
+    return replace(done, audit_id=entry.id if entry else None)
+
+
+def _confirmed(confirmation: str) -> tuple[int, datetime]:
+    count, _, time = confirmation.partition("@")
+    try:
+        return int(count), datetime.fromisoformat(time)
+    except ValueError:
+        raise Invalid("confirmation", "is not that of a dry run") from None
 
 
 def _next_batch(chosen: Filter, after: int) -> list[DeadLetter]:
@@ -211,11 +262,21 @@ def _next_batch(chosen: Filter, after: int) -> list[DeadLetter]:
 
 def _audit(
     connection: Connection,
-    actor: str,
+    actor: Actor,
     action: Action,
     reason: str | None,
     letters: list[Entry],
     **details: object,
 ) -> None:
     ids, codes = [each.id for each in letters], sorted({str(each.code) for each in letters})
-    audit.record(connection, actor, action, reason, dead_letters=ids, codes=codes, **details)
+    owners = sorted({each.event.aggregate_id for each in letters} - {NIL})
+    audit.record(
+        connection,
+        actor,
+        action,
+        reason,
+        dead_letters=ids,
+        codes=codes,
+        aggregates=owners,
+        **details,
+    )

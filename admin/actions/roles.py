@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from admin.actions import audit
+from admin.actions.audit import Actor
 from admin.actions.refusals import Invalid, NotFound, checked_text, patiently, required_reason
 from admin.actions.words import counted
 from db import outbox, roles
@@ -46,7 +47,7 @@ class Restoration:
 
 
 def restore(
-    ids: Sequence[UUID], since: str, actor: str, reason: str | None, dry_run: bool = False
+    ids: Sequence[UUID], since: str, actor: Actor, reason: str | None, dry_run: bool = False
 ) -> Restoration:
     """For those named, or everyone. It commits batch by batch, and is safe to repeat."""
     reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
@@ -71,7 +72,7 @@ def restore(
 def _restore(
     ids: list[UUID],
     since: datetime,
-    actor: str,
+    actor: Actor,
     reason: str | None,
     dry_run: bool,
     connection: Connection,
@@ -95,7 +96,7 @@ def _restore(
             changes += [Role(key, *each.what, granted=change) for each in granted]
             changes += [Role(key, *each.what, id=each.id, revoked=change) for each in revoked]
     if rows and not dry_run:
-        roles.save(connection, changes, f"operator {actor}")
+        roles.save(connection, changes, f"operator {actor.name}")
         USERS.save_versions(connection, rows)
         live = roles.live(connection, [row.id for row in rows])
         pairs = [

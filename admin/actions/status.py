@@ -14,6 +14,7 @@ from db.samples import Minute
 from runtime.liveness import ROLES
 
 LATE_SECONDS = 300
+DELAYED_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,14 @@ class RoleStatus:
 @dataclass(frozen=True)
 class Finding:
     subject: Literal[
-        "pipeline", "dead_letters", "conflicts", "awaiting_snapshot", "refusals", "incidents"
+        "pipeline",
+        "delay",
+        "waiting",
+        "dead_letters",
+        "conflicts",
+        "awaiting_snapshot",
+        "refusals",
+        "incidents",
     ]
     text: str
 
@@ -41,6 +49,7 @@ class Status(Backlog):
     healthy: bool
     findings: list[Finding]
     roles: list[RoleStatus]
+    as_of: datetime
 
     @property
     def headline(self) -> str:
@@ -48,7 +57,12 @@ class Status(Backlog):
             return "The sync is held up"
         if self.incidents:
             return "Events flow, but something may have been lost"
-        return "Events flow, and some need a person" if self.findings else "All is well"
+        subjects = {finding.subject for finding in self.findings}
+        if "delay" in subjects:
+            return "Events are delayed"
+        if subjects == {"waiting"}:
+            return "Events flow, and some are waiting for a retry"
+        return "Events flow, and some need a person" if subjects else "All is well"
 
 
 def status() -> Status:
@@ -56,7 +70,9 @@ def status() -> Status:
         backlog, whole = overview.backlog(connection), health(connection)
     seen, open_incidents = whole.roles, whole.incidents
     roles = [_role(name, seen.get(name)) for name in ROLES]
-    faults = [Finding("pipeline", text) for text in _faults(backlog, roles)]
+    faults = [
+        Finding("pipeline", text) for text in _faults(roles) + _older_than(LATE_SECONDS, backlog)
+    ]
     # A task's trouble outlives its cause by a few seconds, so it counts only while it holds work up.
     for task, work in (("sync", backlog.pending + backlog.waiting), ("relay", backlog.outbox)):
         if work and task in seen and seen[task].trouble:
@@ -69,6 +85,7 @@ def status() -> Status:
         healthy=not faults,
         findings=faults + _chores(backlog),
         roles=roles,
+        as_of=datetime.now(UTC),
     )
 
 
@@ -84,21 +101,28 @@ def _role(name: str, role: RoleHealth | None) -> RoleStatus:
     return RoleStatus(name, role.running, seen_at, role.behind, role.trouble)
 
 
-def _faults(backlog: Backlog, roles: list[RoleStatus]) -> list[str]:
+def _faults(roles: list[RoleStatus]) -> list[str]:
     faults = [f"{role.name} is waiting: {role.trouble}." for role in roles if role.trouble]
     if stopped := [role.name for role in roles if not role.running]:
         faults.append(f"Not running: {', '.join(stopped)}.")
-    for what, age in (
-        ("pending event", backlog.oldest_pending_seconds),
-        ("unsent outgoing event", backlog.oldest_unsent_seconds),
-    ):
-        if age > LATE_SECONDS:
-            faults.append(f"The oldest {what} is {duration(age)} old.")
     return faults
 
 
+def _older_than(seconds: float, backlog: Backlog) -> list[str]:
+    ages = {
+        "pending event": backlog.oldest_pending_seconds,
+        "unsent outgoing event": backlog.oldest_unsent_seconds,
+    }
+    return [
+        f"The oldest {what} is {duration(age)} old." for what, age in ages.items() if age > seconds
+    ]
+
+
 def _chores(backlog: Backlog) -> list[Finding]:
-    chores = []
+    late = _older_than(LATE_SECONDS, backlog)
+    chores = [
+        Finding("delay", each) for each in _older_than(DELAYED_SECONDS, backlog) if each not in late
+    ]
     if error := backlog.internal_error:
         chores.append(Finding("refusals", f"An event is being retried after {error}."))
     if count := backlog.conflicts:
@@ -106,6 +130,8 @@ def _chores(backlog: Backlog) -> list[Finding]:
     if count := backlog.dead_letters - backlog.conflicts:
         text = counted(count, "other dead letter" if backlog.conflicts else "dead letter")
         chores.append(Finding("dead_letters", f"{text} to replay or discard."))
+    if count := backlog.waiting:
+        chores.append(Finding("waiting", f"{counted(count, 'event')} waiting for a retry."))
     if count := backlog.awaiting_snapshot:
         text = f"{counted(count, 'aggregate')} awaiting a snapshot, which an import supplies."
         chores.append(Finding("awaiting_snapshot", text))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
+from uuid import uuid4
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -10,6 +11,7 @@ from fastapi.security import HTTPBearer
 from starlette.types import Message
 
 from admin import tokens
+from admin.actions import audit
 from admin.api import problems
 
 BODY_LIMIT = 1024 * 1024
@@ -59,11 +61,12 @@ def api_router(tag: str, route_class: type[GuardedRoute] = GuardedRoute) -> APIR
     )
 
 
-def _actor(request: Request) -> str:
-    return str(request.state.caller.subject)
+def _actor(request: Request) -> audit.Actor:
+    """A form of the console brings its request's id, so that sending it twice is one request."""
+    return audit.Actor(request.state.caller.subject, getattr(request.state, "id", None) or uuid4())
 
 
-Actor = Annotated[str, Depends(_actor)]
+Actor = Annotated[audit.Actor, Depends(_actor)]
 
 
 async def bearer_token(request: Request) -> str | None:

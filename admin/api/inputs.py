@@ -8,6 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstr
 
 from admin.actions.refusals import LARGEST_ID, is_letter_id
 from admin.actions.resolving import Action, Selection
+from admin.actions.words import QUERIES
 from domain.sync_state import SyncStatus
 
 _BlankIsAbsent = BeforeValidator(lambda value: None if value == "" else value)
@@ -48,10 +49,13 @@ class Discard(Reasoned):
     code: str | None = None
     all: StrictBool = False
     dry_run: StrictBool = False
+    confirmation: str | None = Field(
+        None, description="A dry run's, to act only on what it counted."
+    )
 
     @property
     def selection(self) -> Selection:
-        return Selection(self.ids, self.code, all=self.all)
+        return Selection(self.ids, self.code, all=self.all, confirmation=self.confirmation)
 
 
 class Replay(Discard):
@@ -81,5 +85,11 @@ class Erase(Reasoned):
     dry_run: StrictBool = False
 
 
+class TakeNumber(Reasoned):
+    holder_user_id: UUID | None = Field(
+        None, description="Refuse if another user holds the number now."
+    )
+
+
 class Search(Body):
-    query: str = Field(description="An id, a phone number or an email.")
+    query: str = Field(description=QUERIES)

@@ -11,7 +11,9 @@ from admin.actions import (
     incidents,
     inspecting,
     resolving,
+    results,
     roles,
+    searching,
     status,
 )
 from admin.actions.paging import PAGE_SIZE, Page
@@ -21,8 +23,8 @@ from admin.api.guard import Actor, api_router
 from admin.api.inputs import Cursor, IdCursor, Limit, StatusFilter
 from db.audit import AuditEntry
 from db.incidents import Incident
-from db.reports.dlq import DeadLetter
-from db.reports.lookup import Awaiting, Match, SyncStateRow
+from db.reports.dlq import DeadLetter, Waiting
+from db.reports.lookup import Awaiting, SyncStateRow
 from domain.events import AggregateType
 
 router = api_router("Admin")
@@ -72,7 +74,7 @@ def list_causes() -> Page[dead_letters.Group]:
 
 @router.post("/dead-letters/replay")
 def replay_dead_letters(given: inputs.Replay, actor: Actor) -> Resolution:
-    """It returns at once, and the workers apply the ordinary rules."""
+    """It returns at once. `GET /audit/{audit_id}` tells what the workers have made of them."""
     body = None
     if given.body is not None:  # A lone surrogate stays an escape, whose field the reader names.
         body = json.dumps(given.body, ensure_ascii=False).encode(errors="backslashreplace")
@@ -82,6 +84,18 @@ def replay_dead_letters(given: inputs.Replay, actor: Actor) -> Resolution:
 @router.post("/dead-letters/discard")
 def discard_dead_letters(given: inputs.Discard, actor: Actor) -> Resolution:
     return resolving.discard(given.selection, actor, given.reason, given.dry_run)
+
+
+@router.get("/dead-letters/{id}")
+def get_dead_letter(id: int) -> dead_letters.Story:
+    """Open or closed, with who acted on it, when and why."""
+    return dead_letters.story(id)
+
+
+@router.get("/waiting")
+def list_waiting(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[Waiting]:
+    """The events that are being retried."""
+    return dead_letters.waiting(cursor, limit)
 
 
 @router.post("/dead-letters/{id}/reveal")
@@ -123,20 +137,20 @@ def erase_users(given: inputs.Erase, actor: Actor) -> erasing.Erasure:
 
 @router.get("/conflicts")
 def list_conflicts(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[conflicts.Conflict]:
-    """Both accounts of each open phone conflict, masked."""
+    """Both accounts of each phone conflict, masked. One that is `waiting` is no dead letter yet."""
     return conflicts.listed(cursor, limit)
 
 
 @router.post("/conflicts/{id}/take-number")
-def take_number(id: int, given: inputs.Reasoned, actor: Actor) -> conflicts.Taken:
+def take_number(id: int, given: inputs.TakeNumber, actor: Actor) -> conflicts.Taken:
     """Take the number from PIN's own user, sign that user out, and replay. Nothing merges."""
-    return conflicts.take_number(id, actor, given.reason)
+    return conflicts.take_number(id, actor, given.reason, given.holder_user_id)
 
 
 @router.post("/aggregates/search")
-def search_aggregates(given: inputs.Search) -> Page[Match]:
+def search_aggregates(given: inputs.Search) -> searching.Matches:
     """A POST, so that no phone or email ends up in a proxy's log of URLs."""
-    return Page(inspecting.find(given.query), None)
+    return searching.find(given.query)
 
 
 @router.get("/aggregates/awaiting-snapshot")
@@ -150,6 +164,14 @@ def inspect_aggregate(aggregate_type: AggregateType, id: UUID) -> inspecting.Ins
     return inspecting.inspect(aggregate_type, id)
 
 
+@router.get("/aggregates/Tenant/{id}/users")
+def list_users(
+    id: UUID, cursor: IdCursor = None, limit: Limit = PAGE_SIZE
+) -> Page[searching.Match]:
+    """A company's users, masked."""
+    return searching.users_of(id, cursor, limit)
+
+
 @router.post("/aggregates/{aggregate_type}/{id}/reveal")
 def reveal_aggregate(
     aggregate_type: AggregateType, id: UUID, given: inputs.Reasoned, actor: Actor
@@ -159,6 +181,18 @@ def reveal_aggregate(
 
 
 @router.get("/audit")
-def list_audit(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[AuditEntry]:
-    """Who did what, when and why, newest first."""
-    return audit.trail(cursor, limit)
+def list_audit(
+    actor: str | None = None,
+    action: str | None = None,
+    about: str | None = None,
+    cursor: Cursor = None,
+    limit: Limit = PAGE_SIZE,
+) -> Page[AuditEntry]:
+    """Who did what, when and why, newest first. `about` is a dead letter's, incident's or user's id."""
+    return audit.trail(cursor, limit, actor, action, about)
+
+
+@router.get("/audit/{id}")
+def get_audit_entry(id: int) -> results.Request:
+    """One entry. For a replay: how many have applied, have failed again, or are still waiting."""
+    return results.request(id)

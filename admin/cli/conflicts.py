@@ -1,11 +1,23 @@
 """The `conflicts` commands."""
 
 from typing import TYPE_CHECKING, Annotated
+from uuid import UUID
 
 import typer
 
 from admin.cli.dlq import letter_id
-from admin.cli.terminal import AsJson, Reason, heading, listing, print_json, say, table
+from admin.cli.terminal import (
+    AsJson,
+    Reason,
+    Yes,
+    confirm,
+    heading,
+    listing,
+    may_ask,
+    print_json,
+    say,
+    table,
+)
 
 if TYPE_CHECKING:
     from admin.actions.conflicts import Conflict
@@ -36,18 +48,27 @@ def list_conflicts(as_json: AsJson = False) -> None:
 @app.command()
 def take_number(
     letter: Annotated[str, typer.Argument(metavar="ID", help="The conflict's dead letter.")],
+    holder: Annotated[
+        UUID | None, typer.Option(metavar="USER_ID", help="Refuse if another user holds it now.")
+    ] = None,
     reason: Reason = None,
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Take the number from PIN's own user, sign that user out, and replay. Nothing merges.
 
-    Do it only once care has checked who owns the number. It needs a reason.
+    Do it only once care has checked who owns the number. It needs a reason, and refuses unless
+    Talent's user could then use the account.
 
     Example: talent-sync conflicts take-number 17 --reason "care case 4021"
     """
-    from admin.actions import audit, conflicts
+    from admin.actions import audit, conflicts, refusals
 
-    taken = conflicts.take_number(letter_id(letter), audit.os_user(), reason)
+    refusals.required_reason(reason)  # Before the question, and not after it.
+    if may_ask(yes) and not (seen := conflicts.by_id(letter_id(letter))).obstacle and seen.holder:
+        holder = holder or seen.holder["id"]
+        confirm(f"Take the number from {holder}, and sign that user out?")
+    taken = conflicts.take_number(letter_id(letter), audit.at_the_terminal(), reason, holder)
     if as_json:
         print_json(taken)
     else:
@@ -55,13 +76,13 @@ def take_number(
 
 
 def print_conflict(conflict: "Conflict") -> None:
-    heading(f"Phone conflict: dead letter {conflict.id}, ticket {conflict.ticket_id}")
+    about = f"dead letter {conflict.id}, ticket {conflict.ticket_id}"
+    heading(f"Phone conflict: {'waiting for a retry' if conflict.waiting else about}")
     holder = conflict.holder or {}
     rows = [(name, conflict.claimant.get(name), holder.get(name)) for name in _COMPARED]
     table(("", "WANTS THE NUMBER", "HOLDS IT"), rows, indent="  ")
     if conflict.obstacle:
         say(f"  The number cannot be taken, since {conflict.obstacle}.")
     else:
-        say(
-            f"  Once care has checked: talent-sync conflicts take-number {conflict.id} --reason ..."
-        )
+        command = f"conflicts take-number {conflict.id} --holder {holder['id']} --reason ..."
+        say(f"  Once care has checked: talent-sync {command}")

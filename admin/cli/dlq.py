@@ -1,7 +1,7 @@
 """The `dlq` commands."""
 
-import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,11 +10,15 @@ import typer
 from admin.cli.terminal import (
     AsJson,
     DryRun,
+    Patience,
     Reason,
+    Wait,
     Yes,
+    confirm,
     fields,
     heading,
     listing,
+    may_ask,
     note,
     print_json,
     say,
@@ -24,6 +28,7 @@ from runtime.errors import WrongCall
 
 if TYPE_CHECKING:
     from admin.actions.resolving import Resolution, Selection
+    from admin.actions.results import Result
 
 app = typer.Typer(
     help="List, replay and discard dead letters.\n\nExample: talent-sync dlq causes",
@@ -77,6 +82,26 @@ def causes(as_json: AsJson = False) -> None:
 
 
 @app.command()
+def show(letter: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson = False) -> None:
+    """Show one dead letter, open or closed, with who acted on it, when and why.
+
+    Example: talent-sync dlq show 17
+    """
+    from admin.actions import dead_letters
+
+    story = dead_letters.story(letter_id(letter))
+    if as_json:
+        print_json(story)
+        return
+    say(f"Dead letter {story.id}. {story.outcome}")
+    names = ("error", "aggregate_type", "external_id", "position", "since", "due_at", "closed_at")
+    fields({name: getattr(story, name) for name in names})
+    if story.actions:
+        heading("Operators")
+        table((), [(one.at, one.actor, one.action, one.reason) for one in story.actions], "  ")
+
+
+@app.command()
 def reveal(
     letter: Annotated[str, typer.Argument(metavar="ID")],
     reason: Reason = None,
@@ -90,7 +115,7 @@ def reveal(
     """
     from admin.actions import audit, dead_letters
 
-    original = dead_letters.reveal(letter_id(letter), audit.os_user(), reason)
+    original = dead_letters.reveal(letter_id(letter), audit.at_the_terminal(), reason)
     if as_json:
         print_json(original)
     elif original.value is None:
@@ -110,23 +135,40 @@ def replay(
         typer.FileBinaryRead | None,
         typer.Option(metavar="FILE", help="A corrected body for one letter, or - for stdin."),
     ] = None,
+    wait: Wait = False,
+    patience: Patience = 60,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Put dead letters through the ordinary rules again. One that fails again is not lost.
 
-    Example: talent-sync dlq replay --code UNKNOWN_ENUM --reason "enum mapped"
+    With --wait it exits 1 if one fails again, is still waiting, or has not been tried.
+
+    Example: talent-sync dlq replay --code UNKNOWN_ENUM --reason "enum mapped" --wait
     """
-    from admin.actions import audit, resolving
+    from admin.actions import audit, resolving, results
 
     chosen, corrected = _selection(ids, code, everything), body.read() if body else None
-    _carry_out(
-        lambda dry: resolving.replay(chosen, audit.os_user(), reason, dry, corrected),
+    actor = audit.at_the_terminal()
+    done = _carry_out(
+        lambda which, dry: resolving.replay(which, actor, reason, dry, corrected),
+        chosen,
         dry_run,
-        ask=not yes and not ids,
-        as_json=as_json,
+        ask=not ids and may_ask(yes),
     )
+    entry = audit.entry_of(actor)
+    result = entry and results.wait_for(entry, patience if wait else 0)
+    if as_json:
+        print_json(vars(done) | {"result": result})
+    else:
+        _print(done)
+        if result:
+            print_result(result)
+        if result and result.queued and not wait:
+            note("--wait would have waited for the workers, and said what they did.")
+    if wait and result and result.failed_again + result.waiting + result.queued:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -148,12 +190,17 @@ def discard(
     chosen = _selection(ids, code, everything)
     if not dry_run:
         refusals.required_reason(reason)  # Before the question, and not after it.
-    _carry_out(
-        lambda dry: resolving.discard(chosen, audit.os_user(), reason, dry),
+    actor = audit.at_the_terminal()
+    done = _carry_out(
+        lambda which, dry: resolving.discard(which, actor, reason, dry),
+        chosen,
         dry_run,
-        ask=not yes,
-        as_json=as_json,
+        may_ask(yes),
     )
+    if as_json:
+        print_json(done)
+    else:
+        _print(done)
 
 
 def letter_id(text: str) -> int:
@@ -173,16 +220,32 @@ def _selection(ids: list[str] | None, code: str | None, everything: bool) -> "Se
 
 
 def _carry_out(
-    resolve: Callable[[bool], "Resolution"], dry_run: bool, ask: bool, as_json: bool
-) -> None:
+    resolve: Callable[["Selection", bool], "Resolution"],
+    chosen: "Selection",
+    dry_run: bool,
+    ask: bool,
+) -> "Resolution":
     from admin.actions.words import counted
 
-    if ask and not dry_run and sys.stdin.isatty() and (plan := resolve(True)).count:
-        question = f"{plan.action.capitalize()} {counted(plan.count, 'dead letter')}?"
-        typer.confirm(question, abort=True, err=True)
-    done = resolve(dry_run)
-    if as_json:
-        print_json(done)
-    else:
-        say(done.summary)
-        table((), done.by_code.items(), indent="  ")
+    if not ask or dry_run:
+        return resolve(chosen, dry_run)
+    if not (plan := resolve(chosen, True)).count:
+        return replace(plan, dry_run=False)
+    confirm(f"{plan.action.capitalize()} {counted(plan.count, 'dead letter')}?", plan.warnings)
+    return resolve(replace(chosen, confirmation=plan.confirmation), False)
+
+
+def _print(done: "Resolution") -> None:
+    say(done.summary)
+    table((), done.by_code.items(), indent="  ")
+    for warning in done.warnings:
+        say(warning)
+
+
+def print_result(result: "Result") -> None:
+    from admin.actions.results import FATES
+
+    for each in result.groups:
+        more = ", ..." if each.count > len(each.first_ids) else ""
+        ids = ", ".join(map(str, each.first_ids)) + more
+        say(f"{FATES[each.fate]}: {each.count:,} ({ids}). {each.why or ''}".rstrip())

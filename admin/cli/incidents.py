@@ -1,12 +1,23 @@
 """The `incidents` commands."""
 
-import sys
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from admin.cli.terminal import AsJson, DryRun, Reason, Yes, heading, listing, print_json, say, table
+from admin.cli.terminal import (
+    AsJson,
+    DryRun,
+    Reason,
+    Yes,
+    confirm,
+    heading,
+    listing,
+    may_ask,
+    print_json,
+    say,
+    table,
+)
 from runtime.errors import WrongCall
 
 if TYPE_CHECKING:
@@ -29,10 +40,13 @@ def list_incidents(kind: Kind = None, as_json: AsJson = False) -> None:
     """
     from admin.actions import incidents
     from admin.actions.paging import everything
+    from admin.actions.words import NOUNS
 
     found = everything(partial(incidents.listed, kind))
     for each in listing(found, as_json, "No open incidents.") or ():
-        about = f", {each.aggregate_type} {each.external_id}" if each.external_id else ""
+        about = (
+            f", {NOUNS[each.aggregate_type or '']} {each.external_id}" if each.external_id else ""
+        )
         heading(f"{each.id}: {each.kind}{about}, since {each.opened_at:%Y-%m-%d %H:%M:%S}Z")
         say(f"  {each.detail}")
 
@@ -83,14 +97,15 @@ def _settle(
 
     if bool(ids) == (kind is not None):
         raise WrongCall("say which incidents, in one way: ID... or --kind KIND")
-    settle = partial(incidents.settle, action, ids or (), kind, audit.os_user(), reason)
-    if kind and not (dry_run or yes) and sys.stdin.isatty():
+    actor = audit.at_the_terminal()
+    if kind and may_ask(yes or dry_run):
         refusals.required_reason(reason)  # Before the question, and not after it.
-        if count := settle(dry_run=True).count:
-            typer.confirm(
-                f"{action.capitalize()} {counted(count, 'incident')}?", abort=True, err=True
-            )
-    done = settle(dry_run=dry_run)
+        if (plan := incidents.settle(action, (), kind, actor, reason, dry_run=True)).count:
+            confirm(f"{action.capitalize()} {counted(plan.count, 'incident')}?")
+            ids, kind = plan.ids, None  # Not one that has opened meanwhile.
+        else:
+            dry_run = True
+    done = incidents.settle(action, ids or (), kind, actor, reason, dry_run)
     if as_json:
         print_json(done)
     else:

@@ -5,14 +5,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from admin.actions.words import NOUNS, QUERIES
 from admin.cli.conflicts import print_conflict
 from admin.cli.terminal import AsJson, Reason, fields, heading, print_json, say, table
 from runtime.errors import Failure
 
 if TYPE_CHECKING:
     from admin.actions.inspecting import Inspection
+    from admin.actions.searching import Match
 
 app = typer.Typer()
+
+
+USERS_SHOWN = 100
 
 
 class Kind(StrEnum):
@@ -22,7 +27,7 @@ class Kind(StrEnum):
 
 @app.command()
 def inspect(
-    query: Annotated[str, typer.Argument(metavar="ID", help="An id, a phone number or an email.")],
+    query: Annotated[str, typer.Argument(metavar="QUERY", help=QUERIES)],
     kind: Annotated[
         Kind | None,
         typer.Option("--type", case_sensitive=False, help="If a tenant and a user share the id."),
@@ -33,31 +38,49 @@ def inspect(
     reason: Reason = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show one tenant or user: what is in its way, its row, its sync state and its events.
+    """Show one company or user: what is in its way, its row, its sync state and its events.
 
     Example: talent-sync inspect "8 (916) 123-45-67"
     """
-    from admin.actions import audit, inspecting
+    from admin.actions import audit, inspecting, searching
 
-    matches = [each for each in inspecting.find(query) if kind in (None, each.aggregate_type)]
+    searched = searching.find(query)
+    matches = [each for each in searched.items if kind in (None, each.aggregate_type)]
     if not matches:
-        raise Failure("PIN knows no such tenant or user: check in Talent that it was sent")
+        raise Failure("PIN knows no such company or user: check in Talent that it was sent")
     first, *others = matches
     if reveal:
-        found = inspecting.reveal(first.aggregate_type, first.id, audit.os_user(), reason)
+        found = inspecting.reveal(first.aggregate_type, first.id, audit.at_the_terminal(), reason)
     else:
         found = inspecting.inspect(first.aggregate_type, first.id)
+    users = (
+        searching.users_of(first.id, None, USERS_SHOWN)
+        if first.aggregate_type == "Tenant"
+        else None
+    )
     if as_json:
-        print_json(vars(found) | {"other_matches": others})
+        print_json(vars(found) | {"other_matches": others, "users": users})
         return
     _print(found)
-    if others:
-        heading("These match too")
-        table((), [(each.aggregate_type, each.id) for each in others], indent="  ")
+    if users:
+        _print_matches("Users", users.items, has_more=users.next_cursor is not None)
+    _print_matches("These match too", others, searched.has_more)
+
+
+def _print_matches(title: str, matches: list["Match"], has_more: bool) -> None:
+    if matches:
+        heading(title)
+        rows = [
+            (NOUNS[one.aggregate_type], one.id, one.name, one.type, one.status, one.company_name)
+            for one in matches
+        ]
+        table((), rows, indent="  ")
+    if has_more:
+        say("  There are more, which are not shown.")
 
 
 def _print(found: "Inspection") -> None:
-    say(f"{found.aggregate_type} {found.id}")
+    say(f"{NOUNS[found.aggregate_type]} {found.id}")
     say(found.verdict)
     for line in found.barriers + found.remarks:
         say(f"  - {line}")
@@ -87,3 +110,5 @@ def _print(found: "Inspection") -> None:
             for one in found.events
         ]
         table(("ID", "RECEIVED", "KIND", "VERSION", "OUTCOME"), rows, indent="  ")
+    if found.events_left_out:
+        say(f"  {found.events_left_out:,} older events are not shown.")

@@ -1,6 +1,5 @@
 """Commands that read an export: import, verify and validate."""
 
-import sys
 from collections import Counter
 from typing import Annotated
 from uuid import UUID
@@ -8,7 +7,7 @@ from uuid import UUID
 import typer
 
 from admin.cli import reports, sources
-from admin.cli.terminal import AsJson, Reason, Yes, note, say
+from admin.cli.terminal import AsJson, Patience, Reason, Wait, Yes, confirm, may_ask, note, say
 from runtime.errors import WrongCall
 
 app = typer.Typer()
@@ -18,10 +17,6 @@ File = Annotated[str | None, typer.Argument(metavar="FILE", help=_FILE_HELP)]
 FromApi = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Read Talent's API, with the token in TALENT_API_TOKEN."),
-]
-Wait = Annotated[bool, typer.Option("--wait", help="Wait for the workers, and say what they did.")]
-Patience = Annotated[
-    float, typer.Option(min=0, metavar="SECONDS", help="How long --wait bears with no progress.")
 ]
 
 
@@ -40,13 +35,13 @@ def import_(
 
     Example: talent-sync import export.jsonl --wait
     """
-    from admin.actions.audit import os_user
+    from admin.actions.audit import at_the_terminal
     from admin.actions.importing import Run, tallied_batches
 
     counts: Counter[str] = Counter()
     try:
         with sources.export(file, from_api, needs_database=not dry_run) as (export, show):
-            run = Run("import", export.name, os_user(), reason)
+            run = Run("import", export.name, at_the_terminal(), reason)
             for batch in tallied_batches(export, counts, reports.bad_item):
                 if not dry_run:
                     run.store(batch)
@@ -87,7 +82,7 @@ def verify(
 
     Example: talent-sync verify export.jsonl --repair --wait
     """
-    from admin.actions.audit import os_user
+    from admin.actions.audit import at_the_terminal
     from admin.actions.importing import Run, tallied_batches
     from admin.actions.verify import comparing
 
@@ -106,9 +101,9 @@ def verify(
             tell = note if as_json else say
             losing = comparison.people_losing_access()
             tell(f"People who would lose access by this repair: {losing}.")
-            if losing and not yes and file != "-" and sys.stdin.isatty():
-                typer.confirm("Repair?", abort=True, err=True)
-            run = Run("repair", export.name, os_user(), reason)
+            if losing and file != "-" and may_ask(yes):
+                confirm("Repair?")
+            run = Run("repair", export.name, at_the_terminal(), reason)
             comparison.repair(run, export.settings)
             tell(f"Stored {run.stored} for the workers to repair.")
             if wait:

@@ -1,13 +1,23 @@
 """Commands that set a deployment up, check it and mend it."""
 
 import json
-import sys
 from typing import Annotated
 from uuid import UUID
 
 import typer
 
-from admin.cli.terminal import AsJson, DryRun, Reason, Yes, note, print_json, say, table
+from admin.cli.terminal import (
+    AsJson,
+    DryRun,
+    Reason,
+    Yes,
+    confirm,
+    may_ask,
+    note,
+    print_json,
+    say,
+    table,
+)
 
 app = typer.Typer()
 topics = typer.Typer(
@@ -32,7 +42,7 @@ def republish(
     from admin.actions import audit
     from admin.actions.republish import republish
 
-    done = republish(ids or (), audit.os_user(), reason, note)
+    done = republish(ids or (), audit.at_the_terminal(), reason, note)
     print(f"Republished companies: {done.companies}, users: {done.users}. The relay sends them.")
     if done.pending and not ids:
         note(
@@ -58,10 +68,10 @@ def erase(
     from admin.actions import audit, erasing, refusals
     from admin.actions.words import counted
 
-    if not (dry_run or yes) and sys.stdin.isatty():
+    if may_ask(yes or dry_run):
         refusals.required_reason(reason)  # Before the question, and not after it.
-        typer.confirm(f"Erase {counted(len(set(ids)), 'user')} for good?", abort=True, err=True)
-    done = erasing.erase(ids, audit.os_user(), reason, dry_run)
+        confirm(f"Erase {counted(len(set(ids)), 'user')} for good?")
+    done = erasing.erase(ids, audit.at_the_terminal(), reason, dry_run)
     if as_json:
         print_json(done)
         return
@@ -72,14 +82,8 @@ def erase(
     ]
     table(("USER", "DEAD LETTERS", "EVENTS", "OUTBOX ROWS", "COLUMNS"), rows)
     for one in done.users:
-        if one.pending:
-            say(
-                f"{one.user_id} has {counted(one.pending, 'pending event')}, which a worker has yet to blank."
-            )
-        if one.alive_in_talent:
-            say(
-                f"Talent has not deleted {one.user_id}, so its next snapshot would bring the data back."
-            )
+        for warning in one.warnings:
+            say(warning)
 
 
 @app.command()

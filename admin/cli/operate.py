@@ -1,12 +1,13 @@
 """Gathers the operators' commands, and holds the short ones."""
 
+from functools import partial
 from itertools import islice
 from typing import Annotated
 
 import typer
 
 from admin.cli import conflicts, dlq, incidents, inspecting, user_roles
-from admin.cli.terminal import AsJson, heading, listing, print_json, say, table
+from admin.cli.terminal import AsJson, fields, heading, listing, print_json, say, table
 
 app = typer.Typer()
 app.add_typer(inspecting.app)
@@ -19,6 +20,8 @@ TOKEN_HOURS = 12
 
 _NEXT_COMMAND = {
     "pipeline": "doctor",
+    "delay": "doctor",
+    "waiting": "waiting",
     "conflicts": "conflicts list",
     "dead_letters": "dlq causes",
     "refusals": "doctor",
@@ -84,7 +87,30 @@ def awaiting(as_json: AsJson = False) -> None:
 
 
 @app.command()
+def waiting(as_json: AsJson = False) -> None:
+    """List the events that are waiting for a retry, with the cause and the time of the next try.
+
+    Example: talent-sync waiting
+    """
+    from admin.actions import dead_letters
+    from admin.actions.paging import everything
+
+    if found := listing(everything(dead_letters.waiting), as_json, "No event is waiting."):
+        rows = ((one.id, one.since, one.due_at, one.external_id, one.error) for one in found)
+        table(("ID", "SINCE", "NEXT TRY", "EXTERNAL ID", "ERROR"), rows)
+
+
+@app.command()
 def audit(
+    entry: Annotated[
+        int | None, typer.Argument(metavar="ID", help="Show this entry whole.")
+    ] = None,
+    actor: Annotated[str | None, typer.Option(help="Only this person's.")] = None,
+    action: Annotated[str | None, typer.Option(help="Only this kind, such as discard.")] = None,
+    about: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Only those that name this letter, incident or user."),
+    ] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many entries.")] = 50,
     as_json: AsJson = False,
 ) -> None:
@@ -96,10 +122,35 @@ def audit(
     from admin.actions.paging import PAGE_SIZE, everything
     from admin.actions.words import in_brief
 
-    newest = islice(everything(trail, PAGE_SIZE), limit)
+    if entry is not None:
+        _print_request(entry, as_json)
+        return
+    newest = islice(
+        everything(partial(trail, actor=actor, action=action, about=about), PAGE_SIZE), limit
+    )
     if found := listing(newest, as_json, "No operator has done anything yet."):
-        rows = ((one.at, one.actor, one.action, one.reason, in_brief(one.details)) for one in found)
-        table(("WHEN", "WHO", "DID", "WHY", "DETAILS"), rows)
+        rows = (
+            (one.id, one.at, one.actor, one.action, one.reason, in_brief(one.details))
+            for one in found
+        )
+        table(("ID", "WHEN", "WHO", "DID", "WHY", "DETAILS"), rows)
+
+
+def _print_request(entry_id: int, as_json: bool) -> None:
+    from admin.actions import results
+
+    found = results.request(entry_id)
+    if as_json:
+        print_json(found)
+        return
+    entry = found.entry
+    say(f"{found.summary}.")
+    fields(
+        {"when": entry.at, "who": entry.actor, "why": entry.reason, "entries": found.parts}
+        | entry.details
+    )
+    if found.result:
+        dlq.print_result(found.result)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Printing. Names come from outside, so nothing in them may steer the terminal."""
+"""Printing and asking. Names come from outside, so nothing in them may steer the terminal."""
 
 import json
 import sys
@@ -14,7 +14,21 @@ Item = TypeVar("Item")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Reason = Annotated[str | None, typer.Option(help="Why. It goes into the audit trail.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be done.")]
+Wait = Annotated[bool, typer.Option("--wait", help="Wait for the workers, and say what they did.")]
+Patience = Annotated[
+    float, typer.Option(min=0, metavar="SECONDS", help="How long --wait bears with no progress.")
+]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal.")]
+
+
+def may_ask(yes: bool) -> bool:
+    return not yes and sys.stdin.isatty()
+
+
+def confirm(question: str, warnings: Iterable[str] = ()) -> None:
+    for warning in warnings:
+        note(warning)
+    typer.confirm(question, abort=True, err=True)
 
 
 def say(line: str = "") -> None:

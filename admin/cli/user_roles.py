@@ -29,7 +29,7 @@ def restore(
     """
     from admin.actions import audit, roles
 
-    done = roles.restore(ids or (), since, audit.os_user(), reason, dry_run)
+    done = roles.restore(ids or (), since, audit.at_the_terminal(), reason, dry_run)
     if as_json:
         print_json(done)
     else:

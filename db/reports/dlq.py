@@ -1,13 +1,16 @@
-"""The open dead letters, as operators choose and list them."""
+"""The entries that are set aside, as operators choose, list and follow them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 from uuid import UUID
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from db import audit
+from db.audit import AuditEntry
 from db.bulk import as_array, load, run, within_bytes
 from domain.events import NIL, Aggregate, AggregateType, Code
 
@@ -25,12 +28,35 @@ class DeadLetter:
     dead_at: datetime
 
 
+@dataclass(frozen=True)
+class Waiting:
+    """An event that is being retried. It holds no personal data."""
+
+    id: int
+    code: Code
+    aggregate_type: AggregateType
+    external_id: UUID
+    error: str
+    attempts: int
+    since: datetime
+    due_at: datetime
+
+
+Fate = Literal["applied", "failed_again", "waiting", "queued", "skipped", "discarded"]
+
+
+class FateTally(Struct, frozen=True):
+    fate: Fate
+    cause: str | None  # A code, or the reason for a skip.
+    count: int
+    first_ids: list[int]
+
+
 class Tally(Struct, frozen=True):
     code: Code
     count: int
     oldest: datetime
     newest: datetime
-    last_id: int
 
 
 @dataclass(frozen=True)
@@ -40,7 +66,7 @@ class Filter:
     ids: Collection[int] | None = None
     code: Code | None = None
     aggregate: Aggregate | None = None
-    up_to: int | None = None
+    dead_by: datetime | None = None
     but: Code | None = None
 
     @property
@@ -49,7 +75,7 @@ class Filter:
             "id = ANY(:ids)": self.ids,
             "code = :code": self.code,
             "aggregate_type = :kind AND aggregate_id = :key": self.aggregate,
-            "id <= :up_to": self.up_to,
+            "dead_at <= :dead_by": self.dead_by,
             "code <> :but": self.but,
         }
         given = [condition for condition, value in conditions.items() if value is not None]
@@ -77,7 +103,7 @@ def listed(
 
 def tallies(connection: Connection, chosen: Filter) -> list[Tally]:
     query = f"""
-        SELECT code, count(*), min(dead_at) AS oldest, max(dead_at) AS newest, max(id) AS last_id
+        SELECT code, count(*), min(dead_at) AS oldest, max(dead_at) AS newest
         {chosen.sql} GROUP BY code ORDER BY count DESC, code
     """
     return load(connection, Tally, query, **chosen.parameters)
@@ -87,3 +113,47 @@ def ever_dead(connection: Connection, ids: Collection[int]) -> set[int]:
     where = "WHERE id = ANY(:ids) AND dead_at IS NOT NULL"
     query = f"SELECT id FROM sync.inbox {where} UNION ALL SELECT id FROM sync.history {where}"
     return set(run(connection, query, ids=as_array(ids)).scalars())
+
+
+def waiting(connection: Connection, after: int | None, limit: int) -> list[Waiting]:
+    query = """
+        SELECT id, code, aggregate_type, aggregate_id AS external_id, error, attempts, due_at,
+            coalesce(replayed_at, received_at) AS since
+        FROM sync.inbox WHERE state = 'waiting' AND id > :after ORDER BY id LIMIT :limit
+    """
+    return load(connection, Waiting, query, after=after or 0, limit=limit)
+
+
+def claims(
+    connection: Connection, after: int | None, limit: int, user_id: UUID | None = None
+) -> dict[int, datetime]:
+    """The phone conflicts, dead or waiting, and when each began. A user may be on either side."""
+    select = f"SELECT id, coalesce(dead_at, received_at) FROM sync.inbox WHERE code = '{Code.PHONE_CONFLICT}'"
+    sides = ("aggregate_id = :user", "holder_id = :user") if user_id else ("holder_id IS NOT NULL",)
+    query = f"""
+        SELECT * FROM ({" UNION ALL ".join(f"{select} AND {side}" for side in sides)} OFFSET 0) claims
+        WHERE id > :after ORDER BY id LIMIT :limit
+    """
+    return dict(run(connection, query, user=user_id, after=after or 0, limit=limit).tuples().all())
+
+
+def fates(connection: Connection, entry: AuditEntry) -> list[FateTally]:
+    """Of the events that its request handed back to the workers. A replaced one counts as its successor."""
+    entries, parameters = audit.of_request(entry)
+    query = f"""
+        WITH handed AS (
+            SELECT CAST(jsonb_array_elements(
+                coalesce(details->'dead_letters', '[]') || coalesce(details->'successors', '[]')
+            ) AS bigint) AS id FROM {entries}
+        )
+        SELECT fate, cause, count(*), (array_agg(handed.id ORDER BY handed.id))[1:10] AS first_ids
+        FROM handed, LATERAL (
+            SELECT CASE state WHEN 'dead' THEN 'failed_again' WHEN 'waiting' THEN state ELSE 'queued' END,
+                CASE WHEN state IN ('dead', 'waiting') THEN code END
+            FROM sync.inbox WHERE id = handed.id
+            UNION ALL SELECT state, reason FROM sync.history
+            WHERE id = handed.id AND reason IS DISTINCT FROM 'replaced'
+        ) now (fate, cause)
+        GROUP BY fate, cause ORDER BY count DESC
+    """
+    return load(connection, FateTally, query, **parameters)

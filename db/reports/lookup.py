@@ -1,29 +1,19 @@
-"""Finding an aggregate, and reading all that is known of it. Nothing here takes a lock."""
+"""Reading all that is known of an aggregate. Nothing here takes a lock."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 from uuid import UUID
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from db.bulk import as_array, load
+from db.bulk import load, run
 from db.reports.overview import AWAITING_SNAPSHOT
 from domain.changes import Changes
-from domain.entities import SYNC_SOURCE
 from domain.events import NIL, AggregateType, Code, Event
 from domain.sync_state import SyncStatus
 
-MOST_MATCHES = 50
 MOST_EVENTS = 200
-
-
-@dataclass(frozen=True)
-class Match:
-    aggregate_type: AggregateType
-    id: UUID
 
 
 @dataclass(frozen=True)
@@ -61,9 +51,12 @@ class Awaiting:
     occurred_at: datetime
 
 
-class EntryRow(Struct, frozen=True):
+class EntryState(Struct, frozen=True):
+    """An entry, open or finished, without its event."""
+
     id: int
-    event: Event
+    aggregate_type: AggregateType
+    aggregate_id: UUID
     source: str
     position: str
     state: str
@@ -74,38 +67,29 @@ class EntryRow(Struct, frozen=True):
     error: str | None
     changes: Changes | None
     received_at: datetime
+    dead_at: datetime | None
     due_at: datetime | None
     finished_at: datetime | None
 
 
-def by_id(connection: Connection, key: UUID) -> list[Match]:
-    query = """
-        SELECT 'Tenant' AS aggregate_type, id FROM identity.companies WHERE id = :id
-        UNION SELECT 'User', id FROM identity.users WHERE id = :id
-        UNION SELECT type, id FROM sync.aggregates WHERE id = :id
-        ORDER BY 1
+class EntryRow(EntryState, frozen=True):
+    event: Event
+
+
+def _entries(where: str, more: str = "") -> str:
+    shared = f"""
+        id, aggregate_type, aggregate_id, source, position, state, code, error, changes,
+        received_at, dead_at{more}
     """
-    return load(connection, Match, query, id=key)
-
-
-def by_contact(
-    connection: Connection, column: Literal["phone_number", "email"], value: str
-) -> list[Match]:
-    """Users who want it in an unfinished snapshot, then those who have it: Talent's first."""
-
-    def matches(stored: str) -> str:
-        return f"lower({stored}) = lower(:value)" if column == "email" else f"{stored} = :value"
-
-    query = f"""
-        SELECT 'User' AS aggregate_type, id FROM (
-            SELECT aggregate_id AS id, 0 AS rank FROM sync.inbox
-            WHERE {matches(f"event->'user'->>'{column}'")}
-            UNION ALL
-            SELECT id, CASE WHEN status = 'Archived' THEN 3 WHEN sync_source = :source THEN 1 ELSE 2 END
-            FROM identity.users WHERE {matches(column)}
-        ) matches GROUP BY id ORDER BY min(rank), id LIMIT {MOST_MATCHES}
+    return f"""
+        SELECT {shared}, attempts, due_at, NULL AS action, NULL AS reason, NULL AS finished_at, 0 AS rank
+        FROM sync.inbox WHERE {where}
+        UNION ALL SELECT {shared}, NULL, NULL, action, reason, finished_at, 1 FROM sync.history WHERE {where}
     """
-    return load(connection, Match, query, value=value, source=SYNC_SOURCE)
+
+
+def entry(connection: Connection, entry_id: int) -> EntryState | None:
+    return next(iter(load(connection, EntryState, _entries("id = :id"), id=entry_id)), None)
 
 
 def sync_state(connection: Connection, kind: AggregateType, key: UUID) -> SyncStateRow | None:
@@ -125,28 +109,25 @@ def sync_states(
     return load(connection, SyncStateRow, query, status=status, after=after or NIL, limit=limit)
 
 
-def tickets(connection: Connection, user_ids: Collection[UUID]) -> list[Ticket]:
-    """Those in which any of the users is on either side."""
+def tickets(connection: Connection, user_id: UUID) -> list[Ticket]:
+    """Those in which the user is on either side."""
     query = """
-        SELECT * FROM identity.care_tickets
-        WHERE user_id = ANY(:ids) OR holder_user_id = ANY(:ids) ORDER BY created_at
+        SELECT * FROM identity.care_tickets WHERE user_id = :id
+        UNION ALL SELECT * FROM identity.care_tickets WHERE holder_user_id = :id ORDER BY created_at
     """
-    return load(connection, Ticket, query, ids=as_array(user_ids))
+    return load(connection, Ticket, query, id=user_id)
 
 
-def history(connection: Connection, kind: AggregateType, key: UUID) -> list[EntryRow]:
-    """The open entries and the newest of the rest, oldest first. A pruned one has no event."""
-    shared = "id, event, source, position, state, code, error, changes, received_at"
-    own = "WHERE aggregate_id = :id AND aggregate_type = :kind AND event IS NOT NULL"
-    query = f"""
-        SELECT * FROM (
-            SELECT {shared}, attempts, due_at, NULL AS action, NULL AS reason, NULL AS finished_at, 0 AS rank
-            FROM sync.inbox {own}
-            UNION ALL SELECT {shared}, NULL, NULL, action, reason, finished_at, 1 FROM sync.history {own}
-            ORDER BY rank, id DESC LIMIT {MOST_EVENTS}
-        ) kept ORDER BY id
-    """
-    return load(connection, EntryRow, query, kind=kind, id=key)
+def history(connection: Connection, kind: AggregateType, key: UUID) -> tuple[list[EntryRow], int]:
+    """The open entries and the newest of the rest, oldest first, and how many are left out."""
+    own = "aggregate_id = :id AND aggregate_type = :kind AND event IS NOT NULL"  # Not the pruned.
+    newest = f"{_entries(own, ', event')} ORDER BY rank, id DESC LIMIT {MOST_EVENTS}"
+    query = f"SELECT * FROM ({newest}) kept ORDER BY id"
+    rows = load(connection, EntryRow, query, kind=kind, id=key)
+    if len(rows) < MOST_EVENTS:
+        return rows, 0
+    total = run(connection, f"SELECT count(*) FROM ({_entries(own)}) entries", kind=kind, id=key)
+    return rows, total.scalar_one() - len(rows)
 
 
 def awaiting(connection: Connection, after: UUID | None, limit: int) -> list[Awaiting]:

@@ -28,6 +28,10 @@ def partial(name: str, *columns: Any, where: str, unique: bool = False) -> Index
     return Index(name, *columns, postgresql_where=text(where), unique=unique)
 
 
+def gin(name: str, expression: str, *, where: str) -> Index:
+    return Index(name, text(expression), postgresql_using="gin", postgresql_where=text(where))
+
+
 def moment(name: str, *, now: bool = False, **options: Any) -> Column[datetime]:
     """A time column. With `now` it is required, and defaults to the time of the transaction."""
     if now:

@@ -15,10 +15,11 @@ from sqlalchemy import (
     Uuid,
     false,
     func,
+    text,
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
-from db.tables import NAMING, moment, partial, random_id, required, serial_id, texts
+from db.tables import NAMING, gin, moment, partial, random_id, required, search, serial_id, texts
 
 metadata = MetaData(schema="identity", naming_convention=NAMING)
 
@@ -39,6 +40,7 @@ companies = Table(
     moment("last_synced_at"),
     required("version", BigInteger, default="0"),
     Index("ux_companies_slug", "slug", unique=True),
+    gin("ix_companies_words", search.COMPANY_WORDS, where="name IS NOT NULL"),
 )
 
 users = Table(
@@ -65,6 +67,8 @@ users = Table(
     Column("replica_version", BigInteger),
     required("version", BigInteger, default="0"),
     partial("ux_users_phone_number", "phone_number", where="status <> 'Archived'", unique=True),
+    partial("ix_users_archived_phone_number", "phone_number", where="status = 'Archived'"),
+    partial("ix_users_email_hash", text(search.EMAIL_HASH), where="email IS NOT NULL"),
     Index("ix_users_company_id", "company_id"),
 )
 
@@ -107,6 +111,7 @@ care_tickets = Table(
     moment("created_at", now=True),
     moment("closed_at"),
     Index("ix_care_tickets_user_id", "user_id"),
+    Index("ix_care_tickets_holder_user_id", "holder_user_id"),
     partial(
         "ux_care_tickets_open", "user_id", "holder_user_id", where="status = 'Open'", unique=True
     ),

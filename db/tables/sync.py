@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB
 
-from db.tables import NAMING, moment, partial, required, serial_id, texts
+from db.tables import NAMING, gin, moment, partial, required, search, serial_id, texts
 
 metadata = MetaData(schema="sync", naming_convention=NAMING)
 
@@ -101,6 +101,7 @@ inbox = Table(
         text("(event ->> 'id')"),
         where="code IS NOT NULL AND coalesce(state) <> 'waiting'",
     ),
+    gin("ix_inbox_search", search.ENTRY_HASHES, where="state <> 'pending'"),
 )
 
 history = Table(
@@ -111,7 +112,14 @@ history = Table(
     *texts("action", "reason"),
     required("kept", Boolean, default=false()),
     moment("finished_at", now=True),
-    Index("ix_history_key", "aggregate_id", "key"),
+    # Its condition hides it from the search for a key, which would walk all of an aggregate's events.
+    partial("ix_history_aggregate_id", "aggregate_id", where="aggregate_type IS NOT NULL"),
+    Index("ix_history_key", "key", "aggregate_id"),
+    partial(
+        "ix_history_correlation_id",
+        text(search.CORRELATION_HASH),
+        where="event->>'correlation_id' IS NOT NULL",
+    ),
     partial("ix_history_finished_at", "finished_at", where="event IS NOT NULL"),
 )
 
@@ -159,6 +167,21 @@ audit = Table(
     required("action", Text),
     Column("reason", Text),
     required("details", JSONB),
+    Column("request_id", Uuid),
+    Index("ix_audit_request_id", "request_id"),
+    Index(
+        "ix_audit_details",
+        "details",
+        postgresql_using="gin",
+        postgresql_ops={"details": "jsonb_path_ops"},
+    ),
+)
+
+console_sessions = Table(
+    "console_sessions",
+    metadata,
+    Column("hash", LargeBinary, primary_key=True),
+    moment("expires_at", nullable=False),
 )
 
 # The last hour of the console's charts.

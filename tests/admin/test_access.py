@@ -8,7 +8,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from admin.console import pages
+from admin.api.app import CONSOLE
 from tests.admin.credentials import bearer, token
 from tests.support import builders as b
 
@@ -28,7 +28,8 @@ def api_routes(client):
 
 
 def console_routes():
-    return [(method, filled(each.path)) for each in pages.router.routes for method in each.methods]
+    routes = [each for router in CONSOLE for each in router.routes]
+    return [(method, filled(each.path)) for each in routes for method in each.methods]
 
 
 @pytest.fixture
@@ -137,7 +138,7 @@ def test_keys_that_cannot_be_fetched_are_an_outage(stranger, key_server):
 
 def test_every_console_page_sends_a_stranger_to_sign_in(stranger):
     for method, path in console_routes():
-        assert stranger.request(method, path).headers["Location"] == "/sign-in", path
+        assert stranger.request(method, path).headers["Location"].startswith("/sign-in"), path
 
 
 def test_the_cookie_is_out_of_reach_and_opens_no_api_route(stranger):
@@ -163,6 +164,23 @@ def test_every_form_refuses_a_post_that_is_not_from_its_own_page(console, confli
     assert trail() == []
 
 
-def test_signing_out_ends_the_visit(console):
+def test_signing_out_ends_the_visit_even_for_a_copy_of_its_cookie(console, stranger):
+    copy = console.cookies["talent_sync_session"]
+
     assert "You are signed out" in console.submit("/sign-out").text
     assert console.get("/audit").url.path == "/sign-in"
+
+    console.post("/sign-in", data={"token": copy.rpartition("~")[2]})
+    assert console.get("/audit").url.path == "/audit"
+    for cookie in (copy, token()):
+        stranger.cookies.set("talent_sync_session", cookie)
+        assert stranger.get("/audit").status_code == 303
+
+
+@pytest.mark.parametrize(
+    "place", ["//other.example", "/\\other.example", "https://other.example", "/\t/x"]
+)
+def test_signing_in_leads_to_no_other_site(stranger, place):
+    assert (
+        stranger.post("/sign-in", data={"token": token(), "next": place}).headers["Location"] == "/"
+    )

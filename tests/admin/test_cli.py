@@ -35,7 +35,8 @@ def test_a_mistake_is_one_line_and_changes_nothing(cli, pin, conflict):
     for code, *arguments in (
         (1, "inspect", b.new_id()),
         (1, "inspect", "nobody@example.com"),
-        (2, "inspect", "who"),
+        (1, "inspect", "who"),
+        (2, "inspect", " "),
         (2, "inspect", "\udcff@example.com"),
         (2, "dlq", "list", "--code", "NOPE"),
         (2, "dlq", "replay"),

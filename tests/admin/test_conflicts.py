@@ -1,5 +1,7 @@
 """Taking a number from PIN's own user."""
 
+import pytest
+
 from tests.support import builders as b
 
 
@@ -46,3 +48,84 @@ def test_another_cause_gives_no_right_to_the_number(api, sync, pin):
     sync.one_by_one(b.tenant(), b.user(Status="Odd"))
     answer = take(api, pin.letters()[0]["id"])
     assert (answer.status_code, pin.user(b.INVESTOR)["phone_number"]) == (409, b.PHONE)
+
+
+@pytest.mark.parametrize(
+    ("later", "says"),
+    [
+        (b.user_blocked(2), "Talent has blocked the user"),
+        (b.tenant_blocked(2), "company of the user who wants it is Suspended"),
+        (b.tenant_deleted(2), "company of the user who wants it is Archived"),
+    ],
+)
+def test_no_number_is_taken_for_an_account_that_could_not_use_it(
+    api, sync, pin, conflict, later, says
+):
+    sync.together(later)
+
+    [listed] = api.get("/conflicts").json()["items"]
+    answer = take(api, conflict)
+
+    assert says in listed["obstacle"]
+    assert listed["claimant"]["status"] == ("Blocked" if "blocked" in says else "Active")
+    assert (answer.status_code, pin.user(b.INVESTOR)["phone_number"]) == (409, b.PHONE)
+
+
+def test_nor_for_one_that_pin_has_blocked_or_that_has_an_event_in_the_queue(api, sync, pin):
+    pin.add_investor()
+    sync.one_by_one(b.tenant(), b.user(PhoneNumber=b.OTHER_PHONE), b.user(2))
+    [letter] = pin.letters()
+    pin.update_user(status="Blocked")
+    assert "PIN itself" in take(api, letter["id"]).json()["detail"]
+
+    pin.update_user(status="Active")
+    sync.store(b.user_deleted(3))
+    assert "has yet to try" in take(api, letter["id"]).json()["detail"]
+    sync.work()
+    assert (take(api, letter["id"]).status_code, pin.user(b.INVESTOR)["phone_number"]) == (
+        404,
+        b.PHONE,
+    )
+
+
+def test_the_number_is_taken_only_from_the_holder_who_was_shown(
+    api, cli, console, sync, pin, conflict
+):
+    pin.update_user(b.INVESTOR, phone_number=b.OTHER_PHONE)
+    pin.add_investor(id=(newcomer := b.new_id()))
+    cli("dlq", "replay", conflict)
+    sync.work()
+
+    given = {"reason": "checked", "holder_user_id": b.INVESTOR}
+    assert api.post(f"/conflicts/{conflict}/take-number", json=given).status_code == 409
+    assert (
+        cli("conflicts", "take-number", conflict, "--holder", b.INVESTOR, "--reason", "x").code == 1
+    )
+    form = {"reason": "checked", "checked": "on"}
+    assert console.submit(f"/conflicts/{conflict}", holder=b.INVESTOR, **form).status_code == 409
+    assert console.submit(f"/conflicts/{conflict}", holder=newcomer, reason="x").status_code == 422
+    assert "Another user holds" in console.get(f"/conflicts/{conflict}?holder={b.INVESTOR}").text
+    assert pin.user(newcomer)["phone_number"] == b.PHONE
+
+
+def test_a_conflict_of_two_talent_users_is_listed_while_it_waits_with_its_own_advice(
+    api, cli, sync
+):
+    sync.one_by_one(b.tenant(), b.user(), b.user(id=b.OTHER_USER))
+    [listed] = api.get("/conflicts").json()["items"]
+    assert (listed["waiting"], listed["claimant"]["id"]) == (True, b.OTHER_USER)
+
+    sync.retry(13)
+    out = cli("inspect", b.OTHER_USER).out + cli("dlq", "causes").out
+    assert "have the number corrected there" in out
+    assert "PIN's own" not in out
+
+
+def test_discarding_a_conflict_warns_of_what_it_leaves(cli, console, sync, pin):
+    pin.add_investor()
+    sync.one_by_one(b.tenant(), b.user(PhoneNumber=b.OTHER_PHONE), b.user(2))
+    letter = pin.letters()[0]["id"]
+
+    assert "cannot sign in until" in console.get(f"/resolve/discard?id={letter}").text
+    assert "cannot sign in until" in cli("dlq", "discard", letter, "--reason", "x").out
+    assert "but the last event was discarded" in console.get(f"/aggregates/User/{b.USER}").text

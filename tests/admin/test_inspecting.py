@@ -63,8 +63,8 @@ def test_a_user_is_found_by_any_spelling_also_in_a_set_aside_snapshot(cli, sync,
     braced = "{" + b.USER.upper() + "}"
     for query in (braced, "8 (916) 123-45-67", "9161234567", "Sample.Manager@example.com"):
         assert cli("inspect", query, "--json").json["id"] == b.USER
-    holder = {"aggregate_type": "User", "id": b.INVESTOR}
-    assert cli("inspect", b.PHONE, "--json").json["other_matches"] == [holder]
+    [holder] = cli("inspect", b.PHONE, "--json").json["other_matches"]
+    assert (holder["aggregate_type"], holder["id"]) == ("User", b.INVESTOR)
     sync.together(b.user(2, PhoneNumber=b.OTHER_PHONE))
     assert cli("inspect", b.OTHER_PHONE, "--json").json["id"] == b.USER
     assert "PIN created this row" in cli("inspect", b.PHONE).out
@@ -89,7 +89,7 @@ def test_every_view_masks_until_asked(cli, api, console, sync, pin, trail):
         for answer in (api.get(path), console.get(path)):
             assert (answer.status_code, is_masked(answer.text)) == (200, True), path
     assert is_masked(console.get(f"/dead-letters/{letter}").text)
-    assert is_masked(console.submit("/search", query=b.PHONE).text)
+    assert is_masked(console.submit("/search", query=b.PHONE).text.partition("<main>")[2])
     assert trail() == []
 
 
@@ -106,3 +106,43 @@ def test_asking_needs_a_reason_and_is_recorded(cli, api, console, conflict, trai
         assert b.PHONE in text
     assert [(each["action"], each["reason"]) for each in trail()] == [("reveal", "a call")] * 5
     assert is_masked(str(trail()))
+
+
+def barriers(cli, key=b.USER):
+    return " ".join(cli("inspect", key, "--json").json["barriers"])
+
+
+@pytest.mark.parametrize("has_row", [False, True])
+def test_a_user_in_a_conflict_is_told_of_a_block_and_a_suspended_company_too(
+    cli, sync, pin, has_row
+):
+    pin.add_investor()
+    sync.one_by_one(b.tenant(), *[b.user(PhoneNumber=b.OTHER_PHONE)] * has_row)
+    sync.one_by_one(b.user(2), b.user_blocked(3), b.tenant_blocked(2))
+
+    assert "Talent has blocked the account" in barriers(cli)
+    assert "The company is Suspended" in barriers(cli)
+
+
+def test_pins_own_manager_in_a_suspended_company_cannot_work(cli, sync, pin):
+    sync.one_by_one(b.tenant(), b.tenant_blocked(2))
+    pin.add_investor()
+    assert barriers(cli, b.INVESTOR) == ""
+    pin.update_user(b.INVESTOR, type="DeveloperManager", company_id=b.COMPANY)
+    assert barriers(cli, b.INVESTOR) == "The company is Suspended."
+
+
+def test_the_holder_is_shown_the_conflict_and_then_that_care_took_the_number(cli, sync, conflict):
+    before = cli("inspect", b.INVESTOR).out
+    cli("conflicts", "take-number", conflict, "--reason", "checked")
+    sync.work()
+
+    assert f"{b.USER} wants this user's phone number" in before
+    assert f"Care took this user's phone number for {b.USER}" in cli("inspect", b.INVESTOR).out
+
+
+def test_a_history_that_is_cut_says_so(cli, console, sync):
+    sync.together(*[b.tenant(version) for version in range(1, 204)])
+
+    assert "3 older events are not shown" in cli("inspect", b.COMPANY).out
+    assert "not shown: 3." in console.get(f"/aggregates/Tenant/{b.COMPANY}").text

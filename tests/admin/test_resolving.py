@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from admin.actions import resolving
-from admin.actions.audit import os_user
+from admin.actions.audit import Actor, os_user
 from admin.actions.resolving import Selection
 from db import aggregates
 from db.engine import engine
@@ -169,7 +169,7 @@ def test_two_operators_replay_one_letter_once(sync, pin, database, conflict, tra
         with engine().begin() as connection:  # Holds both back until each has chosen the letter.
             aggregates.lock(connection, "User", [b.USER])
             both = [
-                pool.submit(resolving.replay, Selection([conflict]), actor, None, body=body)
+                pool.submit(resolving.replay, Selection([conflict]), Actor(actor), None, body=body)
                 for actor in ("first", "second")
             ]
             wait_for(lambda: database.value(blocked) == 2)

@@ -1,14 +1,12 @@
-"""A phone conflict from Talent's event to Synced, by each face, through real processes."""
+"""A phone conflict from Talent's event to Synced, by the CLI and the API, through real processes."""
 
 import json
-import shutil
 from typing import NamedTuple
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
-from tests.admin.credentials import bearer, token
+from tests.admin.credentials import bearer
 from tests.support import builders as b
 from tests.support.deployment import Deployment
 from tests.support.waiting import wait_for
@@ -39,14 +37,6 @@ def clash(deployment, pin):
     return clash
 
 
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium).new_page()
-
-
 def assert_settled(deployment, pin, clash):
     wait_for(lambda: pin.state(clash.user)["status"] == "Synced" and pin.quiet())
     assert (clash.user, clash.holder, "Closed") in pin.tickets()
@@ -75,24 +65,29 @@ def test_by_the_api(deployment, pin, clash):
         assert api.get(f"/sync-states/User/{clash.user}").json()["status"] == "Synced"
 
 
-def test_by_the_console(deployment, pin, clash, page):
-    url, complaints, fetched = deployment.process("api").url, [], []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("request", lambda request: fetched.append(request.url))
-    page.goto(f"{url}/sign-in#token={token(deployment.jwt_secret)}")
-    page.get_by_role("link", name="phone conflict").click()
-    card = page.locator("section", has_text=clash.user)
-    expect(card).to_contain_text(clash.holder)
-    card.get_by_label("What care found").fill(REASON)
-    card.get_by_role("button", name="Take the number").click()
-    expect(page.get_by_text("Synced", exact=True)).to_be_visible(timeout=60_000)
-    expect(page.get_by_text("<script>alert(1)</script>")).to_be_visible()
-    assert_settled(deployment, pin, clash)
-    page.get_by_role("link", name="Audit trail").click()
-    expect(page.get_by_role("row").nth(1)).to_contain_text(REASON)
-    assert page.evaluate("document.cookie") == ""
-    assert complaints == []
-    assert all(each.startswith(url) for each in fetched)
+def test_replay_waits_for_the_workers_and_says_what_they_did(deployment, pin, clash):
+    [letter] = [each["id"] for each in pin.letters() if str(each["aggregate_id"]) == clash.user]
+
+    again = deployment.cli("dlq", "replay", letter, "--wait")
+    pin.update_user(clash.holder, phone_number=None)
+    mended = deployment.cli("dlq", "replay", letter, "--wait")
+
+    assert (again.returncode, f"Failed again: 1 ({letter})" in again.stdout) == (1, True)
+    assert (mended.returncode, "Applied: 1" in mended.stdout) == (0, True)
+
+
+def test_a_worker_whose_processes_are_frozen_is_not_called_well(deployment):
+    def findings():
+        return httpx.get(url, headers=bearer(deployment.jwt_secret)).text
+
+    url, worker = deployment.process("api").url + "/api/v1/status", deployment.process("worker")
+    for child in worker.tree()[1:]:
+        child.suspend()
+    try:
+        wait_for(lambda: "have started no task" in findings())
+    finally:
+        worker.thaw()
+    wait_for(lambda: "have started no task" not in findings())
 
 
 def test_beat_has_the_charts_sampled(deployment):

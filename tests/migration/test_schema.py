@@ -16,6 +16,10 @@ def test_migrate_gives_the_declared_schema(empty_database_url, start):
         "include_schemas": True,
         "version_table_schema": "ops",
         "compare_server_default": True,
+        # Alembic compares expressions by their spelling. The next test covers these indexes.
+        "include_object": lambda _, name, *__: (
+            name not in ("ix_companies_words", "ix_inbox_search")
+        ),
     }
     pool = connect(empty_database_url)
     with pool.begin() as connection:

@@ -3,9 +3,11 @@
 import pytest
 
 from admin import prometheus
+from admin.actions import searching
 from db import inbox, outbox
 from db.engine import transaction
 from db.reports import imports, overview
+from db.reports.search import NEWEST_ENTRIES
 from domain.events import NIL, Code
 from tasks import maintenance, scheduling
 from tests.support import builders as b
@@ -68,6 +70,24 @@ def test_no_hot_query_walks_a_table(sync, pin, database, analyze, rows):
         maintenance.prune()
 
     assert pin.user(keys[0])["status"] == "Blocked"
+
+
+def test_no_search_walks_a_table(sync, database, analyze):
+    sync.together(b.tenant(), event := b.user())
+    fill(database, ROWS)
+    fill_backlog(database, "kafka", state="dead", code=Code.UNKNOWN_ENUM)
+    database.run(f"""
+        UPDATE identity.users SET email = id || '@example.com', company_id = NULL WHERE type = 'Investor';
+        UPDATE sync.history SET event = json_build_object('correlation_id', id) WHERE id < 0;
+        INSERT INTO identity.companies (id, type, name, slug, status, inn)
+        SELECT gen_random_uuid(), 'Agency', 'ООО Дом ' || n, n, 'Active', n FROM generate_series(1, {ROWS}) n
+    """)
+    analyze()
+    queries = (b.USER, b.PHONE, "Sample.Manager@example.com", "квартал", "0274000001", "req-42")
+
+    for query in (*queries, event["EventId"]):
+        with walking_no_table(database, most=2 * NEWEST_ENTRIES + WORK):
+            assert searching.find(query).items
 
 
 @pytest.mark.parametrize("source", ["kafka", "import"])

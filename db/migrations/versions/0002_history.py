@@ -10,7 +10,15 @@ ENTRY = "key, aggregate_type, aggregate_id, source, position, repeat, event, rec
 
 
 def upgrade() -> None:
-    for step in (HISTORY_AND_INBOX, AGGREGATES, INCIDENTS, MASS_CHANGES, TALENT_STATUS, THE_REST):
+    for step in (
+        HISTORY_AND_INBOX,
+        AGGREGATES,
+        INCIDENTS,
+        MASS_CHANGES,
+        TALENT_STATUS,
+        CONSOLE,
+        THE_REST,
+    ):
         op.get_bind().exec_driver_sql(step)
 
 
@@ -77,7 +85,8 @@ COMMENT ON COLUMN sync.history.key IS NULL;
 COMMENT ON COLUMN sync.history.aggregate_id IS NULL;
 COMMENT ON COLUMN sync.history.event IS NULL;
 COMMENT ON COLUMN sync.history.record IS NULL;
-CREATE INDEX ix_history_key ON sync.history (aggregate_id, key);
+CREATE INDEX ix_history_aggregate_id ON sync.history (aggregate_id) WHERE aggregate_type IS NOT NULL;
+CREATE INDEX ix_history_key ON sync.history (key, aggregate_id);
 CREATE INDEX ix_history_finished_at ON sync.history (finished_at) WHERE event IS NOT NULL;
 """
 
@@ -161,6 +170,19 @@ TALENT_STATUS = "".join(
     """
     for table, kind in (("companies", "Tenant"), ("users", "User"))
 )
+
+CONSOLE = """
+CREATE INDEX ix_companies_words ON identity.companies USING gin (array_to_tsvector(array_remove(regexp_split_to_array(translate(lower(coalesce(left(name, 300), '') || ' ' || coalesce(left(legal_name, 300), '') || ' ' || coalesce(left(inn, 300), '') || ' ' || coalesce(left(ogrn, 300), '')), 'АБВГДЕЖЗИЙКЛМНОПРСТУФХЦЧШЩЪЫЬЭЮЯЁё', 'абвгдежзийклмнопрстуфхцчшщъыьэюяее'), '[[:space:][:punct:]«»„“”‘’—–№]+'), ''))) WHERE name IS NOT NULL;
+CREATE INDEX ix_users_archived_phone_number ON identity.users (phone_number) WHERE status = 'Archived';
+CREATE INDEX ix_users_email_hash ON identity.users (hashtext(lower(email))) WHERE email IS NOT NULL;
+CREATE INDEX ix_care_tickets_holder_user_id ON identity.care_tickets (holder_user_id);
+CREATE INDEX ix_inbox_search ON sync.inbox USING gin ((ARRAY[hashtext(event->>'id'), hashtext(event->>'correlation_id'), hashtext(event->'user'->>'phone_number'), hashtext(lower(event->'user'->>'email'))])) WHERE state <> 'pending';
+CREATE INDEX ix_history_correlation_id ON sync.history (hashtext(event->>'correlation_id')) WHERE event->>'correlation_id' IS NOT NULL;
+ALTER TABLE sync.audit ADD request_id uuid;
+CREATE INDEX ix_audit_request_id ON sync.audit (request_id);
+CREATE INDEX ix_audit_details ON sync.audit USING gin (details jsonb_path_ops);
+CREATE TABLE sync.console_sessions (hash bytea CONSTRAINT pk_console_sessions PRIMARY KEY, expires_at timestamptz NOT NULL);
+"""
 
 THE_REST = """
 ALTER TABLE sync.notices RENAME TO notifications;

@@ -1,0 +1,27 @@
+"""What operators search by. A query uses an index only if it repeats the index's expression.
+
+Text is indexed by its hash, since an index refuses a long value.
+"""
+
+# lower() leaves these alone in a database whose locale is C.
+_CAPITALS = "АБВГДЕЖЗИЙКЛМНОПРСТУФХЦЧШЩЪЫЬЭЮЯ"
+_BETWEEN_WORDS = "[[:space:][:punct:]«»„“”‘’—–№]+"
+
+
+def words(*texts: str) -> str:
+    """SQL for the words of these texts, in lower case."""
+    joined = " || ' ' || ".join(f"coalesce(left({text}, 300), '')" for text in texts)
+    folded = f"translate(lower({joined}), '{_CAPITALS}Ёё', '{_CAPITALS.lower()}ее')"
+    return f"array_remove(regexp_split_to_array({folded}, '{_BETWEEN_WORDS}'), '')"
+
+
+COMPANY_WORDS = f"array_to_tsvector({words('name', 'legal_name', 'inn', 'ogrn')})"
+EMAIL_HASH = "hashtext(lower(email))"
+CORRELATION_HASH = "hashtext(event->>'correlation_id')"
+ENTRY_TEXTS = (
+    "event->>'id'",
+    "event->>'correlation_id'",
+    "event->'user'->>'phone_number'",
+    "lower(event->'user'->>'email')",
+)
+ENTRY_HASHES = f"(ARRAY[{', '.join(f'hashtext({each})' for each in ENTRY_TEXTS)}])"

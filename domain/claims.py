@@ -1,0 +1,54 @@
+"""Whether a number may be taken from its holder: only if the claim then applies to a usable account."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from domain.decide import decide
+from domain.entities import SYNC_SOURCE, Company, User
+from domain.events import TalentStatus
+from domain.inbox import Entry, Retries, replay
+from domain.status import ARCHIVED, StatusVersions
+from domain.users import Surroundings, UserReplica
+
+
+class Claim(NamedTuple):
+    talent_status: TalentStatus  # With the claim applied.
+    obstacle: str | None
+
+
+def judge_claim(
+    claim: Entry,
+    holder: User | None,
+    claimant: User | None,
+    versions: StatusVersions,
+    company: Company | None,
+    aside: Sequence[Entry],
+    has_queued_events: bool,
+) -> Claim:
+    """It tries the claim by the ordinary rules, as if the number were free."""
+    companies = {company.id} if company and company.sync_source == SYNC_SOURCE else set()
+    replica = UserReplica(claimant, versions, [], Surroundings(companies, {}))
+    others = [each for each in aside if each.id != claim.id]
+    outcomes = decide(replica, [replay(claim, claim.event).entry], others, Retries(1, 1, 0, 1))
+    applies = any(each.entry.id == claim.id and each.entry.state == "applied" for each in outcomes)
+    status, wanted = replica.versions.status, claim.event.user and claim.event.user.phone_number
+
+    if holder is None or holder.status == ARCHIVED or holder.phone_number != wanted:
+        return Claim(status, "the holder no longer has the number: replay the dead letter")
+    if holder.sync_source == SYNC_SOURCE:
+        return Claim(status, "both users come from Talent: have the number corrected there")
+    if has_queued_events:
+        return Claim(
+            status, "a worker has yet to try an event of this user: look again in a moment"
+        )
+    if status != "Active":
+        return Claim(status, f"Talent has {status.lower()} the user who wants it")
+    if not (applies and replica.row and company):
+        return Claim(
+            status, "the snapshot would not apply even with the number: replay it to see why"
+        )
+    if replica.row.status not in ("Invited", "Active"):
+        return Claim(status, f"PIN itself has made the user who wants it {replica.row.status}")
+    if company.status in ("Suspended", ARCHIVED):
+        return Claim(status, f"the company of the user who wants it is {company.status}")
+    return Claim(status, None)
