@@ -1,119 +1,84 @@
-"""The console's pages and forms. Each is a call of an action, and a template."""
+"""The pages that only show: the overview, search, a user or company, and the audit trail."""
 
-from typing import Annotated
+from dataclasses import replace
 from uuid import UUID
 
-from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi import Request, Response
 
-from admin.actions import audit, conflicts, dead_letters, inspecting, resolving, status
-from admin.actions.causes import CAUSES
-from admin.actions.refusals import Invalid, checked_code
-from admin.actions.resolving import Action, Selection
+from admin.actions import audit, inspecting, results, searching, status
+from admin.actions.refusals import NotFound
 from admin.actions.words import counted, duration
 from admin.api.guard import Actor
 from admin.api.inputs import Cursor, IdCursor
+from admin.console import browser
 from admin.console.charts import chart
-from admin.console.rendering import redirect, render
-from admin.console.session import COOKIE, OperatorPage
-from db.reports.dlq import DeadLetter
+from admin.console.rendering import ROWS, redirect, render
+from admin.console.session import Text, operator_router
 from domain.events import AggregateType
 
-ROWS = 50
-
-Text = Annotated[str, Form()]
-
-router = APIRouter(route_class=OperatorPage, include_in_schema=False)
+router = operator_router()
 
 
 @router.get("/")
 def overview(request: Request) -> Response:
-    hour = status.last_hour()
+    hour, now = status.last_hour(), status.status()
+    lag = max(now.oldest_pending_seconds, now.oldest_unsent_seconds)
+    lags = [(each.at, each.lag_seconds) for each in hour]
+    if lag >= 1:  # Workers take the samples, so there are none just when it matters most.
+        lags[-1] = (hour[-1].at, max(lag, hour[-1].lag_seconds or 0))
+    events = [(each.at, each.events) for each in hour]
     return render(
         request,
         "overview",
-        status=status.status(),
-        lag=chart([(each.at, each.lag_seconds) for each in hour], duration, 10),
-        throughput=chart(
-            [(each.at, each.events) for each in hour], lambda n: counted(int(n), "event"), 10
-        ),
+        status=now,
+        lag_now=duration(lag),
+        lag=chart(lags, duration, 10),
+        throughput=chart(events, lambda n: counted(int(n), "event"), 10),
     )
 
 
-@router.get("/dead-letters")
-def dead_letter_list(request: Request, code: str | None = None, cursor: Cursor = None) -> Response:
-    page = dead_letters.listed(code, cursor, ROWS)
-    return render(
-        request, "letters", groups=dead_letters.by_cause(), code=checked_code(code), page=page
-    )
+@router.post("/search")
+def search(request: Request, query: Text = "") -> Response:
+    found, sealed = searching.find(query).items, browser.seal(request, query)
+    page = f"/aggregates/{found[0].aggregate_type}/{found[0].id}" if len(found) == 1 else "/search"
+    return redirect(f"{page}?q={sealed}")
 
 
-@router.get("/dead-letters/{id}")
-def dead_letter(request: Request, id: int) -> Response:
-    return _letter_page(request, dead_letters.one(id))
+@router.get("/search")
+def matches(request: Request, q: str = "") -> Response:
+    query = browser.unseal(request, q)
+    return render(request, "matches", matches=searching.find(query) if query else None)
 
 
-@router.post("/dead-letters/{id}")
-def reveal_dead_letter(request: Request, id: int, actor: Actor, reason: Text = "") -> Response:
-    return _letter_page(
-        request, dead_letters.one(id), original=dead_letters.reveal(id, actor, reason)
-    )
+@router.get("/aggregates/{id}")
+def aggregate_of_either_type(id: UUID) -> Response:
+    for each in searching.find(str(id)).items:
+        return redirect(f"/aggregates/{each.aggregate_type}/{each.id}")
+    raise NotFound(f"PIN knows no user or company with the id {id}")
 
 
-def _letter_page(
-    request: Request, letter: DeadLetter, http_status: int = 200, **more: object
-) -> Response:
-    values = {"original": None, "draft": None} | more
-    return render(
-        request, "letter", http_status, letter=letter, cause=CAUSES[letter.code], **values
-    )
-
-
-@router.get("/resolve/{action}")
-def confirm(
+@router.get("/aggregates/{kind}/{id}")
+def aggregate(
     request: Request,
-    action: Action,
+    kind: AggregateType,
+    id: UUID,
     actor: Actor,
-    code: str | None = None,
-    everything: Annotated[bool, Query(alias="all")] = False,
+    shown: UUID | None = None,
+    cursor: IdCursor = None,
 ) -> Response:
-    """A dry run, with the form that makes it real."""
-    act = resolving.replay if action == "replay" else resolving.discard
-    plan = act(Selection(code=code, all=everything), actor, None, dry_run=True)
-    return render(request, "confirm", plan=plan, code=code, causes=CAUSES)
+    it = (
+        inspecting.as_revealed(kind, id, replace(actor, request_id=shown))
+        if shown
+        else inspecting.inspect(kind, id)
+    )
+    users = searching.users_of(id, cursor, ROWS) if kind == "Tenant" else None
+    return render(request, "aggregate", it=it, users=users)
 
 
-@router.post("/resolve/{action}")
-def resolve(
-    request: Request,
-    action: Action,
-    actor: Actor,
-    id: Annotated[int | None, Form()] = None,
-    code: Annotated[str | None, Form()] = None,
-    everything: Annotated[bool, Form(alias="all")] = False,
-    reason: Text = "",
-    body: Text = "",
-) -> Response:
-    chosen = Selection([] if id is None else [id], code, all=everything)
-    if action == "discard":
-        return redirect("/dead-letters", resolving.discard(chosen, actor, reason).summary)
-    try:
-        done = resolving.replay(chosen, actor, reason, body=body.encode() or None)
-    except Invalid as error:
-        if id is None or not body:
-            raise
-        return _letter_page(request, dead_letters.one(id), 422, draft=body, error=error)
-    return redirect("/dead-letters", done.summary)
-
-
-@router.get("/conflicts")
-def open_conflicts(request: Request, cursor: Cursor = None) -> Response:
-    return render(request, "conflicts", page=conflicts.listed(cursor, ROWS))
-
-
-@router.post("/conflicts/{id}")
-def take_number(id: int, actor: Actor, reason: Text = "") -> Response:
-    taken = conflicts.take_number(id, actor, reason)
-    return redirect(f"/aggregates/User/{taken.user_id}", "Took the number, and replayed.")
+@router.post("/aggregates/{kind}/{id}")
+def reveal(kind: AggregateType, id: UUID, actor: Actor, reason: Text = "") -> Response:
+    inspecting.reveal(kind, id, actor, reason)
+    return redirect(f"/aggregates/{kind}/{id}?shown={actor.request_id}")
 
 
 @router.get("/awaiting")
@@ -121,35 +86,15 @@ def awaiting(request: Request, cursor: IdCursor = None) -> Response:
     return render(request, "awaiting", page=inspecting.awaiting(cursor, ROWS))
 
 
-@router.post("/search")
-def search(request: Request, query: Text = "") -> Response:
-    """A POST, so that no phone or email ends up in the browser's history."""
-    found = inspecting.find(query)
-    if len(found) == 1:
-        return redirect(f"/aggregates/{found[0].aggregate_type}/{found[0].id}")
-    matches = [inspecting.inspect(each.aggregate_type, each.id) for each in found]
-    return render(request, "matches", matches=matches)
-
-
-@router.get("/aggregates/{kind}/{id}")
-def aggregate(request: Request, kind: AggregateType, id: UUID) -> Response:
-    return render(request, "aggregate", it=inspecting.inspect(kind, id))
-
-
-@router.post("/aggregates/{kind}/{id}")
-def reveal_aggregate(
-    request: Request, kind: AggregateType, id: UUID, actor: Actor, reason: Text = ""
-) -> Response:
-    return render(request, "aggregate", it=inspecting.reveal(kind, id, actor, reason))
-
-
 @router.get("/audit")
-def audit_trail(request: Request, cursor: Cursor = None) -> Response:
-    return render(request, "audit", page=audit.trail(cursor, ROWS))
+def audit_trail(
+    request: Request, who: str = "", action: str = "", about: str = "", cursor: Cursor = None
+) -> Response:
+    page = audit.trail(cursor, ROWS, who, action, about)
+    chosen = {"who": who, "action": action, "about": about}
+    return render(request, "audit", page=page, chosen=chosen, actions=audit.ACTIONS)
 
 
-@router.post("/sign-out")
-def sign_out() -> Response:
-    response = redirect("/sign-in", "You are signed out.")
-    response.delete_cookie(COOKIE)
-    return response
+@router.get("/audit/{id}")
+def audit_entry(request: Request, id: int) -> Response:
+    return render(request, "request", it=results.request(id), fates=results.FATES)

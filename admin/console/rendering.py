@@ -1,21 +1,28 @@
 """Templates to responses. Jinja escapes every value, and the browser is told to trust no other."""
 
+import re
 from datetime import UTC, datetime
 from urllib.parse import quote, unquote
+from uuid import uuid4
 
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from admin.actions import words
+from admin.actions.causes import CAUSES
+from admin.api.problems import problem
+from admin.console import browser
 from runtime.settings import Admin
 
-BROWSER_COOKIE = "talent_sync_browser"
+ROWS = 50
+
 _NOTICE_COOKIE = "talent_sync_notice"
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
-        "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
+        "connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
     ),
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -34,25 +41,43 @@ _templates.filters |= {
     "counted": words.counted,
     "duration": words.duration,
     "in_brief": words.in_brief,
+    "label": words.label,
+    "utc": "{:%Y-%m-%d %H:%M:%S} UTC".format,
+    "with_code": lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text)))),
+}
+_templates.globals |= {
+    "causes": CAUSES,
+    "nouns": words.NOUNS,
+    "queries": words.QUERIES,
+    "new_id": uuid4,
 }
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: object) -> Response:
-    notice = unquote(request.cookies.get(_NOTICE_COOKIE, ""))
+    notice, sealed = unquote(request.cookies.get(_NOTICE_COOKIE, "")), request.query_params.get("q")
+    caller = getattr(request.state, "caller", None)
     page = _templates.get_template(f"{template}.html").render(
         path=request.url.path,
-        caller=getattr(request.state, "caller", None),
-        csrf=getattr(request.state, "csrf", None),
+        operator=caller and caller.subject,
+        can_sign_out=hasattr(request.state, "can_sign_out"),
+        csrf=caller and browser.csrf(request),
+        sealed=sealed,
+        query=(caller and sealed and browser.unseal(request, sealed)) or "",
         flower_url=Admin.load().flower_url,
         notice=notice,
         **values,
     )
     response = HTMLResponse(page.encode(errors="backslashreplace"), status, _HEADERS)
-    if (secret := getattr(request.state, "secret", None)) and BROWSER_COOKIE not in request.cookies:
-        response.set_cookie(BROWSER_COOKIE, secret, httponly=True)
+    if caller:
+        browser.remember(request, response)
     if notice:
         response.delete_cookie(_NOTICE_COOKIE)
     return response
+
+
+def render_problem(request: Request, error: Exception) -> Response:
+    found = problem(error)
+    return render(request, "problem", found.status, problem=found)
 
 
 def redirect(path: str, notice: str | None = None) -> Response:

@@ -1,8 +1,10 @@
-"""Signing in with an admin token, which a cookie then keeps, and refusing posts from elsewhere."""
+"""Who is at the console: a sign-on proxy's bearer token, or a pasted one that a cookie keeps."""
 
 import hmac
+import re
 import secrets
 from typing import Annotated
+from urllib.parse import urlencode
 
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -10,10 +12,17 @@ from fastapi.concurrency import run_in_threadpool
 from admin import tokens
 from admin.api.guard import GuardedRoute, bearer_token
 from admin.api.problems import problem
-from admin.console.rendering import BROWSER_COOKIE, redirect, render
+from admin.console import browser
+from admin.console.rendering import redirect, render, render_problem
+from db import console_sessions
+from db.engine import transaction
+from domain.events import NIL
+from domain.wire.spelling import identifier_or_nil
 
 COOKIE = "talent_sync_session"
 LONGEST_TOKEN = 4_000  # A browser drops a longer cookie, and says nothing.
+
+Text = Annotated[str, Form()]
 
 
 class OpenPage(GuardedRoute):
@@ -24,51 +33,86 @@ class OpenPage(GuardedRoute):
             raise tokens.Forbidden("the form was sent from another site")
 
     def refuse(self, request: Request, error: Exception) -> Response:
-        found = problem(error)
-        return render(request, "problem", found.status, problem=found)
+        return render_problem(request, error)
 
 
 class OperatorPage(OpenPage):
     async def admit(self, request: Request) -> None:
-        token = await bearer_token(request) or request.cookies.get(COOKIE, "")
-        request.state.caller = await run_in_threadpool(tokens.operator, token)
-        # A proxy may renew its token between a page and its form, so the browser has a secret of its own.
-        request.state.secret = request.cookies.get(BROWSER_COOKIE) or secrets.token_urlsafe()
-        subject = request.state.caller.subject.encode()
-        request.state.csrf = csrf = hmac.new(
-            request.state.secret.encode(), subject, "sha256"
-        ).hexdigest()
+        request.state.caller = await run_in_threadpool(
+            _operator, request, await bearer_token(request)
+        )
         await super().admit(request)
         if request.method == "POST":
-            given = str((await request.form()).get("csrf"))
-            if not (given.isascii() and hmac.compare_digest(given, csrf)):
+            form = await request.form()
+            given = str(form.get("csrf"))
+            if not (given.isascii() and hmac.compare_digest(given, browser.csrf(request))):
                 raise tokens.Forbidden("the form is not from this sign-in: reload its page")
+            key = identifier_or_nil(str(form.get("request")))
+            request.state.id = None if key == NIL else key
 
     def refuse(self, request: Request, error: Exception) -> Response:
-        if isinstance(error, tokens.Unauthenticated):
-            return redirect("/sign-in", "Sign in again." if COOKIE in request.cookies else None)
-        return super().refuse(request, error)
+        # A proxy would only send the same token again.
+        if not isinstance(error, tokens.Unauthenticated) or _has_bearer(request):
+            return super().refuse(request, error)
+        wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        query = (
+            f"?{urlencode({'next': wanted})}" if request.method == "GET" and wanted != "/" else ""
+        )
+        return redirect(f"/sign-in{query}", "Sign in again." if COOKIE in request.cookies else None)
+
+
+def _has_bearer(request: Request) -> bool:
+    return request.headers.get("Authorization", "").lower().startswith("bearer ")
+
+
+def _operator(request: Request, from_proxy: str | None) -> tokens.Caller:
+    if from_proxy:
+        return tokens.operator(from_proxy)
+    cookie = request.cookies.get(COOKIE, "")
+    caller = tokens.operator(cookie.rpartition("~")[2])
+    with transaction() as connection:
+        if not console_sessions.is_open(connection, cookie):
+            raise tokens.Unauthenticated("this visit has ended")
+    request.state.can_sign_out = True
+    return caller
+
+
+def operator_router() -> APIRouter:
+    return APIRouter(route_class=OperatorPage, include_in_schema=False)
 
 
 router = APIRouter(route_class=OpenPage, include_in_schema=False)
+signed_in = operator_router()
 
 
 @router.get("/sign-in")
-def sign_in_form(request: Request) -> Response:
-    return render(request, "sign_in", error=None)
+def sign_in_form(request: Request, next: str = "/") -> Response:
+    return render(request, "sign_in", error=None, next=next)
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, token: Annotated[str, Form()] = "") -> Response:
+def sign_in(request: Request, token: Text = "", next: Text = "/") -> Response:
     token = token.strip().removeprefix("Bearer ")
     try:
-        tokens.operator(token)
+        caller = tokens.operator(token)
         if len(token) > LONGEST_TOKEN:
             raise tokens.Forbidden("the token is too long for a cookie")
     except (tokens.Unauthenticated, tokens.Forbidden) as error:
-        return render(request, "sign_in", problem(error).status, error=str(error))
-    secure = "https" in (request.url.scheme, request.headers.get("X-Forwarded-Proto"))
-    response = redirect("/")
-    # Lax, so that an alert's link opens signed in. No GET changes anything.
-    response.set_cookie(COOKIE, token, httponly=True, samesite="lax", secure=secure)
+        return render(request, "sign_in", problem(error).status, error=str(error), next=next)
+    cookie = f"{secrets.token_urlsafe(16)}~{token}"
+    with transaction() as connection:
+        console_sessions.add(connection, cookie, caller.expires_at)
+    is_ours = re.fullmatch(r"/(?![/\\])[!-~]*", next)
+    response = redirect(next if is_ours else "/")
+    browser.set_cookie(request, response, COOKIE, cookie)
+    return response
+
+
+@signed_in.post("/sign-out")
+def sign_out(request: Request) -> Response:
+    with transaction() as connection:
+        console_sessions.end(connection, request.cookies.get(COOKIE, ""))
+    response = redirect("/sign-in", "You are signed out.")
+    for name in (COOKIE, browser.COOKIE):
+        response.delete_cookie(name)
     return response
