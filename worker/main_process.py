@@ -47,7 +47,17 @@ class PatientConsumer(Consumer):
                 _heartbeat.beat(_backoff.trouble)
                 time.sleep(pause)
             else:
+                self._watch_every_child_again()
                 return conn
+
+    def _watch_every_child_again(self) -> None:
+        """When children die together, Celery stops watching one of their successors by mistake.
+
+        It marks that child with None, and would crash on the mark as it starts its loop again.
+        """
+        for child in getattr(getattr(self.pool, "_pool", None), "_pool", ()):
+            if getattr(child, "_sentinel_poll", 0) is None:
+                del child._sentinel_poll
 
     def on_connection_error_after_connected(self, exc: BaseException) -> None:
         _backoff.failed(redis_outage(exc))
