@@ -129,7 +129,10 @@ def _claim(claims: object, path: str) -> object:
 def _key(token: str, settings: Admin) -> tuple[Any, list[str]]:
     """The key, with the only algorithms that it may verify: a public key is never a secret."""
     if settings.jwks_url and jwt.get_unverified_header(token).get("alg") in _ASYMMETRIC:
-        return _key_set(settings.jwks_url).get_signing_key_from_jwt(token).key, _ASYMMETRIC
+        try:
+            return _key_set(settings.jwks_url).get_signing_key_from_jwt(token).key, _ASYMMETRIC
+        except ValueError:
+            raise Outage("JWKS_URL does not answer with a key set") from None
     if settings.jwt_secret:
         return settings.jwt_secret, _SHARED
     if settings.jwks_url:

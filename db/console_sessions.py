@@ -1,27 +1,38 @@
-"""The console's cookies that have not been signed out. Only their hashes are stored."""
+"""The console's visits. Each keeps its token, encrypted with a key that only its cookie holds."""
 
 from hashlib import sha256
 
+from cryptography.fernet import Fernet
 from sqlalchemy import Connection
 
 from db.bulk import run
 
 
-def add(connection: Connection, cookie: str, expires_at: float) -> None:
+def begin(connection: Connection, token: str, expires_at: float) -> str:
+    """Returns the cookie."""
     statement = """
         WITH expired AS (DELETE FROM sync.console_sessions WHERE expires_at < now())
-        INSERT INTO sync.console_sessions VALUES (:hash, to_timestamp(least(:expires_at, 1e10)))
+        INSERT INTO sync.console_sessions (hash, token, expires_at)
+        VALUES (:hash, :token, to_timestamp(least(:expires_at, 1e10)))
     """
-    run(connection, statement, hash=_hash(cookie), expires_at=expires_at)
+    cookie = Fernet.generate_key().decode().rstrip("=")
+    sealed = _cipher(cookie).encrypt(token.encode())
+    run(connection, statement, hash=_hash(cookie), token=sealed, expires_at=expires_at)
+    return cookie
 
 
-def is_open(connection: Connection, cookie: str) -> bool:
-    query = "SELECT EXISTS (SELECT FROM sync.console_sessions WHERE hash = :hash)"
-    return bool(run(connection, query, hash=_hash(cookie)).scalar())
+def token_of(connection: Connection, cookie: str) -> str | None:
+    query = "SELECT token FROM sync.console_sessions WHERE hash = :hash"
+    sealed = run(connection, query, hash=_hash(cookie)).scalar()
+    return _cipher(cookie).decrypt(sealed).decode() if sealed else None
 
 
 def end(connection: Connection, cookie: str) -> None:
     run(connection, "DELETE FROM sync.console_sessions WHERE hash = :hash", hash=_hash(cookie))
+
+
+def _cipher(cookie: str) -> Fernet:
+    return Fernet(f"{cookie}=")
 
 
 def _hash(cookie: str) -> bytes:

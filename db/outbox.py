@@ -1,12 +1,12 @@
 """The outbox: written with the change, and marked only once Kafka has acknowledged."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 import msgspec
 from sqlalchemy import Connection
 
-from db.bulk import as_array, copy, load, run, within_bytes
+from db.bulk import as_array, as_json, copy, load, run, within_bytes
 from domain.outgoing import Message
 
 UNSENT = "sent_at IS NULL AND parked_at IS NULL"
@@ -54,10 +54,23 @@ def count_unsent(connection: Connection, most: int) -> int:
     return int(run(connection, query, most=most).scalar_one())
 
 
-def has_all(connection: Connection, event_ids: Mapping[int, str]) -> bool:
-    """By their EventIds too, since a database that has gone back uses its ids again."""
-    query = "SELECT id, event_id::text FROM identity.outbox WHERE id = ANY(:ids)"
-    return dict(run(connection, query, ids=as_array(event_ids)).tuples().all()) == event_ids
+def has_lost(connection: Connection, rows: Collection[tuple[int, str, str]]) -> bool:
+    """Whether one of these ids, EventIds and keys is gone, and not by an erasure.
+
+    A database that has gone back uses its ids again.
+    """
+    query = """
+        SELECT EXISTS (
+            SELECT FROM json_array_elements(:rows) sent
+            WHERE NOT EXISTS (
+                SELECT FROM identity.outbox WHERE id = (sent->>0)::bigint AND event_id = (sent->>1)::uuid
+            ) AND NOT EXISTS (
+                SELECT FROM identity.users
+                WHERE id = (sent->>2)::uuid AND first_name IS NULL AND last_name IS NULL
+            )
+        )
+    """
+    return bool(run(connection, query, rows=as_json(list(rows))).scalar())
 
 
 def park(connection: Connection, ids: Collection[int]) -> None:

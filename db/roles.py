@@ -58,17 +58,30 @@ def save(connection: Connection, roles: Sequence[Role], actor: str) -> None:
 
 
 def losers(
-    connection: Connection, since: datetime, only: Collection[UUID], after: UUID, limit: int
+    connection: Connection,
+    since: datetime,
+    until: datetime,
+    only: Collection[UUID],
+    after: UUID,
+    limit: int,
 ) -> list[UUID]:
-    """The users from whom the sync has taken a role since then."""
+    """The users from whom the sync has taken a role between those times."""
     query = f"""
         SELECT DISTINCT user_id FROM identity.role_assignments
-        WHERE sync_revoked_by = '{SYSTEM}' AND revoked_at >= :since AND user_id > :after
+        WHERE sync_revoked_by = '{SYSTEM}' AND revoked_at BETWEEN :since AND :until AND user_id > :after
             {"AND user_id = ANY(:only)" if only else ""}
         ORDER BY user_id LIMIT :limit
     """
     return list(
-        run(connection, query, since=since, only=as_array(only), after=after, limit=limit).scalars()
+        run(
+            connection,
+            query,
+            since=since,
+            until=until,
+            only=as_array(only),
+            after=after,
+            limit=limit,
+        ).scalars()
     )
 
 

@@ -33,13 +33,15 @@ def judge_claim(
     applies = any(each.entry.id == claim.id and each.entry.state == "applied" for each in outcomes)
     status, wanted = replica.versions.status, claim.event.user and claim.event.user.phone_number
 
+    if claim.state == "replayed":
+        return Claim(status, "it has been replayed, and a worker has yet to try it")
     if holder is None or holder.status == ARCHIVED or holder.phone_number != wanted:
         return Claim(status, "the holder no longer has the number: replay the dead letter")
     if holder.sync_source == SYNC_SOURCE:
         return Claim(status, "both users come from Talent: have the number corrected there")
     if has_queued_events:
         return Claim(
-            status, "a worker has yet to try an event of this user: look again in a moment"
+            status, "a worker has yet to try an event of this user or its company: look again soon"
         )
     if status != "Active":
         return Claim(status, f"Talent has {status.lower()} the user who wants it")

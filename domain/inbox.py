@@ -255,11 +255,17 @@ def replay(letter: Entry, event: Event) -> Outcome:
     return Outcome(entry, "waiting", delay=0)
 
 
-def may_correct(letter: Event, correction: Event) -> bool:
-    """A correction is about the same aggregate. An unreadable record's type is only a guess."""
-    if letter.is_readable:
-        return correction.aggregate == letter.aggregate
-    return letter.aggregate_id in (NIL, correction.aggregate_id)
+def may_correct(letter: Arrival, correction: Event, exists: bool) -> bool:
+    """A correction is about the same aggregate. An unreadable record's type is only a guess.
+
+    One that names nobody may become a new aggregate's, or that of one whose id is among its bytes.
+    """
+    if letter.event.is_readable:
+        return correction.aggregate == letter.event.aggregate
+    if letter.event.aggregate_id != NIL:
+        return correction.aggregate_id == letter.event.aggregate_id
+    digits = (letter.record.value or b"").lower().replace(b"-", b"")
+    return not exists or correction.aggregate_id.hex.encode() in digits
 
 
 def successor(letter: Entry, event: Event) -> Entry:

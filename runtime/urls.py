@@ -36,6 +36,8 @@ def postgres_options(url: str) -> dict[str, str]:
         raise ValueError(
             f"expected postgresql://user:password@host:port/database with libpq's options; {_ENCODE}"
         ) from None
+    if re.search(r"(^|,)[^/@,][^,]*@", options.get("host", "")):
+        raise ValueError(_ENCODE)
     if not re.fullmatch(r"[\d,]*", options.get("port", "")):
         raise ValueError("a port is not a number")
     return options
@@ -64,6 +66,7 @@ def redis_address(text: str) -> RedisAddress:
         if not re.fullmatch(r"([^/#]*@)?(\[[\w:.%]+\]|[\w.-]*)(:\d{1,5})?(/\d*)?", place):
             raise ValueError(f"expected {scheme}://:password@host:port/number; {_ENCODE}")
         urls.append(f"{scheme.lower()}://{place}")
+        _ = urlsplit(urls[-1]).port  # Raises if it is out of range.
         options |= {name: _redis_option(name, value) for name, value in parse_qsl(query)}
     if len(schemes := {urlsplit(url).scheme for url in urls}) > 1:
         raise ValueError("its URLs must all have one scheme")

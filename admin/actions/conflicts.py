@@ -102,7 +102,7 @@ def _judge(connection: Connection, entry: Entry, holder: User | None) -> Claim:
         aggregates.read(connection, "User", [key])[key],
         COMPANIES.read(connection, [company_id]).get(company_id),
         inbox.set_aside(connection, "User", [key]),
-        has_queued_events=bool(inbox.with_pending_entries(connection, [key])),
+        has_queued_events=bool(inbox.with_pending_entries(connection, {key, company_id} - {NIL})),
     )
 
 

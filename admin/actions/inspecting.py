@@ -142,7 +142,7 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
             verdict = f"This company is {'not usable' if barriers else 'usable'} in PIN."
         remarks = explaining.remarks(row, versions, history)
         remarks += [
-            f"Talent's user {each.claimant['id']} wants this user's phone number."
+            f"This user is named as the holder in a phone conflict with {each.claimant['id']}."
             for each in clashes
             if each.claimant["id"] != key
         ]

@@ -31,7 +31,7 @@ from db.errors import Locked
 from db.reports import dlq
 from db.reports.dlq import DeadLetter, Filter
 from domain import inbox as transitions
-from domain.events import NIL, Aggregate, AggregateType, Code
+from domain.events import NIL, Aggregate, AggregateType, Code, Event
 from domain.inbox import Arrival, Entry, Outcome
 from tasks import outcomes
 from tasks.apply import end_holds
@@ -104,8 +104,13 @@ def replay(
     ) -> tuple[list[Outcome], list[Aggregate]]:
         done, stored = _replay(connection, letters, body)
         dropped.update(each.entry.id for each in done if each.reason == "duplicate")
-        more = {"successors": inbox.ids_of(connection, stored)} if stored else {}
-        _audit(connection, actor, "replay", reason, letters, corrected=body is not None, **more)
+        more: dict[str, object] = {"corrected": body is not None}
+        if stored:
+            owners = {
+                each.event.aggregate_id for each in [*letters, *(new.entry for new in stored)]
+            } - {NIL}
+            more |= {"successors": inbox.ids_of(connection, stored), "aggregates": sorted(owners)}
+        _audit(connection, actor, "replay", reason, letters, **more)
         due = [each.entry for each in done if each.entry.is_open] + [each.entry for each in stored]
         return done, [each.event.aggregate for each in due]
 
@@ -185,15 +190,18 @@ def _read_again(connection: Connection, letters: list[Entry], body: bytes | None
         records = [structs.replace(record, value=body, decoded=None) for record in records]
     arrivals = intake.read(records, reading_settings.in_force(connection), "replay")
     if body is not None and arrivals:
-        old, new = letters[0].event, arrivals[0].event
-        if new.flaw:
-            raise Invalid("body", f"cannot be used: {new.flaw.detail}")
-        if not transitions.may_correct(old, new):
-            raise Invalid(
-                "body",
-                f"is about someone else: its Payload.Id must be {old.aggregate_id}, of the same type",
-            )
+        _check_correction(connection, Arrival(stored[letters[0].id], letters[0]), arrivals[0].event)
     return arrivals
+
+
+def _check_correction(connection: Connection, letter: Arrival, correction: Event) -> None:
+    if correction.flaw:
+        raise Invalid("body", f"cannot be used: {correction.flaw.detail}")
+    exists = bool(aggregates.read(connection, correction.aggregate_type, [correction.aggregate_id]))
+    if not transitions.may_correct(letter, correction, exists):
+        raise Invalid(
+            "body", "is about someone else: its Payload.Id and its type must be the dead letter's"
+        )
 
 
 def _choose(selection: Selection) -> Filter:
@@ -270,13 +278,5 @@ def _audit(
 ) -> None:
     ids, codes = [each.id for each in letters], sorted({str(each.code) for each in letters})
     owners = sorted({each.event.aggregate_id for each in letters} - {NIL})
-    audit.record(
-        connection,
-        actor,
-        action,
-        reason,
-        dead_letters=ids,
-        codes=codes,
-        aggregates=owners,
-        **details,
-    )
+    about: dict[str, object] = {"dead_letters": ids, "codes": codes, "aggregates": owners}
+    audit.record(connection, actor, action, reason, **about | details)

@@ -74,14 +74,13 @@ def request(entry_id: int) -> Request:
         [entry] = found
         verb, key, noun = _DEEDS.get(entry.action, ("", "", ""))
         sizes = audit.part_sizes(connection, entry, key)
-    summary = f"{verb} {counted(sum(sizes.values()), noun)}" if verb else None
+    summary = _OTHER_DEEDS.get(entry.action, entry.action.capitalize())
+    if entry.details.get("corrected") and "successors" not in entry.details:
+        summary = "The correction was dropped as a duplicate, and its dead letter is closed"
+    elif verb:
+        summary = f"{verb} {counted(sum(sizes.values()), noun)}"
     hands_back = entry.action in ("replay", "take-number", "accept")
-    return Request(
-        entry,
-        summary or _OTHER_DEEDS.get(entry.action, entry.action.capitalize()),
-        list(sizes),
-        result(entry) if hands_back else None,
-    )
+    return Request(entry, summary, list(sizes), result(entry) if hands_back else None)
 
 
 def result(entry: AuditEntry) -> Result:

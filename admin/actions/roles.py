@@ -18,6 +18,7 @@ from db import outbox, roles
 from db.engine import transaction
 from db.entities import USERS
 from db.errors import Locked
+from db.reports import comparison
 from domain.entities import Role, RoleChange
 from domain.events import NIL
 from domain.outgoing import access_changed, message, user_upserted
@@ -31,6 +32,7 @@ class Restoration:
     """`users` had, or in a dry run would have, their roles changed."""
 
     dry_run: bool
+    until: datetime
     users: int
     granted: int
     revoked: int
@@ -47,23 +49,32 @@ class Restoration:
 
 
 def restore(
-    ids: Sequence[UUID], since: str, actor: Actor, reason: str | None, dry_run: bool = False
+    ids: Sequence[UUID],
+    since: str,
+    actor: Actor,
+    reason: str | None,
+    dry_run: bool = False,
+    until: datetime | None = None,
 ) -> Restoration:
-    """For those named, or everyone. It commits batch by batch, and is safe to repeat."""
+    """For those named, or everyone. It commits batch by batch, and is safe to repeat.
+
+    With the `until` of a dry run, it leaves out whoever has lost roles only since that run.
+    """
     reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
     start = _checked_time(since)
     with transaction() as connection:
         if unknown := set(ids) - USERS.existing(connection, ids):
             raise NotFound(f"no user has the id {min(unknown)}, so nothing was changed")
+        until = until or comparison.now(connection)
     counts: Counter[str] = Counter()
     after = NIL
     while True:
         with transaction() as connection:
-            batch = roles.losers(connection, start, ids, after, BATCH_SIZE)
+            batch = roles.losers(connection, start, until, ids, after, BATCH_SIZE)
             batch = batch[: batch_size(connection, "User", batch)]
         if not batch:
             names = ("users", "granted", "revoked", "left_out")
-            return Restoration(dry_run, *(counts[name] for name in names))
+            return Restoration(dry_run, until, *(counts[name] for name in names))
         counts += patiently(partial(_restore, batch, start, actor, reason, dry_run))
         queues.send("relay")
         after = batch[-1]

@@ -65,7 +65,10 @@ def take_number(
     from admin.actions import audit, conflicts, refusals
 
     refusals.required_reason(reason)  # Before the question, and not after it.
-    if may_ask(yes) and not (seen := conflicts.by_id(letter_id(letter))).obstacle and seen.holder:
+    if may_ask(yes):
+        seen = conflicts.by_id(letter_id(letter))
+        if seen.obstacle or not seen.holder:
+            raise refusals.NotNow(f"nothing was taken, since {seen.obstacle}")
         holder = holder or seen.holder["id"]
         confirm(f"Take the number from {holder}, and sign that user out?")
     taken = conflicts.take_number(letter_id(letter), audit.at_the_terminal(), reason, holder)

@@ -167,7 +167,7 @@ def replay(
             print_result(result)
         if result and result.queued and not wait:
             note("--wait would have waited for the workers, and said what they did.")
-    if wait and result and result.failed_again + result.waiting + result.queued:
+    if wait and result and result.failed_again + result.waiting + result.queued + done.duplicates:
         raise typer.Exit(1)
 
 

@@ -20,8 +20,14 @@ def once(actor: Actor, act: Callable[[], str | None], otherwise: str) -> Respons
         if audit.entry_of(actor) is None:
             try:
                 notice = act()
-            except (NotFound, NotNow):
-                if audit.entry_of(actor) is None:  # Or the first click went to another `api`.
+            except (NotFound, NotNow) as refusal:
+                if audit.entry_of(actor) is None:
                     raise
+                # A part of it is done, or else the first click went to another `api`.
+                notice = (
+                    f"It stopped before the end: {refusal}."
+                    if isinstance(refusal, NotNow)
+                    else None
+                )
     entry = audit.entry_of(actor)
     return redirect(f"/audit/{entry.id}" if entry else otherwise, notice)

@@ -7,7 +7,7 @@ from uuid import UUID
 from fastapi import Form, Query, Request, Response
 
 from admin.actions import conflicts, dead_letters, incidents, resolving, status
-from admin.actions.refusals import Invalid, checked_code
+from admin.actions.refusals import Invalid, NotNow, checked_code
 from admin.actions.resolving import Action, Resolution, Selection
 from admin.api.guard import Actor
 from admin.api.inputs import Cursor
@@ -98,7 +98,7 @@ def resolve(
 
     try:
         return once(actor, act, f"/dead-letters/{id}" if id else "/dead-letters")
-    except Invalid as error:
+    except (Invalid, NotNow) as error:
         if id is None or not body:
             raise
         refused = {"body": body, "reason": reason, "error": error}
@@ -110,7 +110,7 @@ def resolve(
 def _notice(done: Resolution) -> str | None:
     """What the request's own page does not say."""
     if not done.count:
-        return "Nothing was changed: someone or something else had resolved it first."
+        return "Nothing was changed: someone else has acted on it meanwhile, or it has closed by itself."
     return (
         f"Already resolved by others: {done.already_resolved:,}." if done.already_resolved else None
     )

@@ -1,6 +1,7 @@
 """The pages and forms of incidents, restoring roles and erasure."""
 
 import re
+from datetime import datetime
 from typing import Annotated
 from uuid import UUID
 
@@ -8,7 +9,7 @@ from fastapi import Form, Request, Response
 
 from admin.actions import erasing, incidents, roles
 from admin.actions.incidents import Action
-from admin.actions.refusals import Invalid, NotNow, is_letter_id
+from admin.actions.refusals import Invalid, is_letter_id
 from admin.api.guard import Actor
 from admin.api.inputs import Cursor
 from admin.console.acting import once
@@ -56,12 +57,14 @@ def plan_restoring(request: Request, actor: Actor, since: str = "", ids: str = "
 
 @router.post("/roles")
 def restore_roles(
-    actor: Actor, users: Annotated[int, Form()], since: Text = "", ids: Text = "", reason: Text = ""
+    actor: Actor,
+    until: Annotated[datetime, Form()],
+    since: Text = "",
+    ids: Text = "",
+    reason: Text = "",
 ) -> Response:
     def act() -> str:
-        if roles.restore(_user_ids(ids), since, actor, None, dry_run=True).users > users:
-            raise NotNow("more users have lost roles while you confirmed, so nothing was changed")
-        return roles.restore(_user_ids(ids), since, actor, reason).summary
+        return roles.restore(_user_ids(ids), since, actor, reason, until=until).summary
 
     return once(actor, act, "/roles")
 

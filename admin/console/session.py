@@ -2,7 +2,6 @@
 
 import hmac
 import re
-import secrets
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -20,7 +19,6 @@ from domain.events import NIL
 from domain.wire.spelling import identifier_or_nil
 
 COOKIE = "talent_sync_session"
-LONGEST_TOKEN = 4_000  # A browser drops a longer cookie, and says nothing.
 
 Text = Annotated[str, Form()]
 
@@ -68,11 +66,11 @@ def _has_bearer(request: Request) -> bool:
 def _operator(request: Request, from_proxy: str | None) -> tokens.Caller:
     if from_proxy:
         return tokens.operator(from_proxy)
-    cookie = request.cookies.get(COOKIE, "")
-    caller = tokens.operator(cookie.rpartition("~")[2])
+    if not (cookie := request.cookies.get(COOKIE)):
+        raise tokens.Unauthenticated("no token was given")
     with transaction() as connection:
-        if not console_sessions.is_open(connection, cookie):
-            raise tokens.Unauthenticated("this visit has ended")
+        token = console_sessions.token_of(connection, cookie)
+    caller = tokens.operator(token)
     request.state.can_sign_out = True
     return caller
 
@@ -95,13 +93,10 @@ def sign_in(request: Request, token: Text = "", next: Text = "/") -> Response:
     token = token.strip().removeprefix("Bearer ")
     try:
         caller = tokens.operator(token)
-        if len(token) > LONGEST_TOKEN:
-            raise tokens.Forbidden("the token is too long for a cookie")
     except (tokens.Unauthenticated, tokens.Forbidden) as error:
         return render(request, "sign_in", problem(error).status, error=str(error), next=next)
-    cookie = f"{secrets.token_urlsafe(16)}~{token}"
     with transaction() as connection:
-        console_sessions.add(connection, cookie, caller.expires_at)
+        cookie = console_sessions.begin(connection, token, caller.expires_at)
     is_ours = re.fullmatch(r"/(?![/\\])[!-~]*", next)
     response = redirect(next if is_ours else "/")
     browser.set_cookie(request, response, COOKIE, cookie)

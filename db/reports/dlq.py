@@ -144,7 +144,7 @@ def fates(connection: Connection, entry: AuditEntry) -> list[FateTally]:
         WITH handed AS (
             SELECT CAST(jsonb_array_elements(
                 coalesce(details->'dead_letters', '[]') || coalesce(details->'successors', '[]')
-            ) AS bigint) AS id FROM {entries}
+            ) AS bigint) AS id, details->'successors' IS NOT NULL AS replaces FROM {entries}
         )
         SELECT fate, cause, count(*), (array_agg(handed.id ORDER BY handed.id))[1:10] AS first_ids
         FROM handed, LATERAL (
@@ -152,7 +152,7 @@ def fates(connection: Connection, entry: AuditEntry) -> list[FateTally]:
                 CASE WHEN state IN ('dead', 'waiting') THEN code END
             FROM sync.inbox WHERE id = handed.id
             UNION ALL SELECT state, reason FROM sync.history
-            WHERE id = handed.id AND reason IS DISTINCT FROM 'replaced'
+            WHERE id = handed.id AND NOT (replaces AND reason IS NOT DISTINCT FROM 'replaced')
         ) now (fate, cause)
         GROUP BY fate, cause ORDER BY count DESC
     """

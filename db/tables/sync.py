@@ -181,6 +181,7 @@ console_sessions = Table(
     "console_sessions",
     metadata,
     Column("hash", LargeBinary, primary_key=True),
+    required("token", LargeBinary),
     moment("expires_at", nullable=False),
 )
 

@@ -42,10 +42,10 @@ def key_server(setting):
         def do_GET(self):
             self.send_response(server.status)
             self.end_headers()
-            self.wfile.write(json.dumps(keys).encode())
+            self.wfile.write(server.body.encode())
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.key, server.status = key, 200
+        server.key, server.status, server.body = key, 200, json.dumps(keys)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         setting("JWKS_URL", f"http://127.0.0.1:{server.server_port}/{b.new_id()}")
         yield server
@@ -77,9 +77,8 @@ def test_every_route_but_news_wants_the_permission_at_platform_scope(stranger, c
         answer = stranger.request(method, path, json={"posts": []}, headers=bearer(**claims))
         assert answer.status_code == (200 if path == NEWS else 403), path
     assert stranger.post("/sign-in", data={"token": token(**claims)}).status_code == 403
-    stranger.cookies.set("talent_sync_session", token(**claims))
     for method, path in console_routes():
-        assert stranger.request(method, path).status_code == 403, path
+        assert stranger.request(method, path, headers=bearer(**claims)).status_code == 403, path
 
 
 def test_a_token_that_cannot_be_trusted_is_401(stranger):
@@ -130,6 +129,17 @@ def test_a_key_set_verifies_only_its_own_keys_and_algorithms(stranger, key_serve
     assert answer(None, "none") == 401
 
 
+def test_a_key_set_that_is_no_key_set_is_not_blamed_on_the_token(stranger, key_server):
+    key_server.body = "<html>"
+    answer = stranger.get(STATUS, headers=bearer(key_server.key, "ES256", {"kid": "one"}))
+    assert (answer.status_code, "JWKS_URL" in answer.json()["detail"]) == (503, True)
+
+
+def test_a_visit_ends_with_the_secret_that_signed_its_token(console, setting):
+    setting("JWT_SECRET", "another-secret-" * 3)
+    assert console.get("/audit").url.path == "/sign-in"
+
+
 def test_keys_that_cannot_be_fetched_are_an_outage(stranger, key_server):
     key_server.status = 500
     headers = bearer(key_server.key, "ES256", {"kid": "one"})
@@ -170,7 +180,7 @@ def test_signing_out_ends_the_visit_even_for_a_copy_of_its_cookie(console, stran
     assert "You are signed out" in console.submit("/sign-out").text
     assert console.get("/audit").url.path == "/sign-in"
 
-    console.post("/sign-in", data={"token": copy.rpartition("~")[2]})
+    console.post("/sign-in", data={"token": token()})
     assert console.get("/audit").url.path == "/audit"
     for cookie in (copy, token()):
         stranger.cookies.set("talent_sync_session", cookie)

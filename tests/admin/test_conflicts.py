@@ -79,6 +79,9 @@ def test_nor_for_one_that_pin_has_blocked_or_that_has_an_event_in_the_queue(api,
     assert "PIN itself" in take(api, letter["id"]).json()["detail"]
 
     pin.update_user(status="Active")
+    sync.store(b.tenant(2))
+    assert "has yet to try" in take(api, letter["id"]).json()["detail"]
+    sync.work()
     sync.store(b.user_deleted(3))
     assert "has yet to try" in take(api, letter["id"]).json()["detail"]
     sync.work()

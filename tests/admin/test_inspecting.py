@@ -137,7 +137,7 @@ def test_the_holder_is_shown_the_conflict_and_then_that_care_took_the_number(cli
     cli("conflicts", "take-number", conflict, "--reason", "checked")
     sync.work()
 
-    assert f"{b.USER} wants this user's phone number" in before
+    assert f"holder in a phone conflict with {b.USER}" in before
     assert f"Care took this user's phone number for {b.USER}" in cli("inspect", b.INVESTOR).out
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from admin.actions import refusals, resolving
 from tests.admin.credentials import OPERATOR
 from tests.admin.test_cli import Terminal
 from tests.support import builders as b
@@ -117,7 +118,9 @@ def test_a_correction_that_is_dropped_or_fails_again_says_so(api, console, sync,
 
     given = {"ids": [pin.letters()[0]["id"]], "body": applied} | WHY
     done = api.post("/dead-letters/replay", json=given).json()
-    [group] = api.get(f"/audit/{done['audit_id']}").json()["result"]["groups"]
+    told = api.get(f"/audit/{done['audit_id']}").json()
+    [group] = told["result"]["groups"]
+    assert "dropped as a duplicate" in told["summary"]
     assert (done["duplicates"], group["fate"], "seen before" in group["why"]) == (
         1,
         "skipped",
@@ -160,3 +163,46 @@ def test_the_trail_is_filtered_and_each_entry_lists_every_id(
     assert actions(actor=OPERATOR, about=conflict) == []
     [entry] = cli("audit", "--action", "discard", "--json").json
     assert console.get(f"/audit/{entry['id']}").text.count('href="/dead-letters/') == 300
+
+
+def test_a_letter_that_names_nobody_cannot_be_made_a_strangers(api, sync, pin):
+    sync.one_by_one(b.tenant(), b.user(), b.user(id="oops"), json.dumps(b.user(2)).encode()[:-1])
+    nameless, cut_short = (each["id"] for each in pin.letters())
+
+    def correct(letter, body):
+        return api.post(
+            "/dead-letters/replay", json={"ids": [letter], "body": body} | WHY
+        ).status_code
+
+    assert correct(nameless, b.user(9)) == 422
+    assert correct(nameless, b.user(id=b.OTHER_USER)) == correct(cut_short, b.user(2)) == 200
+    assert len(api.get("/audit", params={"about": b.OTHER_USER}).json()["items"]) == 1
+
+
+def test_a_request_that_stops_halfway_says_so(console, sync, database, monkeypatch):
+    monkeypatch.setattr(resolving, "BATCH_SIZE", 1)
+    monkeypatch.setattr(refusals, "LOCK_TRIES", 1)
+    sync.one_by_one(*odd_tenants(1), b.tenant(Status="Odd"))
+    with database.engine.begin() as other:
+        other.exec_driver_sql(f"SELECT FROM sync.aggregates WHERE id = '{b.COMPANY}' FOR UPDATE")
+        page = console.submit("/resolve/discard", all="true", reason="noise").text
+
+    assert "Discarded 1 dead letter" in page
+    assert "It stopped before the end" in page
+
+
+def test_an_old_replay_is_neither_green_nor_credited_with_what_came_later(console, sync, pin):
+    sync.together(b.user(), b.user(id=b.OTHER_USER, Status="Odd"))
+    sync.retry(13)
+    woken, odd = (each["id"] for each in pin.letters())
+    address = console.submit("/resolve/replay", id=odd).url
+    console.submit("/resolve/replay", id=woken)
+    sync.retry(14)
+    console.submit(
+        "/resolve/replay", id=odd, body=json.dumps(b.user(id=b.OTHER_USER, PhoneNumber=None))
+    )
+    sync.together(b.tenant())
+
+    assert "1 not applied" in console.get(address).text
+    assert "verdict good" not in console.get(address).text
+    assert "by the sync itself" in console.get(f"/dead-letters/{woken}").text

@@ -5,6 +5,9 @@ import subprocess
 
 import pytest
 
+from db import outbox
+from db.engine import transaction
+from tasks.witness import Witness
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
@@ -200,3 +203,19 @@ def test_a_held_deletion_is_approved_first(sync, pin, cli, setting):
 
     assert "is held" in cli("erase", b.USER, "--reason", "asked").err
     assert pin.letter_codes() == ["HELD"]
+
+
+def test_the_relay_does_not_take_an_erasure_for_lost_commits(cli, sync, postgres, pin):
+    sync.one_by_one(b.tenant(), b.user(), b.user_deleted(2))
+    witness = Witness()
+    with transaction() as connection:
+        witness.check(connection)
+        witness.sees(outbox.unsent(connection, 100))
+    assert cli("erase", b.USER, "--reason", "a request").code == 0
+
+    postgres.stop()
+    postgres.start()
+    with transaction() as connection:
+        witness.check(connection)
+
+    assert pin.incidents() == []

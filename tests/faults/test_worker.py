@@ -25,8 +25,16 @@ def test_a_heartbeat_that_redis_does_not_take_does_not_stop_the_workers_loop(red
 
 
 def test_a_worker_whose_children_died_together_survives_its_next_reconnect(deployment, pin):
-    [worker] = deployment.start("worker")
-    for _ in range(3):
+    worker, _ = deployment.start("worker", "bridge")
+
+    def carries_an_event():
+        deployment.send(b.tenant(id=(key := b.new_id())))
+        wait_for(lambda: pin.company(key) or not worker.running)
+        return worker.running
+
+    deployment.start("beat")
+    assert carries_an_event()
+    for reconnects in range(1, 4):
         children = worker.tree()[1:]
         worker.freeze()
         for child in children:
@@ -34,12 +42,6 @@ def test_a_worker_whose_children_died_together_survives_its_next_reconnect(deplo
         wait_for(lambda children=children: not alive(children))
         worker.thaw()
         wait_for(lambda: len(alive(worker.tree())) == 4)
-
-    deployment.redis_server.kill()
-    wait_for(lambda: "Redis is unavailable" in worker.output())
-    deployment.redis_server.start()
-    deployment.start("bridge")
-    deployment.send(b.tenant())
-
-    wait_for(lambda: pin.company() or not worker.running)
-    assert worker.running
+        deployment.redis.client_kill_filter(_type="normal")
+        wait_for(lambda count=reconnects: worker.output().count('"outage"') >= count)
+        assert carries_an_event()

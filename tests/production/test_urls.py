@@ -52,6 +52,8 @@ def test_postgres_is_reached_by_any_url_that_libpq_takes(tmp_path):
         ("DATABASE_URL", "postgresql://me:hid@db:x/pin", "port is not a number"),
         ("DATABASE_URL", "postgresql://me:hid@db/pin?ssl_mode=x", "libpq's options"),
         ("DATABASE_URL", "mysql://me:hid@db/pin", "expected postgresql://"),
+        ("DATABASE_URL", "postgresql://me:p?a@hid@db/pin", "percent-encode"),
+        ("REDIS_URL", "redis://:hid@cache:99999/0", "out of range"),
         ("REDIS_URL", "amqp://:hid@cache", "redis://, rediss:// or sentinel://"),
         ("REDIS_URL", "redis://:hid/den@cache", "percent-encode"),
         ("REDIS_URL", "redis://:hid@cache/0?socket_timeout=soon", "socket_timeout"),

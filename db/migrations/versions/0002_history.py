@@ -181,7 +181,7 @@ CREATE INDEX ix_history_correlation_id ON sync.history (hashtext(event->>'correl
 ALTER TABLE sync.audit ADD request_id uuid;
 CREATE INDEX ix_audit_request_id ON sync.audit (request_id);
 CREATE INDEX ix_audit_details ON sync.audit USING gin (details jsonb_path_ops);
-CREATE TABLE sync.console_sessions (hash bytea CONSTRAINT pk_console_sessions PRIMARY KEY, expires_at timestamptz NOT NULL);
+CREATE TABLE sync.console_sessions (hash bytea CONSTRAINT pk_console_sessions PRIMARY KEY, token bytea NOT NULL, expires_at timestamptz NOT NULL);
 """
 
 THE_REST = """
