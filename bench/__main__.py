@@ -12,12 +12,14 @@ from devstack.stack import Stack
 
 SCENARIOS = (
     throughput.backlog,
+    throughput.released,
+    throughput.sink,
     throughput.formats,
     throughput.baselines,
     throughput.early_users,
     throughput.crowding,
     delays.latency,
-    delays.busy,
+    delays.baseline_latency,
     delays.steady,
     scale.tenfold,
     scale.idle,

@@ -3,7 +3,8 @@
 (a) `tasks` sends each event to a Celery `worker`, and `beat` runs the relay every second.
 (b) `loop` applies each event in the consumer, and runs the relay after each batch.
 
-They keep only the rules that the workload needs, which can only make them faster.
+They keep only the rules that the workload needs, and write no log line and no task event. That can
+only make them faster. Two processes suit two cores best.
 """
 
 import json
@@ -24,15 +25,14 @@ from sqlalchemy.orm import DeclarativeBase, Session
 from db.tables import identity
 from domain.wire.phones import normalise
 from runtime.logs import log
-from runtime.settings import Database, Kafka, Redis, Topics, Work
+from runtime.settings import Database, Kafka, Redis, Topics
 
 app = Celery("baseline", broker=Redis.load().redis_url)
 app.conf.update(
     task_acks_late=True,
     task_ignore_result=True,
-    worker_send_task_events=True,
     worker_redirect_stdouts=False,
-    worker_concurrency=Work.load().worker_concurrency,
+    worker_concurrency=2,
     task_routes={"relay": {"queue": "outbox"}},
     beat_schedule={"relay": {"task": "relay", "schedule": 1, "options": {"expires": 5}}},
 )
@@ -87,7 +87,6 @@ def apply(event: dict[str, Any]) -> None:
             Outbox(event_type=name, key=key, payload=body, correlation_id=event["CorrelationId"])
             for name, body in messages.items()
         )
-    log.info("talent event", event_id=event["EventId"], external_id=key, version=payload["Version"])
 
 
 def _company(session: Session, _row: Any, event: dict[str, Any]) -> dict[str, Any]:

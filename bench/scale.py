@@ -21,15 +21,7 @@ from tests.support.waiting import wait_for
 def tenfold(stack: Stack) -> Figures:
     with running(stack) as system:
         rate = system.backlog_rate(CREATIONS * 10, UPDATES * 10)
-        dead = system.db.value("""
-            SELECT 100.0 * sum(n_dead_tup) / sum(n_live_tup) FROM pg_stat_user_tables
-            WHERE relname IN ('inbox', 'history', 'outbox')
-        """)
-        return {
-            "rate": rate,
-            "megabytes": largest_peak(system.deployment),
-            "dead": float(dead),
-        }
+        return {"rate": rate, "megabytes": largest_peak(system.deployment)}
 
 
 def idle(stack: Stack) -> Figures:

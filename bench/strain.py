@@ -2,11 +2,14 @@
 
 import time
 
+import httpx
+
 from bench import workloads
 from bench.scale import block_seconds
 from bench.systems import Figures, running
 from bench.workloads import COMPANIES
 from devstack.stack import Stack
+from tests.admin.credentials import bearer
 from tests.support import builders
 from tests.support.deployment import Deployment
 from tests.support.memory import largest_peak, run_measured
@@ -96,11 +99,39 @@ def upgrade(stack: Stack, users: int = 1_000_000) -> Figures:
         del deployment.env["PYTHONPATH"]
         began = time.time()
         assert deployment.cli("migrate").returncode == 0
-        return {"seconds": time.time() - began}
+        seconds = time.time() - began
+        return {"seconds": seconds, "search_ms": _slowest_search(deployment)}
+
+
+def _slowest_search(deployment: Deployment) -> float:
+    """Of each way to search, through the API, among a million users and 20,000 companies."""
+    deployment.db.run("""
+        INSERT INTO identity.companies (id, type, name, slug, status, inn)
+        SELECT gen_random_uuid(), 'Developer', 'ООО «Дом ' || n || '»', n, 'Active', 7700000000 + n
+        FROM generate_series(1, 20000) n
+    """)
+    user = deployment.db.one(
+        "SELECT id::text, phone_number, email FROM identity.users OFFSET 500000 LIMIT 1"
+    )
+    event_id = deployment.db.value("SELECT key::text FROM sync.history OFFSET 500000 LIMIT 1")
+    [api] = deployment.start("api")
+    with httpx.Client(
+        base_url=f"{api.url}/api/v1", headers=bearer(deployment.jwt_secret)
+    ) as client:
+        client.get("/status")
+        answers = [
+            client.post("/aggregates/search", json={"query": query})
+            for query in (*user.values(), event_id, "req-42", "7700012345", "северный", "дом")
+        ]
+    assert all(each.json()["items"] for each in answers)
+    return max(each.elapsed.total_seconds() for each in answers) * 1000
 
 
 _COPIES = {
-    "identity.users": ("id", "'id', ids.id"),
+    "identity.users": (
+        "id",
+        "'id', ids.id, 'phone_number', '+' || 79160000000 + n, 'email', n || '@example.com'",
+    ),
     "identity.role_assignments": ("user_id", "'id', ids.id, 'user_id', ids.id"),
     "identity.talent_sync_states": (
         "local_id",

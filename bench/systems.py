@@ -30,6 +30,7 @@ class System:
         self.db, self.topics = deployment.db, deployment.topics
         self.sender = Sender(deployment.kafka.bootstrap_servers)
         self.serialize: Callable[[workloads.Envelope], bytes] | None = None
+        self.microseconds: Figures = {}  # Of processor time for each event of the last backlog.
         if name == PRODUCT:
             deployment.start("worker", "beat")
             [self.consumer] = deployment.start("bridge")
@@ -83,9 +84,21 @@ class System:
         self.add_companies()
         messages = workloads.COMPANIES + 2 * creations + updates
         began = self.start_on(workloads.backlog(creations, updates))
+        before = self._processor_seconds()
         seconds = self.wait_for_messages(messages) - began
+        self.microseconds = {
+            name: (used - before[name]) / (creations + updates) * 1e6
+            for name, used in self._processor_seconds().items()
+        }
         self.check(creations, updates, messages)
         return (creations + updates) / seconds
+
+    def _processor_seconds(self) -> Figures:
+        deployment = self.deployment
+        return {
+            each.name: sum(sum(member.cpu_times()[:4]) for member in each.tree())
+            for each in (*deployment.processes, deployment.postgres, deployment.kafka)
+        }
 
     def check(self, users: int, updated: int, messages: int) -> None:
         """No figure counts unless the work was done, exactly once."""

@@ -1,22 +1,67 @@
 """How fast a backlog goes through, in its everyday and its awkward shapes."""
 
+import re
+import shutil
+import subprocess
+import sys
 import time
 from io import BytesIO
+from pathlib import Path
+from tempfile import mkdtemp
 
 from bench import workloads
 from bench.systems import CELERY, LOOP, Figures, System, ready_at, running
 from bench.workloads import COMPANIES, CREATIONS, UPDATES
+from devstack.folders import cache_folder
+from devstack.process import Process
+from devstack.roles import environment
 from devstack.stack import Stack
 from tests.support.database import Database, create_database, drop_database
+from tests.support.deployment import Deployment
 from tests.support.registry import SchemaRegistry
+from tests.support.released import FORMAT_1, check_out
 from tests.support.serializers import FORMATS
 from tests.support.waiting import wait_for
+
+SINK = "quixstreams[postgresql]==3.28.1"
 
 
 def backlog(stack: Stack) -> Figures:
     with running(stack) as system:
-        rate = system.backlog_rate(CREATIONS, UPDATES)
-        return {"rate": rate, "ceiling": _copy_rate(stack, system), "news": _news_rate(system)}
+        figures = {"rate": system.backlog_rate(CREATIONS, UPDATES)} | system.microseconds
+        return figures | {"ceiling": _copy_rate(stack, system), "news": _news_rate(system)}
+
+
+def released(stack: Stack) -> Figures:
+    """Release 0.1.0 on the same backlog, by its own benchmark and on servers of its own."""
+    folder = Path(mkdtemp(dir=stack.folder))
+    command = [sys.executable, "-m", "bench", "--only", "backlog", "--runs", "1"]
+    env = environment(check_out(FORMAT_1, folder))
+    said = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, check=True)
+    return {"rate": float(re.findall(r"'rate': ([\d.]+)", said.stderr)[0])}
+
+
+def sink(stack: Stack) -> Figures:
+    """Its clock starts when it says that it waits for messages, before it has its partitions."""
+    folder, uv = Path(mkdtemp(dir=stack.folder)), shutil.which("uv") or cache_folder() / "uv/bin/uv"
+    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, folder / "env"], check=True)
+    subprocess.run([uv, "pip", "install", "--quiet", "--python", folder / "env", SINK], check=True)
+    with Deployment(folder, stack.postgres, stack.redis, stack.kafka) as deployment:
+        deployment.send(*workloads.backlog(CREATIONS, UPDATES))
+        deployment.db.run("CHECKPOINT")
+        process = Process(
+            "sink",
+            [str(folder / "env/bin/python"), str(Path(__file__).with_name("sink.py"))],
+            folder / "sink.log",
+            ready=lambda output: "incoming messages" in output,
+            env=environment(deployment.env),
+        )
+        deployment.processes.append(process.start())
+        began, db = time.time(), deployment.db
+        done = "SELECT count(*), count(*) FILTER (WHERE version = 2) AS updated FROM sink"
+        wait_for(lambda: db.value("SELECT to_regclass('sink')"))
+        wait_for(lambda: db.one(done) == {"count": CREATIONS, "updated": UPDATES})
+        return {"rate": (CREATIONS + UPDATES) / (time.time() - began)}
 
 
 def baselines(stack: Stack) -> Figures:
