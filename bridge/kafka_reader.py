@@ -13,7 +13,7 @@ from runtime.bookmarks import Bookmarks
 from runtime.kafka import headers_of, place_of
 from runtime.polling import AfterCommit, Fetched, Subscription, consume
 from runtime.settings import Reading, Topics
-from tasks.event_log import log_event, span_of
+from tasks.event_log import log_events, span_of
 from worker import queues
 
 
@@ -29,7 +29,12 @@ def run() -> None:
 
     consume(
         Subscription(
-            topics.bridge_group, topics.incoming, bookmarks, _store, upkeep, queues.is_piling_up
+            topics.bridge_group,
+            topics.incoming,
+            bookmarks,
+            _store,
+            upkeep,
+            queues.live_backlog_seconds,
         )
     )
 
@@ -48,8 +53,7 @@ def _store(connection: Connection, batch: Fetched) -> AfterCommit:
         intake.enqueue(stored, batched=batch.burst)
         spans = (span_of(each.event, position=each.record.position) for each in arrivals)
         tracing.record("read", batch.began_ns, spans)
-        for each in known:
-            log_event(each.event, "skipped", "duplicate")
+        log_events((each.event, "skipped", "duplicate") for each in known)
 
     return after_commit
 

@@ -3,20 +3,21 @@
 from collections.abc import Collection, Mapping
 from uuid import UUID
 
-from msgspec.structs import asdict
 from sqlalchemy import Connection
 
 from db.bulk import BATCH_BYTES, as_array, as_json, load, run
 from domain.events import Aggregate, AggregateType
 from domain.status import StatusVersions
 
-_USUAL_BYTES = 2_048  # Smaller events count as this large, so that most rows never change size.
+USUAL_BYTES = 2_048  # Smaller events count as this large, so that most rows never change size.
 _VERSIONS = ", ".join(StatusVersions.__struct_fields__)
+_DEFAULTS = as_json(StatusVersions())
 _CHOSEN = "FROM sync.aggregates WHERE id = ANY(:ids) AND type = :kind"
 
 
-class Stored(StatusVersions, frozen=True, kw_only=True):
+class Stored(StatusVersions, frozen=True, kw_only=True, omit_defaults=True):
     id: UUID
+    type: AggregateType
     size: int
 
 
@@ -37,14 +38,14 @@ def add(connection: Connection, sizes: Mapping[Aggregate, int]) -> None:
         statement,
         kinds=as_array([kind for kind, _ in sizes]),
         ids=as_array([key for _, key in sizes]),
-        sizes=as_array([max(size, _USUAL_BYTES) for size in sizes.values()]),
+        sizes=as_array([max(size, USUAL_BYTES) for size in sizes.values()]),
     )
 
 
 def read(
     connection: Connection, kind: AggregateType, ids: Collection[UUID], locking: str = ""
 ) -> dict[UUID, Stored]:
-    query = f"SELECT id, size, {_VERSIONS} {_CHOSEN} {locking}"
+    query = f"SELECT id, type, size, {_VERSIONS} {_CHOSEN} {locking}"
     return {row.id: row for row in load(connection, Stored, query, kind=kind, ids=as_array(ids))}
 
 
@@ -64,7 +65,7 @@ def lock_free(
 
 def batch_size(among: Collection[Stored]) -> int:
     """How many of their events fit in a batch. Even a small one loads and publishes a large row."""
-    return max(1, BATCH_BYTES // max((each.size for each in among), default=_USUAL_BYTES))
+    return max(1, BATCH_BYTES // max((each.size for each in among), default=USUAL_BYTES))
 
 
 def sample(connection: Connection, kind: AggregateType, count: int) -> list[UUID]:
@@ -77,16 +78,14 @@ def sample(connection: Connection, kind: AggregateType, count: int) -> list[UUID
     return list(run(connection, query, kind=kind, count=count).scalars())
 
 
-def save(
-    connection: Connection, kind: AggregateType, changed: Mapping[UUID, StatusVersions]
-) -> None:
+def save(connection: Connection, changed: Collection[StatusVersions]) -> None:
+    """Each is a changed copy of a `Stored`, and so knows its row."""
     # Given the type as a constant, a planner without statistics compares every pair of rows.
-    rows = [asdict(each) | {"id": key, "type": kind} for key, each in changed.items()]
     values = ", ".join(f"new.{name}" for name in StatusVersions.__struct_fields__)
     statement = f"""
         UPDATE sync.aggregates old SET ({_VERSIONS}) = ({values})
-        FROM json_populate_recordset(NULL::sync.aggregates, :rows) new
+        FROM json_populate_recordset(json_populate_record(NULL::sync.aggregates, :defaults), :rows) new
         WHERE (old.id, old.type) = (new.id, new.type)
     """
-    if rows:
-        run(connection, statement, rows=as_json(rows))
+    if changed:
+        run(connection, statement, defaults=_DEFAULTS, rows=as_json(list(changed)))

@@ -7,6 +7,21 @@ ALTER TABLE identity.outbox SET (autovacuum_vacuum_scale_factor = 0.01, autovacu
 -- Uncompressed, so that the relay can bound a batch by the stored sizes without reading them.
 ALTER TABLE identity.outbox ALTER payload SET STORAGE EXTERNAL;
 
+-- PostgreSQL logs a row that breaks a constraint, personal data and all, unless a function catches it.
+CREATE OR REPLACE FUNCTION sync.write_quietly(
+    statement text, given json, OUT written bigint, OUT code text, OUT subject text, OUT context text
+) LANGUAGE plpgsql AS $$
+DECLARE
+    of_column text;
+BEGIN
+    EXECUTE statement USING given;
+    GET DIAGNOSTICS written = ROW_COUNT;
+EXCEPTION WHEN integrity_constraint_violation THEN
+    GET STACKED DIAGNOSTICS code = RETURNED_SQLSTATE, subject = CONSTRAINT_NAME, of_column = COLUMN_NAME,
+        context = PG_EXCEPTION_CONTEXT;
+    subject := coalesce(nullif(subject, ''), of_column);
+END $$;
+
 -- The stricter of PIN's own status and Talent's. `restrict` in domain/status.py is the same rule.
 CREATE OR REPLACE FUNCTION identity.stricter_status(own text, talent text, blocked text)
 RETURNS text LANGUAGE sql IMMUTABLE AS $$

@@ -1,5 +1,6 @@
 """Many rows in one statement, each way as one JSON document: far cheaper than row by row."""
 
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar, cast
@@ -7,12 +8,22 @@ from uuid import UUID
 
 import msgspec
 import psycopg
+from psycopg.adapt import PyFormat
 from sqlalchemy import Connection, CursorResult, text
+
+from db.errors import violation
 
 Row = TypeVar("Row")
 
+# SQL for a UUID of version 7. An index on ids that begin with the time grows at one end.
+NEW_ID = (
+    "CAST(encode(overlay(uuid_send(gen_random_uuid()) PLACING :id_prefix FROM 1), 'hex') AS uuid)"
+)
 BATCH_BYTES = 8 * 2**20  # A batch takes several times this in memory, as it changes form.
 
+
+# For `bytea`, the driver would choose a dumper that is written in Python.
+_BYTES_IN_C = psycopg.adapters.get_dumper(bytes, PyFormat.BINARY)
 
 _text = lru_cache(maxsize=512)(text)  # Or the parameters would be found anew in each call.
 
@@ -30,6 +41,11 @@ def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> str:
     return "{" + as_json(list(ids))[1:-1] + "}"
 
 
+def time_ordered_ids() -> dict[str, bytes]:
+    """The parameter of NEW_ID."""
+    return {"id_prefix": (time.time_ns() // 1_000_000).to_bytes(6) + b"\x70"}
+
+
 def run(
     connection: Connection, statement: str, /, **parameters: object
 ) -> CursorResult[*tuple[Any, ...]]:
@@ -43,11 +59,21 @@ def load(connection: Connection, kind: type[Row], query: str, /, **parameters: o
     return msgspec.json.decode(rows, type=list[kind])  # type: ignore[valid-type]
 
 
+def write_quietly(connection: Connection, statement: str, rows: object) -> int:
+    """For rows with personal data, which the statement takes as `$1`. Returns how many it wrote."""
+    query = "SELECT * FROM sync.write_quietly(:statement, :rows)"
+    end = run(connection, query, statement=statement, rows=as_json(rows)).one()
+    if end.code:
+        raise violation(end.code, end.subject, end.context)
+    return int(end.written)
+
+
 def copy(
     connection: Connection, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[object]]
 ) -> None:
-    """Insert rows in binary form. `columns` gives their types, with `bytea` for encoded JSON."""
+    """Insert rows in binary form. `columns` gives their types, with `bytea` for JSON and ids too."""
     cursor = cast("psycopg.Cursor[Any]", connection.connection.cursor())
+    cursor.adapters.register_dumper(bytes, _BYTES_IN_C)
     with cursor.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)") as stream:
         stream.set_types(list(columns.values()))
         for row in rows:

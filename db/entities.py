@@ -8,7 +8,7 @@ from uuid import UUID
 from sqlalchemy import Connection
 
 from db import outbox
-from db.bulk import as_array, as_json, load, run
+from db.bulk import as_array, as_json, load, run, write_quietly
 from domain.entities import SYNC_SOURCE, Company, Entity, User
 from domain.events import AggregateType
 from domain.outgoing import Payload, company_upserted, message, user_upserted
@@ -84,12 +84,12 @@ class EntityTable(Generic[Row]):
         statement = f"""
             INSERT INTO {self.name} AS old ({", ".join(values)})
             SELECT {", ".join(values.values())}
-            FROM json_populate_recordset(NULL::{self.name}, :rows)
+            FROM json_populate_recordset(NULL::{self.name}, $1)
             ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in updated)}
             WHERE old.sync_source = '{SYNC_SOURCE}'
         """
         ordered = sorted(rows, key=lambda row: getattr(row, self.unique) or "")
-        if rows and run(connection, statement, rows=as_json(ordered)).rowcount != len(rows):
+        if rows and write_quietly(connection, statement, ordered) != len(rows):
             raise Failure("PIN created a row with the same id meanwhile")  # The next try sees it.
 
 

@@ -27,7 +27,7 @@ _MOVED = """
     id, key, aggregate_type, aggregate_id, position, code, error, received_at, dead_at
 """
 _COPIED = {
-    **dict.fromkeys(("key", "aggregate_id", "holder_id"), "uuid"),
+    **dict.fromkeys(("key", "aggregate_id", "holder_id"), "bytea"),
     **dict.fromkeys(("aggregate_type", "source", "position", "state", "code", "error"), "text"),
     **dict.fromkeys(("repeat", "reuses_id", "urgent"), "bool"),
     **dict.fromkeys(("event", "record"), "bytea"),
@@ -38,9 +38,10 @@ def add(
     connection: Connection, arrivals: Sequence[Arrival], prefix: str = ""
 ) -> tuple[list[Arrival], list[Arrival]]:
     """Store what is new, in order, with `prefix` before each position. Returns it, and the rest."""
-    stored = _known(connection, [(each.event.aggregate_id, each.key) for each in arrivals])
+    places = [(each.event.aggregate_id, each.key) for each in arrivals]
+    stored = _known(connection, places)
     dead_event_ids = set()
-    if seen := [each for each in arrivals if (each.event.aggregate_id, each.key) in stored]:
+    if seen := stored and [each for each, at in zip(arrivals, places, strict=True) if at in stored]:
         keys = [
             (each, key) for each in seen for key in (each.record.fingerprint, each.key_of_a_reuse)
         ]
@@ -51,12 +52,16 @@ def add(
         }
     new, known = admit(arrivals, stored, dead_event_ids)
 
-    sizes: dict[Aggregate, int] = defaultdict(int)
+    sizes: dict[Aggregate, int] = {}
     rows = []
     for each in new:
         entry, event, encoded = each.entry, each.event, msgspec.json.encode(each.event)
-        sizes[event.aggregate] = max(sizes[event.aggregate], len(encoded))
-        ids = (each.key, event.aggregate_id, entry.holder_id)
+        if (
+            len(encoded) > sizes.setdefault(event.aggregate, 0)
+            and len(encoded) > aggregates.USUAL_BYTES
+        ):
+            sizes[event.aggregate] = len(encoded)
+        ids = (each.key.bytes, event.aggregate_id.bytes, entry.holder_id and entry.holder_id.bytes)
         place = (event.aggregate_type, entry.source, prefix + each.record.position)
         state = (
             entry.state,
@@ -108,6 +113,18 @@ def due(
     return sorted(entries, key=lambda entry: entry.id)
 
 
+def troubled(connection: Connection, ids: Collection[UUID]) -> set[UUID]:
+    """Those that have an entry which is or was set aside. Few have, so the rest need no closer look."""
+    query = """
+        SELECT chosen FROM unnest(CAST(:ids AS uuid[])) chosen, LATERAL (
+            SELECT FROM sync.inbox
+            WHERE aggregate_id BETWEEN chosen AND chosen AND coalesce(code, state) <> 'pending'
+            ORDER BY aggregate_id, key LIMIT 1
+        ) one
+    """
+    return set(run(connection, query, ids=as_array(ids)).scalars())
+
+
 def set_aside(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> list[Entry]:
     """Each aggregate's readable set-aside entries and its newest dead letter: it may have a million."""
     # Given `=`, a planner that knows one aggregate to own most entries walks them all by id.
@@ -119,7 +136,7 @@ def set_aside(connection: Connection, kind: AggregateType, ids: Collection[UUID]
             UNION ALL ({own} AND coalesce(state) IN ('dead', 'replayed') {newest} 1)
         ) aside
     """
-    return load(connection, Entry, query, kind=kind, ids=as_array(ids))
+    return load(connection, Entry, query, kind=kind, ids=as_array(ids)) if ids else []
 
 
 def sent_again(
@@ -176,19 +193,16 @@ def with_pending_entries(connection: Connection, ids: Collection[UUID]) -> set[U
 def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
     """At most one outcome for each entry. Only a dead letter or a kept event keeps its bytes.
 
-    Each row looks its outcome up by id: a join would be planned for an empty inbox, and be quadratic.
+    Those that end alike move together. Any other looks its outcome up by id: a join would be planned for
+    an empty inbox, and be quadratic.
     """
     finish = f"""
-        WITH finished AS (
-            DELETE FROM sync.inbox WHERE id = ANY(:ids)
-            RETURNING {_MOVED}, event, source, repeat, record, CAST(:rows AS jsonb) -> id::text AS new
-        )
+        WITH finished AS (DELETE FROM sync.inbox WHERE id = ANY(:ids) RETURNING *)
         INSERT INTO sync.history
-            ({_MOVED}, event, source, repeat, record, state, action, reason, kept, changes)
-        SELECT {_MOVED}, CASE new->>2 WHEN 'erased' THEN (event::jsonb - 'user')::json ELSE event END,
-            source, repeat,
-            CASE WHEN (dead_at IS NOT NULL OR (new->3)::bool) AND new->2 <> '"erased"' THEN record END,
-            new->>0, new->>1, new->>2, (new->3)::bool, nullif(new->4, 'null')
+            ({_MOVED}, source, repeat, event, record, state, action, reason, kept, changes)
+        SELECT {_MOVED}, source, repeat, CASE WHEN :erased THEN (event::jsonb - 'user')::json ELSE event END,
+            CASE WHEN (dead_at IS NOT NULL OR :kept) AND NOT :erased THEN record END,
+            :state, :action, :reason, :kept, nullif(CAST(:changes AS jsonb), 'null')
         FROM finished
     """
     update = """
@@ -207,21 +221,19 @@ def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
             )
         WHERE id = ANY(:ids)
     """
-    finished = {
-        each.entry.id: (
-            each.entry.state,
-            each.action,
-            each.reason,
-            each.is_kept,
-            each.entry.changes,
-        )
-        for each in outcomes
-        if not each.entry.is_open
-    }
-    still_open = {each.entry.id: each for each in outcomes if each.entry.is_open}
-    for statement, rows in ((finish, finished), (update, still_open)):
-        if rows:
-            run(connection, statement, ids=as_array(rows), rows=as_json(rows))
+    alike, still_open = defaultdict(list), {}
+    for each in outcomes:
+        if (entry := each.entry).is_open:
+            still_open[entry.id] = each
+        else:
+            alike[entry.state, each.action, each.reason, each.is_kept, entry.changes].append(
+                entry.id
+            )
+    for (state, action, reason, kept, changes), ids in alike.items():
+        end = {"state": state, "action": action, "reason": reason, "changes": as_json(changes)}
+        run(connection, finish, ids=as_array(ids), kept=kept, erased=reason == "erased", **end)
+    if still_open:
+        run(connection, update, ids=as_array(still_open), rows=as_json(still_open))
 
 
 def lock_undecoded(connection: Connection, after: int, limit: int) -> dict[int, Record]:

@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json, copy, load, run, within_bytes
+from db.bulk import as_array, as_json, copy, run, within_bytes
 from domain.outgoing import Message
 
 UNSENT = "sent_at IS NULL AND parked_at IS NULL"
@@ -25,10 +25,19 @@ class Unsent(msgspec.Struct, frozen=True):
 
 def add(connection: Connection, messages: Sequence[Message]) -> None:
     """Hold the lock on each entity's row: that is what puts one key's ids in Version order."""
-    columns = dict.fromkeys(Message.__struct_fields__, "text") | {"key": "uuid", "payload": "bytea"}
+    columns = dict.fromkeys(Message.__struct_fields__, "text") | {
+        "key": "bytea",
+        "payload": "bytea",
+    }
     encode = msgspec.json.encode
     rows = (
-        (each.event_type, each.key, encode(each.payload), each.correlation_id, each.traceparent)
+        (
+            each.event_type,
+            each.key.bytes,
+            encode(each.payload),
+            each.correlation_id,
+            each.traceparent,
+        )
         for each in messages
     )
     if messages:
@@ -42,11 +51,12 @@ def unsent(connection: Connection, limit: int) -> list[Unsent]:
         FROM identity.outbox WHERE {UNSENT} ORDER BY id LIMIT :limit
     """
     columns = (
-        "id, event_id, event_type, key, payload::text, correlation_id, traceparent, occurred_at"
+        "id, event_id::text, event_type, key::text, payload::text, correlation_id, traceparent"
     )
-    return load(
-        connection, Unsent, f"SELECT {columns} FROM ({within_bytes(query)}) rows", limit=limit
+    rows = run(
+        connection, f"SELECT {columns}, occurred_at FROM ({within_bytes(query)}) rows", limit=limit
     )
+    return [Unsent(*row) for row in rows.all()]
 
 
 def count_unsent(connection: Connection, most: int) -> int:

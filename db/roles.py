@@ -7,7 +7,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json, load, run
+from db.bulk import NEW_ID, as_array, as_json, load, run, time_ordered_ids
 from domain.entities import SYSTEM, Role
 from domain.roles import Assignment
 
@@ -29,7 +29,7 @@ def save(connection: Connection, roles: Sequence[Role], actor: str) -> None:
     """
 
     def at(change: str) -> str:
-        return f"CAST(:now AS timestamptz) + ({change}->>'step')::int * interval '1 microsecond'"
+        return f"statement_timestamp() + ({change}->>'step')::int * interval '1 microsecond'"
 
     revocation = f"""
         {at("revoked")}, CASE WHEN revoked IS NOT NULL THEN :actor END,
@@ -45,16 +45,17 @@ def save(connection: Connection, roles: Sequence[Role], actor: str) -> None:
     insert = f"""
         INSERT INTO identity.role_assignments (id, user_id, role, scope_type, scope_id,
             sync_granted_at, sync_granted_by, sync_granted_event_id, {columns})
-        SELECT gen_random_uuid(), user_id, role, scope_type, scope_id,
+        SELECT {NEW_ID}, user_id, role, scope_type, scope_id,
             {at("granted")}, :actor, (granted->>'event_id')::uuid, {revocation}
         FROM json_to_recordset(:roles)
             new (user_id uuid, role text, scope_type text, scope_id uuid, granted jsonb, revoked jsonb)
     """
-    now = run(connection, "SELECT statement_timestamp()").scalar() if roles else None
-    if stored := {role.id: role.revoked for role in roles if role.id}:
-        run(connection, revoke, ids=as_array(stored), changes=as_json(stored), now=now, actor=actor)
-    if new := [role for role in roles if not role.id]:
-        run(connection, insert, roles=as_json(new), now=now, actor=actor)
+    stored = {role.id: role.revoked for role in roles if role.id}
+    new = [role for role in roles if not role.id]
+    if roles:  # One statement, so that all its steps count from one time.
+        statement = f"WITH revoking AS ({revoke}) {insert}" if stored else insert
+        changes = {"ids": as_array(stored), "changes": as_json(stored), "roles": as_json(new)}
+        run(connection, statement, actor=actor, **changes, **time_ordered_ids())
 
 
 def losers(

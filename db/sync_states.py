@@ -5,17 +5,17 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json, run
+from db.bulk import NEW_ID, as_array, as_json, run, time_ordered_ids
 from domain.events import AggregateType
 from domain.sync_state import SyncState
 
 
 def save(connection: Connection, kind: AggregateType, states: Sequence[SyncState]) -> None:
     """A state with no last event makes no row, but clears one that a dead letter left."""
-    upsert = """
-        INSERT INTO identity.talent_sync_states AS old (aggregate_type, external_id, local_id,
+    upsert = f"""
+        INSERT INTO identity.talent_sync_states AS old (id, aggregate_type, external_id, local_id,
             last_applied_version, last_event_id, last_event_at, status, last_error)
-        SELECT :kind, external_id, external_id,
+        SELECT {NEW_ID}, :kind, external_id, external_id,
             last_applied_version, last_event_id, last_event_at, status, last_error
         FROM json_populate_recordset(NULL::identity.talent_sync_states, :states)
         ON CONFLICT (aggregate_type, external_id) DO UPDATE SET
@@ -31,7 +31,7 @@ def save(connection: Connection, kind: AggregateType, states: Sequence[SyncState
         WHERE local_id = ANY(:ids) AND aggregate_type IS NOT DISTINCT FROM :kind AND last_error IS NOT NULL
     """
     if described := [state for state in states if state.last_event_id]:
-        run(connection, upsert, kind=kind, states=as_json(described))
+        run(connection, upsert, kind=kind, states=as_json(described), **time_ordered_ids())
     if blank := [state.external_id for state in states if not state.last_event_id]:
         run(connection, clear, kind=kind, ids=as_array(blank))
 

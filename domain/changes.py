@@ -5,6 +5,7 @@ from typing import Literal
 from uuid import UUID
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from domain.entities import Entity, User
 from domain.status import ARCHIVED
@@ -27,13 +28,22 @@ class Changes(Struct, frozen=True, omit_defaults=True):
     revoked: tuple[str, ...] = ()
 
     def then(self, later: "Changes") -> "Changes":
+        if self is NO_CHANGES:
+            return later
         fields = tuple(dict.fromkeys(self.fields + later.fields))
         return Changes(fields, self.granted + later.granted, self.revoked + later.revoked)
 
 
+NO_CHANGES = Changes()
+
+
 def changed_fields(old: Entity, new: Entity) -> tuple[str, ...]:
-    names = (name for name in new.__struct_fields__ if name not in _BOOKKEEPING)
-    return tuple(name for name in names if getattr(old, name) != getattr(new, name))
+    values = zip(new.__struct_fields__, astuple(old), astuple(new), strict=True)
+    return tuple(
+        name
+        for name, was, now in values
+        if was is not now and was != now and name not in _BOOKKEEPING
+    )
 
 
 def losses(old: Entity, new: Entity) -> list[Loss]:

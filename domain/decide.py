@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from domain.aside import Aside
-from domain.changes import Changes
+from domain.changes import NO_CHANGES
 from domain.companies import CompanyReplica
 from domain.contradictions import believable_time, follow_contradiction
 from domain.erasure import would_bring_back
@@ -76,7 +76,7 @@ class _Turn:
     def take(self, entry: Entry) -> None:
         replica = self.replica
         version_before, counts = replica.versions.version, replica.counts_towards_a_mass_change
-        replica.changes, replica.losses = Changes(), []
+        replica.changes, replica.losses = NO_CHANGES, []
         outcome = self._judge_once(entry)
 
         changes = entry.changes.then(replica.changes) if entry.changes else replica.changes

@@ -182,16 +182,18 @@ def admit(
     """Those to store, and those that add nothing. `stored` is by aggregate and key."""
     new, known = [], []
     for each in arrivals:
+        own = Known(each.record.position, each.event.version)
+        if (first := stored.setdefault((each.event.aggregate_id, each.key), own)) is own:
+            new.append(each)
+            continue
         admitted: Arrival | None = each
-        first = stored.get((each.event.aggregate_id, each.key))
-        if first and each.entry.is_in_kafka_order:
+        if each.entry.is_in_kafka_order:
             admitted = _repeated_on_kafka(each, first, stored)
-        elif first and each.entry.source != "repair":
+        elif each.entry.source != "repair":
             # An import that runs again repeats everything, so only a resent dead letter is stored.
             admitted = _as_repeat(each) if each.event.id in dead_event_ids else None
         if admitted:
-            place = (each.event.aggregate_id, admitted.key)
-            stored.setdefault(place, Known(each.record.position, each.event.version))
+            stored.setdefault((each.event.aggregate_id, admitted.key), own)
             new.append(admitted)
         else:
             known.append(each)

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
-from domain.changes import Changes, Loss, changed_fields, losses
+from domain.changes import NO_CHANGES, Changes, Loss, changed_fields, losses
 from domain.entities import SYNC_SOURCE, Entity
 from domain.events import Event, Obstacle
 from domain.outgoing import Message, Payload, message
@@ -25,7 +25,7 @@ class Replica(ABC, Generic[Row]):
         self.versions = self.stored_versions = versions
         self.messages: list[Message] = []
         self.freed: list[str] = []  # What others may wait for: a company's id, or a number.
-        self.changes = Changes()  # These two are of the event in hand.
+        self.changes = NO_CHANGES  # These two are of the event in hand.
         self.losses: list[Loss] = []
         self.would_be_held = False  # Whether it has taken damage that a mass change would hold.
 

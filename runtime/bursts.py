@@ -3,30 +3,39 @@
 import time
 from collections.abc import Callable
 
-BURST_RECORDS = 100  # More than this within a second is a burst.
-BUSY_RECORDS = 20  # So is more than this, for a second from when its work is seen to pile up.
-LOOK_SECONDS = 0.05
+EVERYDAY_RATE = 60  # Records a second. Above it, a task for each would cost more than it gives.
+QUIET_RATE = 20  # Up to this one, each has its task even if the workers are behind.
+FEW_RECORDS = 20  # So many may come at once, on top of either rate.
+BEHIND_SECONDS = 0.05
+SHORTEST_GATHERING_SECONDS, LONGEST_GATHERING_SECONDS = 0.03, 0.2
+
+
+class _Allowance:
+    """A token bucket. It may go a little into debt, so that a steady rate stays on one side of it."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate, self._left, self._at = rate, float(FEW_RECORDS), time.monotonic()
+
+    def is_passed_by(self, records: int) -> bool:
+        now = time.monotonic()
+        earned = min(self._left + (now - self._at) * self._rate, FEW_RECORDS)
+        self._left, self._at = max(earned - records, -FEW_RECORDS / 4), now
+        return self._left < 0
 
 
 class Bursts:
-    def __init__(self, piling_up: Callable[[], bool]) -> None:
-        self._piling_up = piling_up
-        self._second_began = time.monotonic()
-        self._records = self._records_before = 0
-        self._next_look = 0.0
-        self._is_piling_up = False
+    """In a burst, a batch takes what comes while the last one is at work."""
 
-    @property
-    def on(self) -> bool:
-        return self._is_piling_up or max(self._records, self._records_before) > BURST_RECORDS
+    def __init__(self, backlog_seconds: Callable[[], float]) -> None:
+        self._backlog_seconds = backlog_seconds
+        self._everyday, self._quiet = _Allowance(EVERYDAY_RATE), _Allowance(QUIET_RATE)
+        self.gather_until = 0.0  # By the monotonic clock.
 
-    def count(self, records: int) -> None:
-        now = time.monotonic()
-        if (elapsed := now - self._second_began) >= 1:
-            self._records_before = self._records if elapsed < 2 else 0
-            self._second_began, self._records = now, 0
-        self._records += records
-        if now >= self._next_look:
-            is_busy = BUSY_RECORDS < max(self._records, self._records_before) <= BURST_RECORDS
-            self._is_piling_up = is_busy and self._piling_up()
-            self._next_look = now + (1 if self._is_piling_up else LOOK_SECONDS)
+    def is_one(self, records: int) -> bool:
+        """Call it once for each batch, as the batch is closed."""
+        behind = self._backlog_seconds() if self._quiet.is_passed_by(records) else 0
+        if not (self._everyday.is_passed_by(records) or behind > BEHIND_SECONDS):
+            return False
+        seconds = min(max(behind, SHORTEST_GATHERING_SECONDS), LONGEST_GATHERING_SECONDS)
+        self.gather_until = time.monotonic() + seconds
+        return True

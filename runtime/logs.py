@@ -1,8 +1,10 @@
 """JSON lines on stderr, for our own logs and for those of libraries."""
 
 import logging
+import select
 import sys
 import traceback
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 import msgspec
@@ -42,6 +44,19 @@ class _Stderr:
 log: FilteringBoundLogger = structlog.wrap_logger(
     _Stderr(), [_render], structlog.make_filtering_bound_logger(logging.INFO)
 ).bind()
+
+
+def info_for_each(event: str, lines: Iterable[EventDict]) -> None:
+    """Many lines in few writes. A pipe keeps a write whole only up to PIPE_BUF."""
+    head, chunk = {"time": datetime.now(UTC), "level": "info"}, b""
+    for each in lines:
+        line = _encoder.encode({**head, **each, "event": event})
+        if chunk and len(chunk) + len(line) + 2 > select.PIPE_BUF:
+            _Stderr().write(chunk)
+            chunk = b""
+        chunk = b"%b\n%b" % (chunk, line) if chunk else line
+    if chunk:
+        _Stderr().write(chunk)
 
 
 def capture_library_logs() -> None:

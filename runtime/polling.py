@@ -23,7 +23,6 @@ from runtime.outages import OutageBackoff
 from runtime.stopping import stop_signal
 
 BATCH_SIZE = 2_000
-BURST_LINGER_SECONDS = 0.1  # How long a burst may take to fill a batch.
 COMMIT_PERIOD_SECONDS = 0.5
 TOPIC_CHECK_SECONDS = 1
 
@@ -45,7 +44,7 @@ class Subscription:
     bookmarks: Bookmarks
     store: Callable[[Connection, Fetched], AfterCommit]
     upkeep: Callable[[Connection], None]  # Called as a session starts, and every few seconds.
-    piling_up: Callable[[], bool] = lambda: False  # Whether what follows a batch is falling behind.
+    backlog_seconds: Callable[[], float] = lambda: 0  # How far what follows a batch is behind.
 
 
 def consume(subscription: Subscription) -> None:
@@ -89,7 +88,7 @@ class _Session:
         self.began = 0
         self.committed: list[tuple[int, str | None]] = []
         self.committed_at = self.topics_checked_at = 0.0
-        self.bursts = Bursts(subscription.piling_up)
+        self.bursts = Bursts(subscription.backlog_seconds)
         self.joined = False
 
     def run(self, stop: Event) -> None:
@@ -140,12 +139,11 @@ class _Session:
 
     def _fetch(self) -> None:
         """One message at a time, since a batch is bounded by its bytes too."""
-        size, deadline, message = 0, 0.0, self.consumer.poll(0.5)
+        size, message = 0, self.consumer.poll(0.5)
         self.began = time.time_ns()
         while message is not None:
             place, offset = kafka.place_of(message), message.offset() or 0
             if (error := message.error()) is None:
-                self.bursts.count(1)
                 self.messages.append(message)
                 self.fetched[place], size = offset + 1, size + kafka.size_of(message)
             elif error.code() == KafkaError._PARTITION_EOF:
@@ -157,16 +155,15 @@ class _Session:
                 raise kafka.outage(error, self.subscription.group if denied_group else place[0])
             if len(self.messages) == BATCH_SIZE or size >= BATCH_BYTES:
                 break
-            linger = BURST_LINGER_SECONDS if self.bursts.on else 0
-            deadline = deadline or time.monotonic() + linger
-            message = self.consumer.poll(max(0, deadline - time.monotonic()))
+            message = self.consumer.poll(max(0, self.bursts.gather_until - time.monotonic()))
 
     def _store(self) -> None:
         if time.monotonic() - self.topics_checked_at >= TOPIC_CHECK_SECONDS:
             self._refuse_a_new_topic()
+        is_burst = self.bursts.is_one(len(self.messages))
         with self.bookmarks.transaction() as connection:
             read_before = self.bookmarks.advance(connection, self.fetched)
-            batch = Fetched(self.messages, self.bursts.on, read_before, self.began)
+            batch = Fetched(self.messages, is_burst, read_before, self.began)
             after_commit = self.subscription.store(connection, batch) if self.messages else None
         self.bookmarks.advanced(self.fetched)
         self.offsets, self.fetched, self.messages = self.offsets | self.fetched, {}, []

@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from db import aggregates, companies, heartbeats, inbox, outbox, users
 from domain.companies import CompanyReplica
 from domain.decide import close_those_now_named, decide, without_early_retries
-from domain.events import AggregateType, Obstacle
+from domain.events import NIL, AggregateType, Obstacle
 from domain.inbox import Entry, Outcome, Retries, by_aggregate, set_aside
 from domain.status import StatusVersions
 from domain.users import UserReplica
@@ -83,9 +83,10 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
         return Commit(put_off=busy)
     full = len(entries) == limit
     due: dict[UUID, list[Entry]] = by_aggregate(without_early_retries(entries) if full else entries)
-    resent = inbox.sent_again(connection, due, entries)
+    troubled: set[UUID] = inbox.troubled(connection, [*due, NIL])
+    resent = inbox.sent_again(connection, troubled, entries) if troubled else []
     own: list[Entry] = [letter for letter in resent if letter.event.aggregate_type == kind]
-    aside = by_aggregate([*inbox.set_aside(connection, kind, due), *own])
+    aside = by_aggregate([*inbox.set_aside(connection, kind, troubled & due.keys()), *own])
     untroubled = due.keys() - aside.keys()
     replicas = store.load(connection, due, ours)
 
@@ -127,10 +128,10 @@ def _write(
     )
     written = {key: each for key, each in replicas.items() if key not in locked}
     outbox.add(connection, [message for each in written.values() for message in each.messages])
-    changed = {
-        key: each.versions for key, each in written.items() if each.versions != each.stored_versions
-    }
-    aggregates.save(connection, kind, changed)
+    aggregates.save(
+        connection,
+        [each.versions for each in written.values() if each.versions != each.stored_versions],
+    )
     return written
 
 
@@ -149,8 +150,8 @@ def give_up(connection: Connection, batch: Batch) -> Commit:
     events = [
         replace(each, status="Blocked") for each in events if each.status in ("Blocked", "Deleted")
     ]
-    noted = {each.aggregate_id: held[each.aggregate_id].restricted_by(each) for each in events}
-    aggregates.save(connection, batch.kind, noted)
+    noted = [held[each.aggregate_id].restricted_by(each) for each in events]
+    aggregates.save(connection, noted)
     outcomes.record(connection, batch.kind, done, held)
     outcomes.count(connection, batch.kind, done)
     return Commit(done, put_off=busy)

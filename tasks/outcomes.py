@@ -32,7 +32,7 @@ def record(
     ids = versions.keys() - {NIL}
     still_open = {each.entry.event.aggregate_id for each in final.values() if each.entry.is_open}
     troubled = ids - (untroubled - still_open)
-    aside = by_aggregate(inbox.set_aside(connection, kind, troubled) if troubled else [])
+    aside = by_aggregate(inbox.set_aside(connection, kind, troubled))
     sync_states.save(connection, kind, [sync_state(key, versions[key], aside[key]) for key in ids])
     if kind == "User" and troubled:
         told += _settle_tickets(connection, {key: aside[key] for key in troubled}, versions)

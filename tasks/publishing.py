@@ -43,15 +43,23 @@ class Delivery:
 
 
 class Publisher:
-    """Makes its producer on first use: one made before a fork delivers nothing, and says nothing."""
+    """Its producer is made after the fork: one made before it delivers nothing, and says nothing."""
 
     def __init__(self) -> None:
         self._producer: Producer | None = None
+        self._has_checked_topics = False
         self._errors = kafka.Errors()
         self._request_bytes = REQUEST_BYTES
         self._too_large: dict[str, tuple[int, float]] = {}  # By topic: a refused size, and when.
         self._failed: list[tuple[Unsent, KafkaError, Message]] = []
         self._delivery = Delivery()
+
+    def connect(self) -> Producer:
+        """Call it early. A new producer takes half a second to get its id from the broker."""
+        if self._producer is None:
+            self._producer = kafka.producer(self._errors, self._request_bytes)
+            self._has_checked_topics = False
+        return self._producer
 
     def publish(self, rows: list[Unsent], still_waiting: Callable[[], object]) -> Delivery:
         self._failed, self._delivery = [], Delivery()
@@ -65,16 +73,18 @@ class Publisher:
     def _send_in_turn(self, rows: list[Unsent], still_waiting: Callable[[], object]) -> None:
         topics = Topics.load()
         routed = [(topic_of(row.event_type, topics), row) for row in rows]
-        if self._producer is None:
+        producer = self.connect()
+        if not self._has_checked_topics:
             # After a failure nothing is sent until all of it can be, so an outage repeats nothing.
             _require({topic for topic, _ in routed})
-            self._producer = kafka.producer(self._errors, self._request_bytes)
+            self._has_checked_topics = True
         # No user is sent before Kafka has acknowledged the company.
         for companies in (True, False):
             turn = [each for each in routed if (each[0] == topics.pin_companies_topic) == companies]
             for topic, row in turn:
-                self._produce(self._producer, topic, row)
-            self._wait(self._producer, {topic for topic, _ in turn}, still_waiting)
+                self._produce(producer, topic, row)
+            if turn:
+                self._wait(producer, {topic for topic, _ in turn}, still_waiting)
 
     def _produce(self, producer: Producer, topic: str, row: Unsent) -> None:
         event_id = cast(UUID, row.event_id)  # Its text encodes the same.

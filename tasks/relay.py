@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from uuid import UUID
 
+from celery import signals
+
 from db import counters, incidents, outbox
 from db.bulk import try_lock
 from db.engine import transaction
@@ -23,6 +25,13 @@ _publisher, _witness = Publisher(), Witness()
 _backoff, _ = health("relay")
 
 
+@signals.worker_process_init.connect
+def _connect(**_: object) -> None:
+    if "outbox" in app.amqp.queues.consume_from:
+        with guarded("relay"):
+            _publisher.connect()
+
+
 @app.task(name="relay", send_events=False)
 def relay() -> None:
     if _backoff.pausing:
@@ -31,7 +40,7 @@ def relay() -> None:
         deadline = time.monotonic() + TURN_SECONDS
         # A nudge that found the lock taken has gone home, trusting its holder to look once more
         # after letting go.
-        while _has_unsent() and _send_batch():
+        while _send_batch() and _has_unsent():
             if time.monotonic() > deadline:
                 queues.send("relay")
                 break
@@ -39,7 +48,6 @@ def relay() -> None:
 
 def _has_unsent() -> bool:
     with transaction() as connection:
-        _witness.check(connection)
         return outbox.count_unsent(connection, 1) > 0
 
 
@@ -50,11 +58,14 @@ def _send_batch() -> bool:
     the relay's lock, which so ends the moment that its process dies.
     """
     with transaction(lock_seconds=60) as connection:
+        _witness.check(connection)
         if not try_lock(connection, "relay"):
-            if _backoff.trouble:
+            if _backoff.trouble and outbox.count_unsent(connection, 1):
                 raise _backoff.trouble  # Another's try is no sign that it has ended.
             return False
         rows, began = outbox.unsent(connection, BATCH_SIZE), time.time_ns()
+        if not rows:
+            return True
         _witness.sees(rows)
         # Asking for the lock again keeps the transaction from being ended as idle.
         delivery = _publisher.publish(rows, still_waiting=lambda: try_lock(connection, "relay"))

@@ -14,7 +14,7 @@ from domain.users import Wait
 from runtime import tracing
 from tasks import scheduling
 from tasks.apply import Batch, Commit
-from tasks.event_log import log_event, span_of
+from tasks.event_log import log_events, span_of
 from tasks.guard import guarded
 from tasks.isolation import apply_due
 from worker import queues
@@ -63,9 +63,14 @@ def sync(self: Any, kind: AggregateType, ids: list[str], times_put_off: int = 0)
 def follow_up(commit: Commit) -> None:
     if commit.published:
         queues.send("relay")
-    for each in commit.outcomes:
-        error = each.entry.error if each.entry.is_open else None
-        log_event(each.entry.event, each.action, each.reason or error)
+    log_events(
+        (
+            each.entry.event,
+            each.action,
+            each.reason or (each.entry.error if each.entry.is_open else None),
+        )
+        for each in commit.outcomes
+    )
     if new_letters := [each.entry.id for each in commit.outcomes if each.is_new_dead_letter]:
         queues.send("dlq", new_letters)
     # A company can commit just after its user looked for it, and just before that user is marked

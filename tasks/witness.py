@@ -23,10 +23,9 @@ class Witness:
         self._forget_at = 0.0
 
     def sees(self, rows: Sequence[Unsent]) -> None:
-        if rows:
-            self._sent = [(row.id, row.event_id, row.key) for row in rows]
-            self._since = min(row.occurred_at for row in rows)
-            self._forget_at = time.monotonic() + MEMORY_SECONDS
+        self._sent = [(row.id, row.event_id, row.key) for row in rows]
+        self._since = min(row.occurred_at for row in rows)
+        self._forget_at = time.monotonic() + MEMORY_SECONDS
 
     def check(self, connection: Connection) -> None:
         """Call it before each batch is read."""

@@ -19,7 +19,6 @@ from worker.app import app
 BACKGROUND_PRIORITY = 9
 FEW_KEYS = 100  # A wake or a replay of more than so many gives way too.
 MOST_TICKS = 200
-PILING_UP_SECONDS = 0.05
 
 REDIS_ERRORS = (KombuError, RedisError, OSError)
 
@@ -104,10 +103,10 @@ def sync_backlog_seconds(urgent: bool) -> float:
     return max(0.0, time.time() - float(json.loads(oldest)["headers"].get("sent_at", 0)))
 
 
-def is_piling_up() -> bool:
-    """Whether live tasks come faster than the workers take them."""
+def live_backlog_seconds() -> float:
+    """How far the workers are behind with live events, as far as Redis can tell now."""
     try:
-        return not _backoff.pausing and sync_backlog_seconds(urgent=True) > PILING_UP_SECONDS
+        return 0 if _backoff.pausing else sync_backlog_seconds(urgent=True)
     except Outage as outage:
         _backoff.failed(outage)
-        return False
+        return 0

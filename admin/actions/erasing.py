@@ -137,5 +137,5 @@ def _close_entries(connection: Connection, key: UUID, versions: StatusVersions |
             [highest, *(each.event.version for each in entries if each.event.is_readable)]
         )
     if versions:
-        aggregates.save(connection, "User", {key: replace(versions, erased=highest)})
+        aggregates.save(connection, [replace(versions, erased=highest)])
     return count

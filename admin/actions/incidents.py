@@ -172,9 +172,7 @@ def _settle(
         if action == "accept":
             taken_back += inbox.take_back_kept(connection, kind, ids)
         history.stop_keeping(connection, kind, ids)
-        aggregates.save(
-            connection, kind, {key: replace(versions[key], contradicted=None) for key in ids}
-        )
+        aggregates.save(connection, [replace(versions[key], contradicted=None) for key in ids])
     if closed:
         kinds = sorted({each.kind for each in closed})
         owners = [each.external_id for each in closed if each.external_id]

@@ -61,7 +61,7 @@ _WAYS = (
     f"{_OWNER}, {_ENTRY_CLUE}, 2 FROM {_NEWEST} WHERE ARRAY[{', '.join(search.ENTRY_TEXTS)}] && {_CLUES}",
     f"{_OWNER}, 'event id', 2 FROM sync.history WHERE key = :event_id",
     f"""{_OWNER}, 'correlation id', 6 FROM sync.history
-        WHERE {search.CORRELATION_HASH} = hashtext(:text) AND event->>'correlation_id' = :text""",
+        WHERE {search.CORRELATION_HASH} = hashtext(:text) AND {search.CORRELATION_ID} = :text""",
     f"""'User', id, 'phone', {_USER_RANK} FROM identity.users
         WHERE phone_number = :number AND status <> 'Archived' """,
     "'User', id, 'phone', 5 FROM identity.users WHERE phone_number = :number AND status = 'Archived'",

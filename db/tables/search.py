@@ -17,7 +17,10 @@ def words(*texts: str) -> str:
 
 COMPANY_WORDS = f"array_to_tsvector({words('name', 'legal_name', 'inn', 'ogrn')})"
 EMAIL_HASH = "hashtext(lower(email))"
-CORRELATION_HASH = "hashtext(event->>'correlation_id')"
+CORRELATION_ID = (
+    "coalesce(event->>'correlation_id', '')"  # So that no index on `event IS NOT NULL` fits.
+)
+CORRELATION_HASH = f"hashtext({CORRELATION_ID})"
 ENTRY_TEXTS = (
     "event->>'id'",
     "event->>'correlation_id'",

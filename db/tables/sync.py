@@ -115,11 +115,7 @@ history = Table(
     # Its condition hides it from the search for a key, which would walk all of an aggregate's events.
     partial("ix_history_aggregate_id", "aggregate_id", where="aggregate_type IS NOT NULL"),
     Index("ix_history_key", "key", "aggregate_id"),
-    partial(
-        "ix_history_correlation_id",
-        text(search.CORRELATION_HASH),
-        where="event->>'correlation_id' IS NOT NULL",
-    ),
+    Index("ix_history_correlation_id", text(search.CORRELATION_HASH)),
     partial("ix_history_finished_at", "finished_at", where="event IS NOT NULL"),
 )
 

@@ -58,6 +58,8 @@ def text(value: object, field: str) -> str | None:
         return None
     if not isinstance(value, str):
         raise Flawed(f"{field} is not text")
+    if value.isprintable() and (value.isascii() or "А" <= value[:1] <= "я"):  # Nearly all of them.
+        return value.strip() or None
     if "\0" in value:
         raise Flawed(f"{field} holds a NUL character")
     try:

@@ -18,7 +18,7 @@ def test_migrate_gives_the_declared_schema(empty_database_url, start):
         "compare_server_default": True,
         # Alembic compares expressions by their spelling. The next test covers these indexes.
         "include_object": lambda _, name, *__: (
-            name not in ("ix_companies_words", "ix_inbox_search")
+            name not in ("ix_companies_words", "ix_inbox_search", "ix_history_correlation_id")
         ),
     }
     pool = connect(empty_database_url)

@@ -192,3 +192,15 @@ def test_r8_entity_roles_sessions_state_and_outbox_change_together_or_not_at_all
 def test_a_companys_status_does_not_cascade_to_its_users(sync, pin):
     sync.one_by_one(b.user(), b.tenant_blocked(2), b.tenant_deleted(3))
     assert (pin.user()["status"], pin.roles()) == ("Invited", [("developer-manager", b.COMPANY)])
+
+
+def test_a_row_that_pins_own_constraint_refuses_is_not_quoted_in_postgres_log(
+    sync, database, postgres
+):
+    database.run("ALTER TABLE identity.users ADD CONSTRAINT no_samples CHECK (email !~ 'sample')")
+    phone = b.new_phone()
+
+    sync.one_by_one(b.tenant(), b.user(PhoneNumber=phone))
+
+    assert database.value("SELECT error FROM sync.inbox").endswith("CheckViolation on no_samples")
+    assert phone not in postgres.log.read_text()

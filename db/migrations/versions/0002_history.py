@@ -177,7 +177,7 @@ CREATE INDEX ix_users_archived_phone_number ON identity.users (phone_number) WHE
 CREATE INDEX ix_users_email_hash ON identity.users (hashtext(lower(email))) WHERE email IS NOT NULL;
 CREATE INDEX ix_care_tickets_holder_user_id ON identity.care_tickets (holder_user_id);
 CREATE INDEX ix_inbox_search ON sync.inbox USING gin ((ARRAY[hashtext(event->>'id'), hashtext(event->>'correlation_id'), hashtext(event->'user'->>'phone_number'), hashtext(lower(event->'user'->>'email'))])) WHERE state <> 'pending';
-CREATE INDEX ix_history_correlation_id ON sync.history (hashtext(event->>'correlation_id')) WHERE event->>'correlation_id' IS NOT NULL;
+CREATE INDEX ix_history_correlation_id ON sync.history (hashtext(coalesce(event->>'correlation_id', '')));
 ALTER TABLE sync.audit ADD request_id uuid;
 CREATE INDEX ix_audit_request_id ON sync.audit (request_id);
 CREATE INDEX ix_audit_details ON sync.audit USING gin (details jsonb_path_ops);
