@@ -96,7 +96,8 @@ class Rig:
 
     def verify_tables(self):
         assert_tables_match(self.db, model(self.events))
-        assert Pin(self.db).counter("talent_sync_dlq_total") == 0
+        dead_letters = Pin(self.db).counter("talent_sync_dlq_total")
+        assert dead_letters == 0, dead_letters
         # The counter rises with each application, and the inbox has each EventId once.
         applied = self.db.one(
             "SELECT count(*) AS rows, count(DISTINCT event->>'id') AS ids "
@@ -106,13 +107,14 @@ class Rig:
             "SELECT sum(value) FROM ops.counters "
             "WHERE name = 'talent_sync_events_total' AND label IN ('created', 'updated')"
         )
-        assert applied["rows"] == applied["ids"] == counted
+        assert applied["rows"] == applied["ids"] == counted, (applied, counted)
 
     def first_deliveries(self, topic):
         """By EventId, in their order. A redelivery must be the very same message."""
         first = {}
         for record in self.deleted_records[topic] + self.deployment.published(topic):
-            assert first.setdefault(record.headers["MessageId"], record).value == record.value
+            earlier = first.setdefault(record.headers["MessageId"], record)
+            assert earlier.value == record.value, (earlier, record)
         return first
 
     def verify_topics(self):
@@ -132,7 +134,8 @@ class Rig:
                     sent[record.key].append((event_id, record.body["Payload"]))
             assert_same(sent, rows)
             if topic != self.topics.pin_access_topic:
-                assert [key for key, each in sent.items() if not counts_up(each)][:3] == []
+                uneven = [(key, each) for key, each in sent.items() if not counts_up(each)]
+                assert not uneven, uneven[:3]
             seen_by_readers[topic] = newest(first.values())
 
         companies, users, access = seen_by_readers.values()
@@ -192,7 +195,8 @@ class Rig:
     def verify_roles(self):
         opened = {row["kind"]: row["detail"] for row in self.db.rows("SELECT * FROM ops.incidents")}
         assert opened.keys() == self.caused, opened
-        assert [each.name for each in self.deployment.processes if not each.running] == []
+        ended = [each.name for each in self.deployment.processes if not each.running]
+        assert not ended, ended
         # Celery reports, as an error, the child that a fault killed, and we the row that a fault refused.
         errors = [
             line
@@ -201,9 +205,9 @@ class Rig:
             and "SIGKILL" not in line["event"]
             and "function refuse_chosen" not in line.get("cause", "")
         ]
-        assert errors[:3] == []
+        assert not errors, errors[:3]
         for server in getattr(self.deployment.postgres, "members", [self.deployment.postgres]):
-            assert "deadlock detected" not in server.log.read_text()
+            assert "deadlock detected" not in server.log.read_text(), server.log
 
 
 def counts_up(messages):
