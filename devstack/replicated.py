@@ -86,8 +86,11 @@ class PostgresPair(Group[Postgres]):
     """A primary and its asynchronous standby. `url` names both, the standby first at the start."""
 
     def __init__(self, folder: Path) -> None:
-        self.primary = Postgres(folder / "first")
-        self.standby = Postgres(folder / "second", copy_of=self.primary)
+        settings = [
+            "--wal_keep_size=1GB"
+        ]  # Or a checkpoint may remove what the standby still needs.
+        self.primary = Postgres(folder / "first", settings=settings)
+        self.standby = Postgres(folder / "second", copy_of=self.primary, settings=settings)
         self.programs = self.primary.programs
         super().__init__([self.standby, self.primary])
 
