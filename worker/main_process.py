@@ -2,7 +2,9 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import redis
@@ -10,6 +12,7 @@ from celery import signals
 from celery.events import EventDispatcher
 from celery.worker import state
 from celery.worker.consumer import Consumer
+from kombu.transport import virtual
 
 from runtime import tracing
 from runtime.errors import Failure
@@ -70,7 +73,18 @@ class PatientConsumer(Consumer):
         _heartbeat.beat()
         # A lost connection clears the timer, so each new one sets this again.
         self.timer.call_repeatedly(PERIOD_SECONDS / 2, lambda: _heartbeat.beat(_progress.trouble()))
-        self.timer.call_repeatedly(1, _Watchdog(cast(Any, self).task_consumer.channel).look)
+        channel = cast(Any, self).task_consumer.channel
+        self.timer.call_repeatedly(1, _Watchdog(channel).look)
+        channel.qos.ack = partial(_settle, channel.qos, channel.qos.ack)
+        channel.qos.reject = partial(_settle, channel.qos, channel.qos.reject)
+
+
+def _settle(qos: virtual.QoS, tell_redis: Callable[..., None], tag: str, **options: Any) -> None:
+    """kombu frees a task's place only if Redis answers, so a few failures would stop the worker for good."""
+    try:
+        tell_redis(tag, **options)
+    finally:
+        virtual.QoS.ack(qos, tag)
 
 
 class _Watchdog:

@@ -45,3 +45,27 @@ def test_a_worker_whose_children_died_together_survives_its_next_reconnect(deplo
         deployment.redis.client_kill_filter(_type="normal")
         wait_for(lambda count=reconnects: worker.output().count('"outage"') >= count)
         assert carries_an_event()
+
+
+def test_a_worker_takes_tasks_again_after_redis_refused_its_acknowledgements(deployment, pin):
+    worker, _ = deployment.start("worker", "bridge")
+    children = worker.tree()[1:]
+    for child in children:
+        child.suspend()
+    deployment.send(*(b.tenant(id=b.new_id()) for _ in children))
+    wait_for(lambda: deployment.redis.hlen("unacked") == len(children))
+
+    # As in a short outage: the acknowledgements fail, and no connection is lost.
+    redis = deployment.redis
+    redis.acl_log_reset()
+    redis.execute_command("ACL SETUSER default -zrem")
+    try:
+        for child in children:
+            child.resume()
+        wait_for(lambda: sum(each["count"] for each in redis.acl_log()) >= len(children))
+    finally:
+        redis.execute_command("ACL SETUSER default +zrem")
+
+    deployment.start("beat")
+    deployment.send(b.tenant())
+    assert wait_for(pin.company)
