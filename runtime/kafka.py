@@ -18,6 +18,8 @@ Result = TypeVar("Result")
 # librdkafka repeats each error in its own log, many times a second. The callback has them all.
 _library_log = logging.getLogger("librdkafka")
 _library_log.setLevel(logging.CRITICAL)
+# It calls a producer that stopped to keep the order fatal. The relay makes another, and logs the cause.
+_library_log.addFilter(lambda record: "Gap-less ordering" not in record.getMessage())
 
 # With these three, what reaches a partition is always a prefix of what was produced for it: no
 # message expires or fails while a later one gets through.
