@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from threading import Event
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -55,18 +57,24 @@ def consume(subscription: Subscription) -> None:
         Heartbeat(subscription.bookmarks.role),
     )
     collect_rarely()
-    while not stop.is_set():
+
+    def attempt(step: Callable[[], None]) -> float:
+        """Returns how long to pause."""
         try:
-            kafka.unwrap_callback_error(
-                lambda: _Session(subscription, backoff, heartbeat).run(stop)
-            )
+            kafka.unwrap_callback_error(step)
         except WrongCall:
             raise
         except Exception as error:
             lost = isinstance(error, KafkaException)
             pause = backoff.failed(kafka.outage(error.args[0]) if lost else as_failure(error))
             heartbeat.beat(backoff.trouble)
-            stop.wait(pause)
+            return pause
+        return 0
+
+    while not stop.is_set():
+        session = _Session(subscription, backoff, heartbeat)
+        pause = attempt(partial(session.run, stop))
+        stop.wait(max(pause, attempt(session.leave)))
     heartbeat.stop()
     tracing.flush()
 
@@ -92,21 +100,26 @@ class _Session:
         self.joined = False
 
     def run(self, stop: Event) -> None:
-        try:
-            self._keep_up()  # No use joining the group while the database is away.
-            self.consumer.subscribe(
-                self.subscription.topics, on_assign=self._assigned, on_revoke=self._revoked
-            )
-            while not stop.is_set():
-                self._fetch()
-                if self.fetched:
-                    self._store()
-                if time.monotonic() - self.committed_at >= COMMIT_PERIOD_SECONDS:
-                    self._commit_offsets()
-                if self.heartbeat.due or self.errors.last:
-                    self._check_health()
-        finally:
-            self.consumer.close()
+        self._keep_up()  # No use joining the group while the database is away.
+        self.consumer.subscribe(
+            self.subscription.topics, on_assign=self._assigned, on_revoke=self._revoked
+        )
+        while not stop.is_set():
+            self._fetch()
+            if self.fetched:
+                self._store()
+            if time.monotonic() - self.committed_at >= COMMIT_PERIOD_SECONDS:
+                self._commit_offsets()
+            if self.heartbeat.due or self.errors.last:
+                self._check_health()
+
+    def leave(self) -> None:
+        """With a commit unanswered, the client waits until Kafka is back. The heartbeat must go on."""
+        with ThreadPoolExecutor(1) as thread:
+            closed = thread.submit(kafka.unwrap_callback_error, self.consumer.close)
+            while not wait([closed], timeout=1).done:
+                self.heartbeat.beat(self.backoff.trouble)
+        closed.result()
 
     def _keep_up(self) -> None:
         with self.bookmarks.transaction() as connection:

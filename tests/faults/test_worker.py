@@ -1,3 +1,4 @@
+import time
 from threading import Thread
 
 from celery import Celery
@@ -55,16 +56,20 @@ def test_a_worker_takes_tasks_again_after_redis_refused_its_acknowledgements(dep
     deployment.send(*(b.tenant(id=b.new_id()) for _ in children))
     wait_for(lambda: deployment.redis.hlen("unacked") == len(children))
 
-    # As in a short outage: the acknowledgements fail, and no connection is lost.
+    # As in a short outage: the acknowledgements fail, and the connection that asks for tasks stays.
     redis = deployment.redis
-    redis.acl_log_reset()
-    redis.execute_command("ACL SETUSER default -zrem")
+    limit = redis.config_get("maxclients")["maxclients"]
+    redis.config_set("maxclients", 1)
     try:
+        for client in redis.client_list("normal"):
+            if client["cmd"] != "brpop":
+                redis.client_kill_filter(_id=client["id"], skipme=True)
         for child in children:
             child.resume()
-        wait_for(lambda: sum(each["count"] for each in redis.acl_log()) >= len(children))
+        wait_for(lambda: worker.output().count('"outage"') >= len(children))
+        time.sleep(2)  # Each task has failed to nudge the relay, and ends now.
     finally:
-        redis.execute_command("ACL SETUSER default +zrem")
+        redis.config_set("maxclients", limit)
 
     deployment.start("beat")
     deployment.send(b.tenant())
