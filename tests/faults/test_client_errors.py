@@ -49,7 +49,7 @@ def test_a_producer_that_is_ended_in_the_middle_of_a_request_logs_nothing(
     finally:
         deployment.kafka.thaw()
 
-    with pytest.raises(KafkaException, match="Gap-less|[Ff]atal"):
+    with pytest.raises(KafkaException, match=r"Gap-less|[Ff]atal"):
         producer.produce(topic, b"third", b"key", partition=0)
     assert caplog.messages == []
 
