@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 EVERYDAY_RATE = 60  # Records a second. Above it, a task for each would cost more than it gives.
 QUIET_RATE = 20  # Up to this one, each has its task even if the workers are behind.
-FEW_RECORDS = 20  # So many may come at once, on top of either rate.
+FEW_RECORDS = 10  # So many may come at once, on top of either rate.
 BEHIND_SECONDS = 0.05
-SHORTEST_GATHERING_SECONDS, LONGEST_GATHERING_SECONDS = 0.03, 0.2
+SHORTEST_GATHERING_SECONDS, LONGEST_GATHERING_SECONDS = 0.05, 0.1
 
 
 class _Allowance:
