@@ -78,4 +78,4 @@ def part_sizes(connection: Connection, entry: AuditEntry, key: str) -> dict[int,
     entries, parameters = of_request(entry)
     size = "coalesce(jsonb_array_length(details->CAST(:key AS text)), 0)"
     query = f"SELECT id, {size} FROM {entries} ORDER BY id"
-    return dict(run(connection, query, key=key, **parameters).tuples().all())
+    return dict(run(connection, query, key=key, **parameters).all())

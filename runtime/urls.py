@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
-_ENCODE = "percent-encode any @, / or % in the user and the password"
+_ENCODE = "percent-encode the user and the password: write @ as %40, / as %2F and % as %25"
 _CERTIFICATE_CHECKS = {
     "required": ssl.CERT_REQUIRED,
     "optional": ssl.CERT_OPTIONAL,

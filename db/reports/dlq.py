@@ -134,7 +134,7 @@ def claims(
         SELECT * FROM ({" UNION ALL ".join(f"{select} AND {side}" for side in sides)} OFFSET 0) claims
         WHERE id > :after ORDER BY id LIMIT :limit
     """
-    return dict(run(connection, query, user=user_id, after=after or 0, limit=limit).tuples().all())
+    return dict(run(connection, query, user=user_id, after=after or 0, limit=limit).all())
 
 
 def fates(connection: Connection, entry: AuditEntry) -> list[FateTally]:

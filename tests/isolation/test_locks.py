@@ -83,6 +83,8 @@ def test_take_number_holds_nothing_up_while_the_holder_is_locked(deployment, pin
 
     assert (refusal.returncode, "keeps a row locked" in refusal.stderr) == (1, True)
     assert pin.user(b.INVESTOR)["phone_number"] == b.PHONE
+    deployment.send(b.user_unblocked(4, claimant))
+    wait_for(lambda: pin.user(claimant)["status"] != "Blocked")
     assert deployment.cli(*command).returncode == 0
     wait_for(lambda: pin.user(claimant)["phone_number"] == b.PHONE)
 
@@ -135,7 +137,7 @@ def test_a_race_for_a_number_leaves_no_one_elses_data_in_postgresqls_log(
 
     wait_for(lambda: pin.state().get("status") == "Conflict")
     wait_for(lambda: deployment.db.value("SELECT count(*) FROM identity.users") == 42)
-    assert "ux_users_phone_number" in server_log()
-    assert [
-        each for each in ("Тайнова", "Secretova", "hidden", "999555") if each in server_log()
-    ] == []
+    deployment.db.run("DO $$ BEGIN RAISE WARNING 'the race is over'; END $$")
+    wait_for(lambda: "the race is over" in server_log())
+    personal = ("Тайнова", "Secretova", "hidden", "999555", b.PHONE)
+    assert [each for each in personal if each in server_log()] == []

@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import text
 
 from admin.actions import republish as action
+from admin.actions.audit import Actor
 from admin.actions.refusals import NotFound
 from tasks import republishing
 from tests.support import builders as b
@@ -14,7 +15,7 @@ from tests.support.waiting import wait_for
 
 
 def republish(tell=print, ids=()):
-    return action.republish([UUID(each) for each in ids], "tester", "a test", tell)
+    return action.republish([UUID(each) for each in ids], Actor("tester"), "a test", tell)
 
 
 def renamed(version, id=b.USER, phone=b.PHONE):

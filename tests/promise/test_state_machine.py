@@ -15,6 +15,7 @@ from hypothesis.stateful import (
 )
 
 from admin.actions import incidents, resolving
+from admin.actions.audit import Actor
 from admin.actions.resolving import Selection
 from db.engine import transaction
 from db.incidents import Evidence, open_
@@ -121,14 +122,16 @@ class Sync(RuleBasedStateMachine):
             self.a_mass_change_begins_or_is_closed()
 
     def teardown(self):
-        resolving.discard(Selection(code="HELD"), "tester", "the next example")
-        incidents.settle("close", (), "MASS_CHANGE", "tester", "the next example")
+        resolving.discard(Selection(code="HELD"), Actor("tester"), "the next example")
+        incidents.settle("close", (), "MASS_CHANGE", Actor("tester"), "the next example")
 
     @precondition(lambda self: all(each.code != "HELD" for each in self.model.letters))
     @rule()
     def a_mass_change_begins_or_is_closed(self):
         if self.world.mass_change:
-            assert incidents.settle("close", (), "MASS_CHANGE", "tester", "a test").count == 1
+            assert (
+                incidents.settle("close", (), "MASS_CHANGE", Actor("tester"), "a test").count == 1
+            )
         else:
             with transaction() as connection:
                 open_(connection, [Evidence("MASS_CHANGE", "Others have lost access.")])
@@ -142,7 +145,7 @@ class Sync(RuleBasedStateMachine):
     def an_operator_acts(self, action, held):
         letters = [each for each in self.model.letters if (each.code == "HELD") == held]
         chosen = Selection(code="HELD") if held else Selection(aggregate=("User", UUID(self.id)))
-        assert action(chosen, "tester", "a test").count == len(letters)
+        assert action(chosen, Actor("tester"), "a test").count == len(letters)
         self.sync.work()
         (self.model.retries if action is resolving.replay else self.model.discards)(letters)
 
