@@ -93,7 +93,8 @@ class Bookmarks:
         self, ours: Position | None, remembered: Position | None, committed: int
     ) -> bool:
         if ours is None:  # News may be given a new database. The identity tables may not.
-            return not self.is_news and committed > 0
+            has_read = committed > 0 or (remembered is not None and remembered.next_offset > 0)
+            return not self.is_news and has_read
         return committed > max(ours.next_offset, ours.committed_at_joining) or _has_lost(
             ours, remembered
         )

@@ -1,6 +1,10 @@
 """Faults that need a deployment of their own."""
 
+from confluent_kafka import TopicPartition
+
 from devstack.process import start_all, stop_all
+from runtime import kafka as clients
+from runtime.bookmarks import Bookmarks
 from runtime.topics import create_topics
 from tests.faults.injections import reset_the_offsets_to_zero
 from tests.faults.rig import ROLES
@@ -178,3 +182,21 @@ def test_the_sweeper_sends_nothing_for_work_that_is_merely_queued(deployment, pi
         False,
         2,
     )
+
+
+def test_a_bridge_notices_an_emptied_database_before_it_has_told_kafka_any_offset(
+    deployment, monkeypatch
+):
+    for name, value in deployment.env.items():
+        monkeypatch.setenv(name, value)
+    topic, bookmarks = deployment.topics.users_topic, Bookmarks("bridge", "")
+    consumer, ids = clients.consumer(deployment.topics.bridge_group), {topic: "an id"}
+    partitions = [TopicPartition(topic, 0)]
+    bookmarks.take_up(consumer, partitions, ids, kept=())
+    bookmarks.advanced({(topic, 0): 5})
+    deployment.db.run("DELETE FROM ops.positions")
+
+    bookmarks.take_up(consumer, partitions, ids, kept=())
+
+    consumer.close()
+    assert deployment.db.rows("SELECT kind FROM ops.incidents") == [{"kind": "RESTORED"}]
