@@ -9,7 +9,7 @@ from db.bulk import BATCH_BYTES, as_array, as_json, load, run
 from domain.events import Aggregate, AggregateType
 from domain.status import StatusVersions
 
-USUAL_BYTES = 2_048  # Smaller events count as this large, so that most rows never change size.
+_USUAL_BYTES = 2_048  # Smaller events count as this large, so that most rows never change size.
 _VERSIONS = ", ".join(StatusVersions.__struct_fields__)
 _DEFAULTS = as_json(StatusVersions())
 _CHOSEN = "FROM sync.aggregates WHERE id = ANY(:ids) AND type = :kind"
@@ -38,7 +38,7 @@ def add(connection: Connection, sizes: Mapping[Aggregate, int]) -> None:
         statement,
         kinds=as_array([kind for kind, _ in sizes]),
         ids=as_array([key for _, key in sizes]),
-        sizes=as_array([max(size, USUAL_BYTES) for size in sizes.values()]),
+        sizes=as_array([max(size, _USUAL_BYTES) for size in sizes.values()]),
     )
 
 
@@ -65,7 +65,7 @@ def lock_free(
 
 def batch_size(among: Collection[Stored]) -> int:
     """How many of their events fit in a batch. Even a small one loads and publishes a large row."""
-    return max(1, BATCH_BYTES // max((each.size for each in among), default=USUAL_BYTES))
+    return max(1, BATCH_BYTES // max((each.size for each in among), default=_USUAL_BYTES))
 
 
 def sample(connection: Connection, kind: AggregateType, count: int) -> list[UUID]:

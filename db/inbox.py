@@ -52,15 +52,11 @@ def add(
         }
     new, known = admit(arrivals, stored, dead_event_ids)
 
-    sizes: dict[Aggregate, int] = {}
+    sizes: dict[Aggregate, int] = defaultdict(int)
     rows = []
     for each in new:
         entry, event, encoded = each.entry, each.event, msgspec.json.encode(each.event)
-        if (
-            len(encoded) > sizes.setdefault(event.aggregate, 0)
-            and len(encoded) > aggregates.USUAL_BYTES
-        ):
-            sizes[event.aggregate] = len(encoded)
+        sizes[event.aggregate] = max(sizes[event.aggregate], len(encoded))
         ids = (each.key.bytes, event.aggregate_id.bytes, entry.holder_id and entry.holder_id.bytes)
         place = (event.aggregate_type, entry.source, prefix + each.record.position)
         state = (
