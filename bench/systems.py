@@ -96,7 +96,7 @@ class System:
     def _processor_seconds(self) -> Figures:
         deployment = self.deployment
         return {
-            each.name: sum(sum(member.cpu_times()[:4]) for member in each.tree())
+            each.name: sum(map(_processor_seconds, each.tree()))
             for each in (*deployment.processes, deployment.postgres, deployment.kafka)
         }
 
@@ -118,6 +118,14 @@ class System:
             "others": 0,
         }, found
         assert self.published() == messages, (self.published(), messages)
+
+
+def _processor_seconds(process: psutil.Process) -> float:
+    """With its ended children's. One that has just ended, as autovacuum does, counts in its parent."""
+    try:
+        return sum(process.cpu_times()[:4])
+    except psutil.NoSuchProcess:
+        return 0
 
 
 def ready_at(process: Process) -> float:
