@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from threading import Event
@@ -51,11 +51,8 @@ class Subscription:
 
 def consume(subscription: Subscription) -> None:
     """Run until SIGTERM. After any failure, start again from where the database stands."""
-    stop, backoff, heartbeat = (
-        stop_signal(),
-        OutageBackoff(),
-        Heartbeat(subscription.bookmarks.role),
-    )
+    stop, backoff = stop_signal(), OutageBackoff()
+    heartbeat = Heartbeat(subscription.bookmarks.role)
     collect_rarely()
 
     def attempt(step: Callable[[], None]) -> float:
@@ -71,10 +68,17 @@ def consume(subscription: Subscription) -> None:
             return pause
         return 0
 
-    while not stop.is_set():
+    def take_part(leaving: ExitStack) -> None:
         session = _Session(subscription, backoff, heartbeat)
-        pause = attempt(partial(session.run, stop))
-        stop.wait(max(pause, attempt(session.leave)))
+        leaving.callback(session.leave)
+        session.run(stop)
+
+    while not stop.is_set():
+        with ExitStack() as leaving:
+            # The trouble is reported first, since leaving the group may take as long as it lasts.
+            pause = attempt(partial(take_part, leaving))
+            pause = max(pause, attempt(leaving.close))
+        stop.wait(pause)
     heartbeat.stop()
     tracing.flush()
 
@@ -193,10 +197,8 @@ class _Session:
     def _commit_offsets(self) -> None:
         offsets = self.bookmarks.to_commit(self.offsets)
         self.committed_at = time.monotonic()
-        if (
-            offsets
-            and (noted := [(each.offset, each.metadata) for each in offsets]) != self.committed
-        ):
+        noted = [(each.offset, each.metadata) for each in offsets]
+        if offsets and noted != self.committed:
             self.committed = noted
             with suppress(KafkaException):  # A commit that fails costs only a re-read.
                 self.consumer.commit(offsets=offsets, asynchronous=True)
