@@ -117,9 +117,9 @@ def row_problems(connection: Connection) -> list[str]:
 
 def numbers_not_in_e164(connection: Connection) -> tuple[int, str | None]:
     """How many live users have one, and one such user's id."""
-    query = r"""
+    query = """
         SELECT count(*), min(id::text) FROM identity.users
-        WHERE status <> 'Archived' AND phone_number !~ '^\+[1-9][0-9]{1,14}$'
+        WHERE status <> 'Archived' AND NOT identity.is_e164(phone_number)
     """
     count, example = run(connection, query).one()
     return count, example

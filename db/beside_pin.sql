@@ -4,6 +4,8 @@
 -- Each row of a queue leaves a dead one behind, and the default waits for a fifth of the table.
 ALTER TABLE sync.inbox SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
 ALTER TABLE identity.outbox SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
+-- A batch rewrites whole pages of these. With room in the page, an update touches no index.
+ALTER TABLE sync.aggregates SET (fillfactor = 40);
 -- Uncompressed, so that the relay can bound a batch by the stored sizes without reading them.
 ALTER TABLE identity.outbox ALTER payload SET STORAGE EXTERNAL;
 
@@ -158,6 +160,9 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
         AND becomes.status <> identity.stricter_status(becomes.status, becomes.talent_status, blocked)
 $$;
 
+CREATE OR REPLACE FUNCTION identity.is_e164(number text)
+RETURNS boolean LANGUAGE sql IMMUTABLE AS $$ SELECT number ~ '^\+[1-9][0-9]{1,14}$' $$;
+
 CREATE OR REPLACE FUNCTION identity.phone_of(person anyelement)
 RETURNS text LANGUAGE sql STABLE AS 'SELECT person.phone_number::text';
 
@@ -173,10 +178,10 @@ EXECUTE FUNCTION identity.refuse_write('Talent restricts the company %s: call id
 
 DROP TRIGGER IF EXISTS new_phone_is_e164 ON identity.users;
 CREATE TRIGGER new_phone_is_e164 AFTER INSERT ON identity.users FOR EACH ROW
-WHEN (identity.phone_of(NEW) !~ '^\+[1-9][0-9]{1,14}$')
+WHEN (NOT identity.is_e164(identity.phone_of(NEW)))
 EXECUTE FUNCTION identity.refuse_write('the phone_number of the user %s is not E.164: a plus, and then up to 15 digits');
 
 DROP TRIGGER IF EXISTS changed_phone_is_e164 ON identity.users;
 CREATE TRIGGER changed_phone_is_e164 AFTER UPDATE ON identity.users FOR EACH ROW
-WHEN (identity.phone_of(NEW) IS DISTINCT FROM identity.phone_of(OLD) AND identity.phone_of(NEW) !~ '^\+[1-9][0-9]{1,14}$')
+WHEN (identity.phone_of(NEW) IS DISTINCT FROM identity.phone_of(OLD) AND NOT identity.is_e164(identity.phone_of(NEW)))
 EXECUTE FUNCTION identity.refuse_write('the phone_number of the user %s is not E.164: a plus, and then up to 15 digits');

@@ -1,5 +1,7 @@
 """Many rows in one statement, each way as one JSON document: far cheaper than row by row."""
 
+import secrets
+import struct
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
@@ -8,24 +10,34 @@ from uuid import UUID
 
 import msgspec
 import psycopg
-from psycopg.adapt import PyFormat
+from psycopg.adapt import Dumper, PyFormat
 from sqlalchemy import Connection, CursorResult, text
 
 from db.errors import violation
 
 Row = TypeVar("Row")
 
-# SQL for a UUID of version 7. An index on ids that begin with the time grows at one end.
-NEW_ID = (
-    "CAST(encode(overlay(uuid_send(gen_random_uuid()) PLACING :id_prefix FROM 1), 'hex') AS uuid)"
-)
 BATCH_BYTES = 8 * 2**20  # A batch takes several times this in memory, as it changes form.
-
 
 # For `bytea`, the driver would choose a dumper that is written in Python.
 _BYTES_IN_C = psycopg.adapters.get_dumper(bytes, PyFormat.BINARY)
+_UUID = psycopg.postgres.types["uuid"]
 
 _text = lru_cache(maxsize=512)(text)  # Or the parameters would be found anew in each call.
+
+
+class _UuidArray(bytes):
+    """A `uuid[]` in PostgreSQL's binary form, which saves the server parsing each id."""
+
+
+class _UuidArrayDumper(Dumper):
+    format, oid = psycopg.pq.Format.BINARY, _UUID.array_oid
+
+    def dump(self, obj: _UuidArray) -> bytes:
+        return obj
+
+
+psycopg.adapters.register_dumper(_UuidArray, _UuidArrayDumper)
 
 
 def as_json(rows: object) -> str:
@@ -33,17 +45,27 @@ def as_json(rows: object) -> str:
     return msgspec.json.encode(rows).decode()
 
 
-def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> str:
+def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> str | bytes:
     """The parameter for `= ANY(:ids)`, several times faster than the driver makes it.
 
+    UUIDs make a `uuid[]`, which cannot be compared with text. Anything else goes as text:
     JSON and PostgreSQL quote alike, except for control characters, which no id holds.
     """
-    return "{" + as_json(list(ids))[1:-1] + "}"
+    if not isinstance(next(iter(ids), None), UUID):
+        return "{" + as_json(list(ids))[1:-1] + "}"
+    return uuid_array([key.int.to_bytes(16) for key in cast(Collection[UUID], ids)])
 
 
-def time_ordered_ids() -> dict[str, bytes]:
-    """The parameter of NEW_ID."""
-    return {"id_prefix": (time.time_ns() // 1_000_000).to_bytes(6) + b"\x70"}
+def uuid_array(ids: Sequence[bytes]) -> bytes:
+    head = struct.pack("!5i", 1, 0, _UUID.oid, len(ids), 1)  # One dimension, with no NULL.
+    return _UuidArray((16).to_bytes(4).join([head, *ids]))
+
+
+def new_ids(count: int) -> list[bytes]:
+    """UUIDs of version 7, in a row from a random start. An index on them grows at one end."""
+    first = (time.time_ns() // 1_000_000) << 80 | 7 << 76 | secrets.randbits(12) << 64
+    first |= 2 << 62 | secrets.randbits(61)
+    return [number.to_bytes(16) for number in range(first, first + count)]
 
 
 def run(

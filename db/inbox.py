@@ -146,7 +146,7 @@ def sent_again(
             OFFSET 0
         ) letters WHERE aggregate_id = ANY(:ids)
     """
-    event_ids = as_array({entry.event.id for entry in entries})
+    event_ids = as_array({str(entry.event.id) for entry in entries})
     return load(connection, Entry, query, ids=as_array([*ids, NIL]), event_ids=event_ids)
 
 

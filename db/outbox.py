@@ -6,13 +6,18 @@ from datetime import datetime
 import msgspec
 from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json, copy, run, within_bytes
+from db.bulk import as_array, as_json, copy, new_ids, run, within_bytes
 from domain.outgoing import Message
 
 UNSENT = "sent_at IS NULL AND parked_at IS NULL"
+# Left to its default, `event_id` would make COPY insert the rows one at a time.
+_COPIED = {
+    **dict.fromkeys(("event_id", "key", "payload"), "bytea"),
+    **dict.fromkeys(("event_type", "correlation_id", "traceparent"), "text"),
+}
 
 
-class Unsent(msgspec.Struct, frozen=True):
+class Unsent(msgspec.Struct, frozen=True, gc=False):
     id: int
     event_id: str
     event_type: str
@@ -25,23 +30,20 @@ class Unsent(msgspec.Struct, frozen=True):
 
 def add(connection: Connection, messages: Sequence[Message]) -> None:
     """Hold the lock on each entity's row: that is what puts one key's ids in Version order."""
-    columns = dict.fromkeys(Message.__struct_fields__, "text") | {
-        "key": "bytea",
-        "payload": "bytea",
-    }
     encode = msgspec.json.encode
     rows = (
         (
-            each.event_type,
+            new_id,
             each.key.bytes,
             encode(each.payload),
+            each.event_type,
             each.correlation_id,
             each.traceparent,
         )
-        for each in messages
+        for new_id, each in zip(new_ids(len(messages)), messages, strict=True)
     )
     if messages:
-        copy(connection, "identity.outbox", columns, rows)
+        copy(connection, "identity.outbox", _COPIED, rows)
 
 
 def unsent(connection: Connection, limit: int) -> list[Unsent]:

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import NEW_ID, as_array, as_json, load, run, time_ordered_ids
+from db.bulk import as_array, as_json, load, new_ids, run, uuid_array
 from domain.entities import SYSTEM, Role
 from domain.roles import Assignment
 
@@ -45,17 +45,19 @@ def save(connection: Connection, roles: Sequence[Role], actor: str) -> None:
     insert = f"""
         INSERT INTO identity.role_assignments (id, user_id, role, scope_type, scope_id,
             sync_granted_at, sync_granted_by, sync_granted_event_id, {columns})
-        SELECT {NEW_ID}, user_id, role, scope_type, scope_id,
+        SELECT new_id, user_id, role, scope_type, scope_id,
             {at("granted")}, :actor, (granted->>'event_id')::uuid, {revocation}
-        FROM json_to_recordset(:roles)
-            new (user_id uuid, role text, scope_type text, scope_id uuid, granted jsonb, revoked jsonb)
+        FROM ROWS FROM (
+            unnest(:new_ids), json_to_recordset(:roles)
+                AS (user_id uuid, role text, scope_type text, scope_id uuid, granted jsonb, revoked jsonb)
+        ) new (new_id)
     """
     stored = {role.id: role.revoked for role in roles if role.id}
     new = [role for role in roles if not role.id]
     if roles:  # One statement, so that all its steps count from one time.
         statement = f"WITH revoking AS ({revoke}) {insert}" if stored else insert
         changes = {"ids": as_array(stored), "changes": as_json(stored), "roles": as_json(new)}
-        run(connection, statement, actor=actor, **changes, **time_ordered_ids())
+        run(connection, statement, actor=actor, **changes, new_ids=uuid_array(new_ids(len(new))))
 
 
 def losers(

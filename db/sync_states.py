@@ -5,19 +5,22 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import NEW_ID, as_array, as_json, run, time_ordered_ids
+from db.bulk import as_array, as_json, new_ids, run, uuid_array
 from domain.events import AggregateType
 from domain.sync_state import SyncState
 
 
 def save(connection: Connection, kind: AggregateType, states: Sequence[SyncState]) -> None:
     """A state with no last event makes no row, but clears one that a dead letter left."""
-    upsert = f"""
+    upsert = """
         INSERT INTO identity.talent_sync_states AS old (id, aggregate_type, external_id, local_id,
             last_applied_version, last_event_id, last_event_at, status, last_error)
-        SELECT {NEW_ID}, :kind, external_id, external_id,
+        SELECT new_id, :kind, external_id, external_id,
             last_applied_version, last_event_id, last_event_at, status, last_error
-        FROM json_populate_recordset(NULL::identity.talent_sync_states, :states)
+        FROM ROWS FROM (
+            unnest(:new_ids), json_to_recordset(:states) AS (external_id uuid, last_applied_version bigint,
+                last_event_id uuid, last_event_at timestamptz, status text, last_error text)
+        ) new (new_id)
         ON CONFLICT (aggregate_type, external_id) DO UPDATE SET
             last_applied_version = excluded.last_applied_version,
             last_event_id = excluded.last_event_id, last_event_at = excluded.last_event_at,
@@ -31,7 +34,8 @@ def save(connection: Connection, kind: AggregateType, states: Sequence[SyncState
         WHERE local_id = ANY(:ids) AND aggregate_type IS NOT DISTINCT FROM :kind AND last_error IS NOT NULL
     """
     if described := [state for state in states if state.last_event_id]:
-        run(connection, upsert, kind=kind, states=as_json(described), **time_ordered_ids())
+        ids = uuid_array(new_ids(len(described)))
+        run(connection, upsert, kind=kind, states=as_json(described), new_ids=ids)
     if blank := [state.external_id for state in states if not state.last_event_id]:
         run(connection, clear, kind=kind, ids=as_array(blank))
 

@@ -22,7 +22,7 @@ _BOOKKEEPING = {
 }
 
 
-class Changes(Struct, frozen=True, omit_defaults=True):
+class Changes(Struct, frozen=True, gc=False, omit_defaults=True):
     fields: tuple[str, ...] = ()
     granted: tuple[str, ...] = ()
     revoked: tuple[str, ...] = ()

@@ -9,7 +9,7 @@ SYNC_SOURCE = "TalentIdentity"
 SYSTEM = "system"  # The actor of what the sync does by itself.
 
 
-class Entity(Struct, frozen=True, kw_only=True):
+class Entity(Struct, frozen=True, gc=False, kw_only=True):
     id: UUID
     type: str
     status: str
@@ -43,13 +43,13 @@ class User(Entity, frozen=True, kw_only=True):
     email_confirmed_at: datetime | None = None
 
 
-class RoleChange(Struct, frozen=True):
+class RoleChange(Struct, frozen=True, gc=False):
     event_id: UUID | None = None
     company_id: UUID | None = None  # The user's, before the change.
     step: int = 0  # Its place among this user's changes in one transaction.
 
 
-class Role(Struct, frozen=True):
+class Role(Struct, frozen=True, gc=False):
     user_id: UUID
     role: str
     scope_type: str
@@ -60,7 +60,7 @@ class Role(Struct, frozen=True):
     revoked: RoleChange | None = None
 
 
-class Holder(Struct, frozen=True):
+class Holder(Struct, frozen=True, gc=False):
     """The user, not Archived, who has a number."""
 
     id: UUID

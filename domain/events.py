@@ -55,7 +55,7 @@ class TenantFields(Struct, frozen=True, omit_defaults=True):
     legal_address: str | None = None
 
 
-class UserFields(Struct, frozen=True, omit_defaults=True):
+class UserFields(Struct, frozen=True, gc=False, omit_defaults=True):
     company_id: UUID | None = None
     first_name: str | None = None
     last_name: str | None = None
@@ -65,7 +65,7 @@ class UserFields(Struct, frozen=True, omit_defaults=True):
     phone_unreadable: bool = False  # It has a number, but nobody can say which.
 
 
-class Event(Struct, frozen=True, omit_defaults=True):
+class Event(Struct, frozen=True, gc=False, omit_defaults=True):
     """One record. With a `flaw`, the fields hold as much as could be read."""
 
     kind: Kind

@@ -42,7 +42,7 @@ Reason = Literal[
 ]
 
 
-class Entry(Struct, frozen=True):
+class Entry(Struct, frozen=True, gc=False):
     event: Event
     source: Source = "kafka"
     repeat: bool = False  # An earlier record of this aggregate had the same EventId,
@@ -103,7 +103,7 @@ class Entry(Struct, frozen=True):
         return "repair" if self.is_imported else "replay"
 
 
-class Arrival(Struct, frozen=True):
+class Arrival(Struct, frozen=True, gc=False):
     """A record that has been read, and the entry that it would become."""
 
     record: Record
@@ -133,7 +133,7 @@ class Known(Struct, frozen=True):
     version: int | None  # None once it has been pruned.
 
 
-class Outcome(Struct, frozen=True):
+class Outcome(Struct, frozen=True, gc=False):
     entry: Entry  # In its new state.
     action: Action
     reason: Reason | None = None

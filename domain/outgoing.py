@@ -13,7 +13,7 @@ CONTRACT_VERSION = 1
 Body = TypeVar("Body")
 
 
-class Payload(Struct, frozen=True, rename="pascal"):
+class Payload(Struct, frozen=True, gc=False, rename="pascal"):
     """A subclass's name is its `EventType`."""
 
 
@@ -37,7 +37,7 @@ class CompanySuspendedKafkaEvent(Payload, frozen=True):
     version: int
 
 
-class FullName(Struct, frozen=True, rename="pascal"):
+class FullName(Struct, frozen=True, gc=False, rename="pascal"):
     first_name: str | None
     last_name: str | None
     middle_name: str | None
@@ -63,7 +63,7 @@ class UserBlockedKafkaEvent(Payload, frozen=True):
     version: int
 
 
-class LiveRole(Struct, frozen=True, rename="pascal"):
+class LiveRole(Struct, frozen=True, gc=False, rename="pascal"):
     role: str
     scope_type: str
     scope_id: UUID | None
@@ -86,7 +86,7 @@ class Envelope(Struct, Generic[Body], frozen=True, rename="pascal"):
     payload: Body
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, gc=False):
     """A row for the outbox, which adds the EventId and the time."""
 
     event_type: str

@@ -13,7 +13,7 @@ SIZE_LIMIT = 256 * 1024
 _JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*["}]')
 
 
-class Record(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Record(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
     position: str  # `topic/partition/offset`, or a place in an import.
     value: bytes | None
     timestamp: int  # Milliseconds since 1970: Kafka's own, or the time of the import.

@@ -11,7 +11,7 @@ from domain.events import NO_VERSION, Event, TalentStatus
 ARCHIVED = "Archived"
 
 
-class StatusVersions(Struct, frozen=True):
+class StatusVersions(Struct, frozen=True, gc=False):
     """The versions from which Talent's status follows, in whatever order the events came."""
 
     snapshot: int = NO_VERSION  # Of the last snapshot that was applied.

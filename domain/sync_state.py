@@ -14,7 +14,7 @@ from domain.status import StatusVersions
 SyncStatus = Literal["Synced", "Conflict", "DeadLettered"]
 
 
-class SyncState(Struct, frozen=True):
+class SyncState(Struct, frozen=True, gc=False):
     external_id: UUID
     last_applied_version: int
     last_event_id: UUID | None  # None if nothing has applied, and no dead letter is open.

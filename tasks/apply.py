@@ -87,7 +87,7 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
     resent = inbox.sent_again(connection, troubled, entries) if troubled else []
     own: list[Entry] = [letter for letter in resent if letter.event.aggregate_type == kind]
     aside = by_aggregate([*inbox.set_aside(connection, kind, troubled & due.keys()), *own])
-    untroubled = due.keys() - aside.keys()
+    nothing_aside = due.keys() - aside.keys()
     replicas = store.load(connection, due, ours)
 
     awaited = {each.awaited(entry.event) for key, each in replicas.items() for entry in due[key]}
@@ -104,7 +104,7 @@ def _apply(connection: Connection, batch: Batch, store: _Store[Replica]) -> Comm
     done += close_those_now_named(resent, entries)
     contradictions.record(connection, kind, done)
     versions = {key: each.versions for key, each in written.items()}
-    outcomes.record(connection, kind, done, versions, untroubled)
+    outcomes.record(connection, kind, done, versions, nothing_aside)
     would_be_held = [key for key, each in written.items() if each.would_be_held]
     mass_change.count(connection, kind, done, would_be_held, batch.spared)
     outcomes.count(connection, kind, done)

@@ -60,10 +60,8 @@ async def _post(url: str, due: list[Notification]) -> tuple[list[Notification], 
                     client.stream("POST", url, json=each.body) as answer,
                 ):
                     pass
-            except (
-                httpx.HTTPError,
-                TimeoutError,
-            ) as error:  # Its text holds the URL, often a secret.
+            except (httpx.HTTPError, TimeoutError) as error:
+                # Its text holds the URL, which is often a secret.
                 _webhook.failed(Outage(f"the webhook is unavailable: {type(error).__name__}"))
                 return told, refused + due[index:]
             if answer.is_success:

@@ -19,11 +19,11 @@ def record(
     kind: AggregateType,
     outcomes: Sequence[Outcome],
     versions: Mapping[UUID, StatusVersions],
-    untroubled: Set[UUID] = frozenset(),
+    nothing_aside: Set[UUID] = frozenset(),
 ) -> None:
     """Save the entries, and then the sync states, tickets and notifications that follow from them.
 
-    The `untroubled` had nothing set aside before these outcomes, and so have no ticket either.
+    Those with `nothing_aside` before these outcomes have no ticket either.
     """
     # One task may set an entry aside and close it.
     final = {each.entry.id: each for each in outcomes}
@@ -31,11 +31,11 @@ def record(
     told = [_about_letter(each.entry) for each in final.values() if each.is_new_dead_letter]
     ids = versions.keys() - {NIL}
     still_open = {each.entry.event.aggregate_id for each in final.values() if each.entry.is_open}
-    troubled = ids - (untroubled - still_open)
-    aside = by_aggregate(inbox.set_aside(connection, kind, troubled))
+    with_entries = ids - (nothing_aside - still_open)
+    aside = by_aggregate(inbox.set_aside(connection, kind, with_entries))
     sync_states.save(connection, kind, [sync_state(key, versions[key], aside[key]) for key in ids])
-    if kind == "User" and troubled:
-        told += _settle_tickets(connection, {key: aside[key] for key in troubled}, versions)
+    if kind == "User" and with_entries:
+        told += _settle_tickets(connection, {key: aside[key] for key in with_entries}, versions)
     notifications.add(connection, told)
 
 

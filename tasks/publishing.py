@@ -18,7 +18,7 @@ from runtime.settings import Topics
 
 QUIET_SECONDS = 4  # With no acknowledgement for so long, ask Kafka whether anything is wrong.
 PATIENCE_SECONDS = 40  # If nothing is, a quota is probably holding us back.
-REQUEST_BYTES = 64 * 1024
+REQUEST_BYTES = 256 * 1024  # Under a quota, the larger a request, the longer the silence after it.
 REFUSAL_MEMORY_SECONDS = 60
 
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+import msgspec
 from celery.exceptions import Ignore, Reject
 
 from domain.events import AggregateType
@@ -32,7 +33,7 @@ def sync(self: Any, kind: AggregateType, ids: list[str], times_put_off: int = 0)
     # Celery runs a delayed task ahead of the queue, where retries would hold up a block.
     if self.request.eta and not urgent and queues.send_to_back(self.request):
         raise Ignore
-    batch = Batch(kind, [UUID(key) for key in ids], put_off_seconds(times_put_off))
+    batch = Batch(kind, msgspec.convert(ids, list[UUID]), put_off_seconds(times_put_off))
     actions: Counter[str] = Counter()
     put_off: set[UUID] = set()
     retries: dict[float, set[UUID]] = defaultdict(set)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any, cast
 from uuid import UUID
 
+import msgspec
 from kombu.exceptions import KombuError
 from redis import RedisError
 
@@ -60,7 +61,7 @@ def send_sync(
         ids[kind][key] = None
     priority = 0 if urgent else BACKGROUND_PRIORITY
     for kind, distinct in ids.items():
-        texts = [str(key) for key in distinct]
+        texts = msgspec.to_builtins(list(distinct))
         for start in range(0, len(texts), size):
             send("sync", kind, texts[start : start + size], priority=priority, **options)
 

@@ -13,7 +13,7 @@ from domain.events import Code
 
 # Unless a snapshot has come and is set aside: that is a different trouble.
 AWAITING_SNAPSHOT = """
-    FROM sync.aggregates WHERE snapshot < 0 AND version >= 0 AND deletion < 0 AND NOT EXISTS (
+    FROM sync.aggregates WHERE awaiting AND NOT EXISTS (
         SELECT FROM sync.inbox
         WHERE aggregate_id = aggregates.id AND event->>'kind' = 'Upserted'
     )

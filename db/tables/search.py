@@ -17,9 +17,8 @@ def words(*texts: str) -> str:
 
 COMPANY_WORDS = f"array_to_tsvector({words('name', 'legal_name', 'inn', 'ogrn')})"
 EMAIL_HASH = "hashtext(lower(email))"
-CORRELATION_ID = (
-    "coalesce(event->>'correlation_id', '')"  # So that no index on `event IS NOT NULL` fits.
-)
+# With `coalesce`, no index on `event IS NOT NULL` fits a search for it.
+CORRELATION_ID = "coalesce(event->>'correlation_id', '')"
 CORRELATION_HASH = f"hashtext({CORRELATION_ID})"
 ENTRY_TEXTS = (
     "event->>'id'",

@@ -7,6 +7,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Computed,
     Float,
     Index,
     Integer,
@@ -45,7 +46,13 @@ aggregates = Table(
     moment("kafka_time"),
     *[Column(name, BigInteger) for name in ("contradicted", "erased")],
     *[required(name, Boolean, default=false()) for name in ("rewound", "held")],
-    partial("ix_aggregates_awaiting", "id", where="snapshot < 0 AND version >= 0 AND deletion < 0"),
+    # If the index named the versions themselves, each of their updates would need new index entries.
+    Column(
+        "awaiting",
+        Boolean,
+        Computed("snapshot < 0 AND version >= 0 AND deletion < 0", persisted=True),
+    ),
+    partial("ix_aggregates_awaiting", "id", where="awaiting"),
 )
 
 

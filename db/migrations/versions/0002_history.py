@@ -91,13 +91,16 @@ CREATE INDEX ix_history_finished_at ON sync.history (finished_at) WHERE event IS
 """
 
 AGGREGATES = f"""
+DROP INDEX sync.ix_aggregates_awaiting;
 ALTER TABLE sync.aggregates RENAME word TO block_version;
 ALTER TABLE sync.aggregates ADD size integer NOT NULL DEFAULT 2048, ADD restored_to uuid,
     ADD kafka_version bigint NOT NULL DEFAULT -1, ADD kafka_time timestamptz, ADD contradicted bigint, ADD erased bigint,
     ADD rewound boolean NOT NULL DEFAULT false, ADD held boolean NOT NULL DEFAULT false;
 -- Format 1 did not note how a version came. A rewrite fills the columns faster than an UPDATE.
 ALTER TABLE sync.aggregates ALTER kafka_version TYPE bigint USING version,
-    ALTER kafka_time TYPE timestamptz USING CASE WHEN occurred_at <= now() THEN occurred_at END;
+    ALTER kafka_time TYPE timestamptz USING CASE WHEN occurred_at <= now() THEN occurred_at END,
+    ADD awaiting boolean GENERATED ALWAYS AS (snapshot < 0 AND version >= 0 AND deletion < 0) STORED;
+CREATE INDEX ix_aggregates_awaiting ON sync.aggregates (id) WHERE awaiting;
 
 -- Format 1 made an aggregate's row in its first task. Now it is there from the first entry on.
 INSERT INTO sync.aggregates (id, type, size)
