@@ -65,19 +65,19 @@ _SURROGATE = re.compile(
 )
 
 
-class Reading(Struct, frozen=True):
+class Decoded(Struct, frozen=True):
     """Neither for another event type. Both for a damaged snapshot that takes something away."""
 
     event: Event | None = None
     rejection: str | None = None
 
 
-def read(kind: Kind, value: bytes | None, headers: Headers, now: datetime) -> Reading:
+def read(kind: Kind, value: bytes | None, headers: Headers, now: datetime) -> Decoded:
     """Never raises, whatever the bytes. `now` stands in for a restriction's unreadable time."""
     try:
         return _read(kind, _open(value), headers, now)
     except Unreadable as reason:
-        return Reading(rejection=str(reason))
+        return Decoded(rejection=str(reason))
 
 
 def _open(value: bytes | None) -> _Envelope:
@@ -94,13 +94,13 @@ def _open(value: bytes | None) -> _Envelope:
     return fields.decode(_envelope, mended, "the body", "a readable JSON object")
 
 
-def _read(kind: Kind, envelope: _Envelope, headers: Headers, now: datetime) -> Reading:
+def _read(kind: Kind, envelope: _Envelope, headers: Headers, now: datetime) -> Decoded:
     event_type = fields.word(envelope.event_type) or headers.get("EventType", b"").decode("latin-1")
     if not event_type:
         raise Unreadable("EventType is missing")
     status = RESTRICTION_TYPES.get((kind, event_type))
     if status is None and event_type != SNAPSHOT_TYPES[kind]:
-        return Reading()
+        return Decoded()
     if bytes(envelope.contract_version) != b"1":
         raise Unreadable("ContractVersion is not 1")
 
@@ -119,7 +119,7 @@ def _read(kind: Kind, envelope: _Envelope, headers: Headers, now: datetime) -> R
         status = fields.word(payload.status)
         try:
             occurred_at = fields.time(envelope.occurred_at, "OccurredAt")
-            return Reading(_snapshot(message_id, kind, id, version, occurred_at, status, payload))
+            return Decoded(_snapshot(message_id, kind, id, version, occurred_at, status, payload))
         except Unreadable as reason:
             # An archival has no event of its own, so a bad logo id must not keep posts public.
             if not restricts(kind, status):
@@ -129,7 +129,7 @@ def _read(kind: Kind, envelope: _Envelope, headers: Headers, now: datetime) -> R
         occurred_at = fields.time(envelope.occurred_at, "OccurredAt")
     except Unreadable:
         occurred_at = now
-    return Reading(Restriction(message_id, kind, id, version, occurred_at, status), rejection)
+    return Decoded(Restriction(message_id, kind, id, version, occurred_at, status), rejection)
 
 
 def _snapshot(

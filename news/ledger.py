@@ -4,9 +4,9 @@ from collections.abc import Collection
 from uuid import UUID
 
 from msgspec import Struct
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json
+from db.bulk import as_array, as_json, run
 
 
 class Rejection(Struct, frozen=True):
@@ -24,30 +24,24 @@ def mark_seen(connection: Connection, message_ids: Collection[UUID]) -> set[UUID
     """
     if not message_ids:
         return set()
-    new = connection.scalars(
-        text("""
-            INSERT INTO news.seen_messages (id)
-            SELECT id FROM unnest(CAST(:ids AS uuid[])) id ORDER BY id
-            ON CONFLICT (id) DO NOTHING
-            RETURNING id
-        """),
-        {"ids": as_array(message_ids)},
-    )
-    return set(new)
+    statement = """
+        INSERT INTO news.seen_messages (id)
+        SELECT id FROM unnest(CAST(:ids AS uuid[])) id ORDER BY id
+        ON CONFLICT (id) DO NOTHING
+        RETURNING id
+    """
+    return set(run(connection, statement, ids=as_array(message_ids)).scalars())
 
 
 def reject(connection: Connection, rejections: Collection[Rejection]) -> list[Rejection]:
     """Record the rejections, and return those whose position had none yet."""
     if not rejections:
         return []
-    new = connection.execute(
-        text("""
-            INSERT INTO news.rejected_messages (topic, partition, "offset", reason)
-            SELECT topic, partition, "offset", reason
-            FROM json_populate_recordset(NULL::news.rejected_messages, :rows) ORDER BY 1, 2, 3
-            ON CONFLICT (topic, partition, "offset") DO NOTHING
-            RETURNING topic, partition, "offset", reason
-        """),
-        {"rows": as_json(rejections)},
-    )
-    return [Rejection(*row) for row in new]
+    statement = """
+        INSERT INTO news.rejected_messages (topic, partition, "offset", reason)
+        SELECT topic, partition, "offset", reason
+        FROM json_populate_recordset(NULL::news.rejected_messages, :rows) ORDER BY 1, 2, 3
+        ON CONFLICT (topic, partition, "offset") DO NOTHING
+        RETURNING topic, partition, "offset", reason
+    """
+    return [Rejection(*row) for row in run(connection, statement, rows=as_json(rejections))]

@@ -8,9 +8,9 @@ wait for each other and never deadlock.
 from collections.abc import Collection
 from uuid import UUID
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json, load
+from db.bulk import as_array, as_json, load, run
 from news.events import Kind
 from news.projection import Author, Company, Replica
 
@@ -26,15 +26,13 @@ def create_missing(connection: Connection, kind: Kind, replicas: Collection[Repl
         return []
     table, struct = _TABLES[kind]
     columns = ", ".join(struct.__struct_fields__)
-    created = connection.scalars(
-        text(f"""
-            INSERT INTO {table} ({columns})
-            SELECT {columns} FROM json_populate_recordset(NULL::{table}, :rows) ORDER BY id
-            ON CONFLICT (id) DO NOTHING
-            RETURNING id
-        """),
-        {"rows": as_json(replicas)},
-    )
+    statement = f"""
+        INSERT INTO {table} ({columns})
+        SELECT {columns} FROM json_populate_recordset(NULL::{table}, :rows) ORDER BY id
+        ON CONFLICT (id) DO NOTHING
+        RETURNING id
+    """
+    created = run(connection, statement, rows=as_json(replicas)).scalars()
     return list({replica.id for replica in replicas}.difference(created))
 
 
@@ -53,11 +51,9 @@ def update(connection: Connection, kind: Kind, replicas: Collection[Replica]) ->
         return
     table, struct = _TABLES[kind]
     changes = ", ".join(f"{name} = new.{name}" for name in struct.__struct_fields__ if name != "id")
-    connection.execute(
-        text(f"""
-            UPDATE {table} old SET {changes}, updated_at = now()
-            FROM json_populate_recordset(NULL::{table}, :rows) new
-            WHERE old.id = new.id AND old.source_version < new.source_version
-        """),
-        {"rows": as_json(replicas)},
-    )
+    statement = f"""
+        UPDATE {table} old SET {changes}, updated_at = now()
+        FROM json_populate_recordset(NULL::{table}, :rows) new
+        WHERE old.id = new.id AND old.source_version < new.source_version
+    """
+    run(connection, statement, rows=as_json(replicas))

@@ -60,14 +60,14 @@ def _read(
     for message in messages:
         topic = message.topic() or ""
         headers = _headers(message)
-        reading = decoding.read(kinds[topic], message.value(), headers, now)
-        if reading.event:
-            events.append(reading.event)
+        decoded = decoding.read(kinds[topic], message.value(), headers, now)
+        if decoded.event:
+            events.append(decoded.event)
             if "traceparent" in headers:
-                traceparents[reading.event.message_id] = headers["traceparent"].decode("latin-1")
-        if reading.rejection:
+                traceparents[decoded.event.message_id] = headers["traceparent"].decode("latin-1")
+        if decoded.rejection:
             position = (topic, message.partition() or 0, message.offset() or 0)
-            rejections.append(Rejection(*position, reading.rejection))
+            rejections.append(Rejection(*position, decoded.rejection))
     return events, rejections, traceparents
 
 
