@@ -14,7 +14,7 @@ from db.engine import transaction
 from db.reports import overview
 from domain.changes import Loss
 from domain.drift import DriftKind
-from domain.events import AggregateType, Code
+from domain.events import AGGREGATE_TYPES, Code
 from domain.inbox import Action
 from runtime import metrics
 from runtime.liveness import ROLES
@@ -25,7 +25,7 @@ Values = Mapping[str, float | None]  # By the label's value. None leaves the ser
 # A counter shows 0 before its first event, or Prometheus would miss that first increase.
 _COUNTER_LABELS = {
     metrics.EVENTS: get_args(Action),
-    metrics.STALE: get_args(AggregateType),
+    metrics.STALE: AGGREGATE_TYPES,
     metrics.DEAD_LETTERS: tuple(Code),
     metrics.CONFLICTS: ("User",),
     metrics.LOSSES: get_args(Loss),
@@ -46,8 +46,8 @@ def _values() -> dict[Metric, Values]:
         **{
             metric: {label: totals.get((metric.name, label), 0) for label in labels}
             for metric, labels in _COUNTER_LABELS.items()
-            if whole.sees_news
-            or not metric.name.startswith("news_")  # A zero would pass for a reset.
+            # While news is out of sight, a zero would pass for a reset.
+            if whole.sees_news or not metrics.is_of_news(metric.name)
         },
         metrics.LAG: {"Tenant": backlog.tenant_lag_seconds, "User": backlog.user_lag_seconds},
         metrics.UNFINISHED: {"pending": backlog.pending, "waiting": backlog.waiting},

@@ -44,7 +44,7 @@ _SHORTEST = {
 }
 
 
-class Found(Struct, frozen=True):
+class ExistingColumn(Struct, frozen=True):
     name: str
     type: str
     length: int | None
@@ -52,14 +52,14 @@ class Found(Struct, frozen=True):
     has_default: bool
 
 
-def columns(connection: Connection, table: str) -> dict[str, Found]:
+def columns(connection: Connection, table: str) -> dict[str, ExistingColumn]:
     query = """
         SELECT attname AS name, typname AS type, nullif(atttypmod, -1) - 4 AS length,
             NOT attnotnull AS nullable, atthasdef OR attidentity <> '' AS has_default
         FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
         WHERE attrelid = to_regclass(:table) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
     """
-    return {each.name: each for each in load(connection, Found, query, table=table)}
+    return {each.name: each for each in load(connection, ExistingColumn, query, table=table)}
 
 
 def lengths(connection: Connection, table: str) -> dict[str, int]:
@@ -80,7 +80,7 @@ def column_problems(connection: Connection) -> list[str]:
     return problems
 
 
-def _problem(table: Table, found: Found) -> str | None:
+def _problem(table: Table, found: ExistingColumn) -> str | None:
     is_required = not (found.nullable or found.has_default)
     if table in _WRITTEN and is_required and found.name not in _WRITTEN[table]:
         return "is required, and the sync cannot fill it: give it a default, or let it be NULL"

@@ -24,7 +24,7 @@ class AuditEntry:
 
 
 @dataclass(frozen=True)
-class Filter:
+class AuditFilter:
     """An entry must meet every condition that is given."""
 
     id: int | None = None
@@ -51,7 +51,7 @@ def add(
 
 
 def newest(
-    connection: Connection, chosen: Filter, before: int | None, limit: int
+    connection: Connection, chosen: AuditFilter, before: int | None, limit: int
 ) -> list[AuditEntry]:
     """`containing` needs a transaction with `bitmaps`."""
     given = {name: value for name, value in vars(chosen).items() if value is not None}

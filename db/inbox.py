@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from db import aggregates
 from db.bulk import as_array, as_json, copy, load, run
+from db.tables.sync import READABLE, UNDECODED
 from domain.events import NIL, Aggregate, AggregateType, Code
 from domain.inbox import Arrival, Entry, Known, Outcome, admit
 from domain.records import Record
@@ -22,7 +23,6 @@ _CHOSEN = "aggregate_id = ANY(:ids) AND aggregate_type = :kind"
 # An inbox that was last analysed when empty makes every partial index look free. So each query is
 # worded to fit just one of them, with `coalesce` to hide it from the others.
 _DUE_AT = "coalesce(due_at)"
-_READABLE = "event->>'kind' IN ('Upserted', 'Blocked', 'Unblocked', 'Deleted')"
 _MOVED = """
     id, key, aggregate_type, aggregate_id, position, code, error, received_at, dead_at
 """
@@ -128,7 +128,7 @@ def set_aside(connection: Connection, kind: AggregateType, ids: Collection[UUID]
     newest = "ORDER BY aggregate_id DESC, id DESC LIMIT"
     query = f"""
         SELECT aside.* FROM unnest(CAST(:ids AS uuid[])) chosen, LATERAL (
-            ({own} AND state <> 'pending' AND {_READABLE} {newest} {MOST_READABLE})
+            ({own} AND {READABLE} {newest} {MOST_READABLE})
             UNION ALL ({own} AND coalesce(state) IN ('dead', 'replayed') {newest} 1)
         ) aside
     """
@@ -233,12 +233,12 @@ def save(connection: Connection, outcomes: Collection[Outcome]) -> None:
 
 
 def lock_undecoded(connection: Connection, after: int, limit: int) -> dict[int, Record]:
-    """The records of dead letters whose error is about their schema id."""
-    query = """
-        SELECT id, record FROM sync.inbox WHERE id > :after AND state = 'dead' AND error LIKE :about
+    """The records of dead letters whose schema could not be had."""
+    query = f"""
+        SELECT id, record FROM sync.inbox WHERE id > :after AND {UNDECODED}
         ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED
     """
-    rows = run(connection, query, after=after, limit=limit, about="%schema id %")
+    rows = run(connection, query, after=after, limit=limit)
     return {row.id: Record.unpack(row.record) for row in rows}
 
 

@@ -87,9 +87,6 @@ class Process:
             _spawner.submit(self._spawn).result()
         return self
 
-    def wait_until_ready(self, seconds: float = START_SECONDS) -> None:
-        _wait_until_ready([self], seconds)
-
     def run(self) -> None:
         """Run it to its end, which must be a success."""
         try:

@@ -86,9 +86,8 @@ class PostgresPair(Group[Postgres]):
     """A primary and its asynchronous standby. `url` names both, the standby first at the start."""
 
     def __init__(self, folder: Path) -> None:
-        settings = [
-            "--wal_keep_size=1GB"
-        ]  # Or a checkpoint may remove what the standby still needs.
+        # Or a checkpoint may remove what the standby still needs.
+        settings = ["--wal_keep_size=1GB"]
         self.primary = Postgres(folder / "first", settings=settings)
         self.standby = Postgres(folder / "second", copy_of=self.primary, settings=settings)
         self.programs = self.primary.programs

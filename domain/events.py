@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, get_args
 from uuid import UUID
 
 from msgspec import Struct
@@ -11,12 +11,14 @@ NIL = UUID(int=0)
 NO_VERSION = -1  # Below every real version: 0 is a valid first one.
 
 AggregateType = Literal["Tenant", "User"]
+AGGREGATE_TYPES: tuple[AggregateType, ...] = get_args(AggregateType)
 Aggregate = tuple[AggregateType, UUID]
 TalentStatus = Literal["Active", "Blocked", "Deleted"]
 CompanyType = Literal["Developer", "Agency"]
 Kind = Literal[
     "Upserted", "Blocked", "Unblocked", "Deleted", "Tombstone", "Ignored", "Unknown", "Unreadable"
 ]
+READABLE_KINDS: tuple[Kind, ...] = ("Upserted", "Blocked", "Unblocked", "Deleted")
 
 
 class Code(StrEnum):
@@ -42,6 +44,7 @@ class Obstacle(Struct, frozen=True, omit_defaults=True):
     retried: bool = False
     waits_for: str | None = None  # The company's id, or the number, whose change would clear it.
     awaited_id: UUID | None = None  # The aggregate whose next event may clear it.
+    needs_schema: bool = False  # The record may be read once the registry gives its schema.
 
 
 class TenantFields(Struct, frozen=True, omit_defaults=True):
@@ -88,7 +91,7 @@ class Event(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def is_readable(self) -> bool:
         """Its type, Id and Version are sound, whatever else is wrong with it."""
-        return self.kind in ("Upserted", "Blocked", "Unblocked", "Deleted")
+        return self.kind in READABLE_KINDS
 
     @property
     def is_snapshot(self) -> bool:

@@ -7,6 +7,7 @@ from uuid import UUID
 from msgspec import Struct
 
 from domain.entities import Company, Entity, Role, User
+from domain.events import AggregateType
 
 CONTRACT_VERSION = 1
 
@@ -100,6 +101,10 @@ def message(
     key: UUID, payload: Payload, correlation_id: str | None = None, traceparent: str | None = None
 ) -> Message:
     return Message(type(payload).__name__, key, payload, correlation_id, traceparent)
+
+
+def aggregate_type_of(event_type: str) -> AggregateType:
+    return "Tenant" if event_type.startswith("Company") else "User"
 
 
 def version_floor(now: float) -> int:

@@ -17,6 +17,10 @@ class Metric:
         METRICS.append(self)
 
 
+def is_of_news(name: str) -> bool:
+    return name.startswith("news_")
+
+
 EVENTS = Metric(
     "talent_sync_events_total", "counter", "action", "Tries of an event, by how they ended."
 )

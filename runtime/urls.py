@@ -72,9 +72,8 @@ def redis_address(text: str) -> RedisAddress:
         raise ValueError("its URLs must all have one scheme")
     tls = {name: options.pop(name) for name in list(options) if name.startswith("ssl_")}
     if tls or "rediss" in schemes:
-        tls = {
-            "ssl_cert_reqs": ssl.CERT_REQUIRED
-        } | tls  # Left alone, kombu accepts any certificate.
+        # Left alone, kombu accepts any certificate.
+        tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} | tls
     return RedisAddress(";".join(urls), options, tls)
 
 

@@ -11,7 +11,12 @@ import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from db.outbox import Unsent
-from domain.outgoing import CONTRACT_VERSION, Envelope
+from domain.outgoing import (
+    CONTRACT_VERSION,
+    Envelope,
+    UserAccessChangedKafkaEvent,
+    aggregate_type_of,
+)
 from runtime import kafka
 from runtime.errors import Outage
 from runtime.settings import Topics
@@ -26,11 +31,10 @@ _NEVER_TAKEN = (*_TOO_LARGE, KafkaError.INVALID_RECORD)
 
 
 def topic_of(event_type: str, topics: Topics) -> str:
-    if event_type.startswith("Company"):
-        return topics.pin_companies_topic
-    return (
-        topics.pin_access_topic if event_type.startswith("UserAccess") else topics.pin_users_topic
-    )
+    if event_type == UserAccessChangedKafkaEvent.__name__:
+        return topics.pin_access_topic
+    is_of_a_user = aggregate_type_of(event_type) == "User"
+    return topics.pin_users_topic if is_of_a_user else topics.pin_companies_topic
 
 
 @dataclass

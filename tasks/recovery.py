@@ -14,8 +14,8 @@ from db.entities import of_type
 from db.errors import Refused
 from db.reports import imports
 from db.restores import Recovery, Step
-from domain.events import NIL, AggregateType
-from domain.outgoing import version_floor
+from domain.events import AGGREGATE_TYPES, NIL, AggregateType
+from domain.outgoing import aggregate_type_of, version_floor
 from runtime.logs import log
 from tasks import republishing
 from tasks.republishing import Skipped
@@ -23,8 +23,6 @@ from worker import queues
 
 TURN_SECONDS = 2
 RAISED_AT_ONCE = 2_000
-
-_EVENT_PREFIXES: dict[AggregateType, str] = {"Tenant": "Company", "User": "User"}
 
 
 def recover() -> None:
@@ -76,12 +74,12 @@ def _publish_changed(connection: Connection, it: Recovery) -> Recovery | None:
     if republishing.is_crowded(connection):
         return it
     keys = [each.key for each in changes]
-    changes = changes[
-        : min(republishing.batch_size(connection, kind, keys) for kind in _EVENT_PREFIXES)
-    ]
-    skipped = Skipped()
-    for kind, prefix in _EVENT_PREFIXES.items():
-        if ids := list({each.key for each in changes if each.event_type.startswith(prefix)}):
+    size = min(republishing.batch_size(connection, kind, keys) for kind in AGGREGATE_TYPES)
+    changes, skipped = changes[:size], Skipped()
+    for kind in AGGREGATE_TYPES:
+        if ids := list(
+            {each.key for each in changes if aggregate_type_of(each.event_type) == kind}
+        ):
             republishing.publish_again(connection, kind, ids, skipped, up_to=it.floor)
     return replace(it, last_row=changes[-1].id, met_a_lock=it.met_a_lock or bool(skipped.locked))
 

@@ -11,6 +11,7 @@ from db.bulk import try_lock
 from db.engine import transaction
 from db.incidents import Evidence
 from db.outbox import Unsent
+from domain.outgoing import aggregate_type_of
 from runtime import metrics, tracing
 from tasks.guard import guarded, health
 from tasks.publishing import Publisher
@@ -96,5 +97,5 @@ def _evidence(row: Unsent, why: str) -> Evidence:
         f"Outbox row {row.id}, a {row.event_type}, is parked. {why}. Shorten the entity or raise the "
         f"limit, run `talent-sync republish {row.key}`, and close this."
     )
-    kind = "Tenant" if row.event_type.startswith("Company") else "User"
+    kind = aggregate_type_of(row.event_type)
     return Evidence("UNPUBLISHABLE", detail, str(row.id), kind, UUID(row.key))

@@ -9,9 +9,9 @@ from uuid import UUID, uuid4
 from sqlalchemy import Connection
 
 from admin.actions.paging import Page, page
-from admin.actions.refusals import Invalid, checked_text, is_letter_id
+from admin.actions.refusals import Invalid, checked_text, is_number
 from db import audit
-from db.audit import AuditEntry, Filter
+from db.audit import AuditEntry, AuditFilter
 from db.engine import transaction
 from domain.events import NIL
 from domain.wire import spelling
@@ -59,7 +59,7 @@ def trail(
     about: str | None = None,
 ) -> Page[AuditEntry]:
     """Newest first. `about` is the id of a dead letter, an incident, a user or a company."""
-    chosen = Filter(
+    chosen = AuditFilter(
         actor=checked_text(actor, "actor"),
         action=checked_text(action, "action"),
         containing=_naming(about.strip()) if about and about.strip() else None,
@@ -71,13 +71,17 @@ def trail(
 def containing(*parts: dict[str, object], action: str | None = None) -> list[AuditEntry]:
     """The newest entries whose details contain one of these."""
     with transaction(bitmaps=True) as connection:
-        return audit.newest(connection, Filter(action=action, containing=list(parts)), None, 50)
+        return audit.newest(
+            connection, AuditFilter(action=action, containing=list(parts)), None, 50
+        )
 
 
 def entry_of(actor: Actor) -> AuditEntry | None:
     """The last of that request, if it has changed or revealed anything."""
     with transaction() as connection:
-        found = audit.newest(connection, Filter(None, actor.name, None, actor.request_id), None, 1)
+        found = audit.newest(
+            connection, AuditFilter(None, actor.name, None, actor.request_id), None, 1
+        )
     return found[0] if found else None
 
 
@@ -90,7 +94,7 @@ def has_just_revealed(actor: Actor, **details: object) -> bool:
 
 
 def _naming(text: str) -> list[dict[str, object]]:
-    if is_letter_id(text):
+    if is_number(text):
         return [{name: [int(text)]} for name in ("dead_letters", "successors", "incidents")]
     if (key := spelling.identifier_or_nil(text)) == NIL:
         raise Invalid("about", "is not the id of a dead letter, an incident, a user or a company")

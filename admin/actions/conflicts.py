@@ -13,7 +13,7 @@ from admin.actions.audit import Actor
 from admin.actions.dead_letters import not_open, one
 from admin.actions.masking import shown
 from admin.actions.paging import Page, page
-from admin.actions.refusals import LARGEST_ID, NotNow, required_reason
+from admin.actions.refusals import NotNow, is_possible_id, required_reason
 from db import aggregates, inbox, outbox, sync_states, users
 from db.engine import transaction
 from db.entities import COMPANIES, USERS
@@ -62,7 +62,7 @@ def involving(connection: Connection, user_id: UUID, revealed: bool) -> list[Con
 
 def by_id(letter_id: int) -> Conflict:
     with transaction() as connection:
-        found = dlq.claims(connection, letter_id - 1, 1) if 0 < letter_id <= LARGEST_ID else {}
+        found = dlq.claims(connection, letter_id - 1, 1) if is_possible_id(letter_id) else {}
         for conflict in _describe(connection, found) if letter_id in found else ():
             return conflict
     raise not_open(letter_id)

@@ -10,20 +10,20 @@ from admin.actions import audit, explaining
 from admin.actions.audit import Actor
 from admin.actions.causes import CAUSES
 from admin.actions.paging import Page, page
-from admin.actions.refusals import LARGEST_ID, NotFound, checked_code, required_reason
+from admin.actions.refusals import NotFound, checked_code, is_possible_id, required_reason
 from bridge import intake
 from db import inbox
 from db.audit import AuditEntry
 from db.engine import transaction
 from db.reports import dlq, lookup
-from db.reports.dlq import DeadLetter, Filter, Waiting
+from db.reports.dlq import DeadLetter, DeadLetterFilter, Waiting
 from domain.events import NIL, AggregateType, Code
 from domain.records import Record
 from runtime.errors import Outage
 
 
 @dataclass(frozen=True)
-class Group:
+class CauseGroup:
     code: Code
     count: int
     oldest: datetime
@@ -44,7 +44,7 @@ class Original:
 
 
 @dataclass(frozen=True)
-class Story:
+class DeadLetterStory:
     """An event that is or was set aside: how it stands, and what operators did with it, newest first."""
 
     id: int
@@ -62,15 +62,15 @@ class Story:
     actions: list[AuditEntry]
 
 
-def story(letter_id: int) -> Story:
+def story(letter_id: int) -> DeadLetterStory:
     with transaction() as connection:
-        if not (row := 0 < letter_id <= LARGEST_ID and lookup.entry(connection, letter_id)):
+        if not (row := is_possible_id(letter_id) and lookup.entry(connection, letter_id)):
             raise NotFound(f"no dead letter has the id {letter_id}")
     named: list[dict[str, object]] = [{"dead_letters": [letter_id]}, {"successors": [letter_id]}]
     actions = audit.containing(*named)
     if row.state == "discarded" and all(each.action != "discard" for each in actions):
         actions = audit.containing(*named, {"users": [row.aggregate_id]})  # An erasure closed it.
-    return Story(
+    return DeadLetterStory(
         row.id,
         row.state,
         row.reason,
@@ -93,22 +93,24 @@ def waiting(cursor: int | None, limit: int) -> Page[Waiting]:
 
 
 def listed(code: str | None, cursor: int | None, limit: int) -> Page[DeadLetter]:
-    chosen = Filter(code=checked_code(code))
+    chosen = DeadLetterFilter(code=checked_code(code))
     with transaction() as connection:
         return page(lambda most: dlq.listed(connection, chosen, cursor, most), limit)
 
 
-def by_cause() -> list[Group]:
+def by_cause() -> list[CauseGroup]:
     with transaction() as connection:
         return [
-            Group(each.code, each.count, each.oldest, each.newest, *CAUSES[each.code])
-            for each in dlq.tallies(connection, Filter())
+            CauseGroup(each.code, each.count, each.oldest, each.newest, *CAUSES[each.code])
+            for each in dlq.tallies(connection, DeadLetterFilter())
         ]
 
 
 def one(letter_id: int) -> DeadLetter:
     with transaction() as connection:
-        found = 0 < letter_id <= LARGEST_ID and dlq.listed(connection, Filter([letter_id]), None, 1)
+        found = is_possible_id(letter_id) and dlq.listed(
+            connection, DeadLetterFilter([letter_id]), None, 1
+        )
     if not found:
         raise not_open(letter_id)
     return found[0]

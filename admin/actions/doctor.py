@@ -118,10 +118,8 @@ def _database(connection: Connection, news: bool) -> Iterator[Check]:
         yield Check(
             "encoding", problem, "Make a UTF8 database, and move the data there with pg_dump"
         )
-    schemas = [
-        "ops",
-        *(["news"] if news else ["identity", "sync"] + ["news"] * (not has_news_database())),
-    ]
+    holds_news = news or not has_news_database()
+    schemas = ["ops", *([] if news else ["identity", "sync"]), *(["news"] if holds_news else [])]
     if missing := privileges.missing(connection, schemas):
         yield Check(
             "privileges",
@@ -134,7 +132,7 @@ def _database(connection: Connection, news: bool) -> Iterator[Check]:
             for each in adoption.column_problems(connection)
         )
     schema.require_current(connection, news)
-    if not (news or has_news_database()):
+    if holds_news:
         schema.require_current(connection, news=True)
     yield Check("schema", "is up to date")
     if news:

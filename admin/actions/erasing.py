@@ -14,9 +14,8 @@ from admin.actions.refusals import (
     Invalid,
     NotFound,
     NotNow,
-    checked_text,
     patiently,
-    required_reason,
+    reason_unless,
 )
 from admin.actions.words import counted
 from db import aggregates, erasure, inbox, outbox, users
@@ -67,7 +66,7 @@ class Erasure:
 
 def erase(ids: Sequence[UUID], actor: Actor, reason: str | None, dry_run: bool = False) -> Erasure:
     """All of them, or none. It is safe to repeat."""
-    reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
+    reason = reason_unless(dry_run, reason)
     if not 0 < len(distinct := list(dict.fromkeys(ids))) <= MOST_USERS:
         raise Invalid("user_ids", f"must name from 1 to {MOST_USERS:,} users")
     done = patiently(partial(_erase, distinct, actor, reason, dry_run), scans=True)

@@ -1,8 +1,10 @@
 """What operators see of news when it has a database of its own, which may be down by itself."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeVar
 
 from sqlalchemy import Connection
 
@@ -13,7 +15,11 @@ from db.errors import Refused
 from db.incidents import Kind
 from db.reports import overview
 from db.reports.overview import RoleHealth
+from runtime import metrics
 from runtime.errors import Outage
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -43,31 +49,23 @@ def health(connection: Connection) -> Health:
         with news_transaction() as other:
             news = _read(other, news=True)
     except (Outage, Refused) as outage:
-        news = Health(
-            {"news": RoleHealth("news", 0, 0, None, f"its database: {outage}")}, {}, {}, {}, False
-        )
-    # What news left in the identity database before it moved does not count.
+        role = RoleHealth("news", 0, 0, None, f"its database: {outage}")
+        news = Health({"news": role}, {}, {}, {}, sees_news=False)
     return Health(
-        {
-            name: role
-            for each in (ours, news)
-            for name, role in each.roles.items()
-            if (name == "news") == (each is news)
-        },
-        {
-            kind: ours.incidents.get(kind, 0) + news.incidents.get(kind, 0)
-            for kind in ours.incidents | news.incidents
-        },
-        {
-            key: n
-            for each in (ours, news)
-            for key, n in each.totals.items()
-            if key[0].startswith("news_") == (each is news)
-        },
-        {"bridge": ours.positions["bridge"]}
-        | {name: n for name, n in news.positions.items() if name == "news"},
+        _joined(ours.roles, news.roles, lambda role: role == "news"),
+        dict(Counter(ours.incidents) + Counter(news.incidents)),
+        _joined(ours.totals, news.totals, lambda series: metrics.is_of_news(series[0])),
+        _joined(ours.positions, news.positions, lambda role: role == "news"),
         news.sees_news,
     )
+
+
+def _joined(
+    ours: dict[Key, Value], news: dict[Key, Value], is_of_news: Callable[[Key], bool]
+) -> dict[Key, Value]:
+    """What news left in the identity database before it moved does not count."""
+    joined = {key: value for key, value in ours.items() if not is_of_news(key)}
+    return joined | {key: value for key, value in news.items() if is_of_news(key)}
 
 
 def _read(connection: Connection, news: bool) -> Health:

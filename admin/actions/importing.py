@@ -41,7 +41,9 @@ class Run:
         return f"{self.source} {self.id}, "
 
     def store(self, arrivals: list[Arrival]) -> None:
-        usable = [each for each in arrivals if is_usable(each.event)]
+        # One with a bad field is stored too: what it takes away must apply. An unreadable item is
+        # not, since the export keeps it, and a dead letter would add nothing.
+        usable = [each for each in arrivals if each.event.is_readable]
         with transaction() as connection:
             if self.after_id is None:
                 self.after_id = imports.last_id(connection)
@@ -52,7 +54,9 @@ class Run:
         self.stored += len(stored)
         self.known += len(known)
 
-    def wait(self, patience: float, on_progress: Callable[[int], None]) -> list[imports.Result]:
+    def wait(
+        self, patience: float, on_progress: Callable[[int], None]
+    ) -> list[imports.ActionTally]:
         """Until the workers can do no more. What waits for an absent company is not waited for."""
         before, deadline = None, 0.0
         while self.after_id is not None:
@@ -91,14 +95,6 @@ def tallied_batches(
             if each.event.flaw:
                 on_bad(each)
         yield batch
-
-
-def is_usable(event: Event) -> bool:
-    """A readable event is, even with a bad field: what it takes away must apply.
-
-    An unreadable item is not. The export keeps it, so a dead letter would add nothing.
-    """
-    return event.is_readable
 
 
 def _kind(event: Event) -> str:

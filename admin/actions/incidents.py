@@ -15,20 +15,19 @@ from admin.actions.audit import Actor
 from admin.actions.health import news_transaction
 from admin.actions.paging import Page, page
 from admin.actions.refusals import (
-    LARGEST_ID,
     Invalid,
     NotFound,
     NotNow,
-    checked_text,
+    is_possible_id,
     patiently,
-    required_reason,
+    reason_unless,
 )
 from admin.actions.words import counted
 from db import aggregates, history, inbox, incidents, losses
 from db.audit import AuditEntry
 from db.engine import has_news_database, transaction
 from db.incidents import Incident, Kind
-from domain.events import AggregateType
+from domain.events import AGGREGATE_TYPES
 from runtime.errors import Outage
 from runtime.logs import log
 from worker import queues
@@ -58,19 +57,18 @@ class Settlement:
 
 
 @dataclass(frozen=True)
-class Story:
+class IncidentStory:
     incident: Incident
     closed_at: datetime | None
     actions: list[AuditEntry]
 
 
-def story(incident_id: int) -> Story:
+def story(incident_id: int) -> IncidentStory:
     with news_transaction() if _is_of_news(incident_id) else transaction() as connection:
-        if not (
-            found := 0 < incident_id <= LARGEST_ID and incidents.by_id(connection, incident_id)
-        ):
+        found = is_possible_id(incident_id) and incidents.by_id(connection, incident_id)
+        if not found:
             raise NotFound(f"no incident has the id {incident_id}")
-    return Story(*found, audit.containing({"incidents": [incident_id]}))
+    return IncidentStory(*found, audit.containing({"incidents": [incident_id]}))
 
 
 def listed(kind: str | None, cursor: int | None, limit: int) -> Page[Incident]:
@@ -87,7 +85,7 @@ def settle(
     dry_run: bool = False,
 ) -> Settlement:
     """Closing changes no entity. Accepting also hands the kept events back to the workers."""
-    reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
+    reason = reason_unless(dry_run, reason)
     if bool(ids) == (kind is not None):
         raise Invalid("ids", "or a kind must be given, and only one of the two")
     only = _checked_kind(kind)
@@ -96,12 +94,11 @@ def settle(
         if own and (unknown := set(own) - _known(own, news)):
             raise NotFound(f"no incident has the id {min(unknown)}, so nothing was changed")
     named = _open(ids, None, None, len(ids)) if ids else []
-    if action == "close" and "MASS_CHANGE" in {only, *(each.kind for each in named)}:
+    chosen = {only} if only else {each.kind for each in named}
+    if action == "close" and "MASS_CHANGE" in chosen:
         with transaction() as connection:
             _refuse_while_held(connection)
-    if action == "accept" and {only or "CONTRADICTION", *(each.kind for each in named)} != {
-        "CONTRADICTION"
-    }:
+    if action == "accept" and chosen - {"CONTRADICTION"}:
         raise NotNow("only a CONTRADICTION can be accepted: close any other")
 
     kinds: Counter[str] = Counter()
@@ -129,7 +126,7 @@ def _is_of_news(incident_id: int) -> bool:
 
 def _known(ids: list[int], news: bool) -> set[int]:
     with news_transaction() if news else transaction() as connection:
-        return incidents.known(connection, [each for each in ids if 0 < each <= LARGEST_ID])
+        return incidents.known(connection, [each for each in ids if is_possible_id(each)])
 
 
 def _open(ids: Sequence[int], kind: Kind | None, after: int | None, limit: int) -> list[Incident]:
@@ -155,7 +152,7 @@ def _settle(
         kind: aggregates.lock(
             connection, kind, [each.external_id for each in contradictions if each.external_id]
         )
-        for kind in get_args(AggregateType)
+        for kind in AGGREGATE_TYPES
     }
     if any(each.kind == "MASS_CHANGE" for each in batch):
         losses.lock(connection)  # No task can hold one more from here on.

@@ -64,7 +64,16 @@ def required_reason(reason: str | None) -> str:
     raise Invalid("reason", "is missing: say why, for the audit trail")
 
 
-def is_letter_id(text: str) -> bool:
+def reason_unless(dry_run: bool, reason: str | None) -> str | None:
+    return checked_text(reason, "reason") if dry_run else required_reason(reason)
+
+
+def is_possible_id(number: int) -> bool:
+    """PostgreSQL would refuse to look for any other."""
+    return 0 < number <= LARGEST_ID
+
+
+def is_number(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) <= 30
 
 

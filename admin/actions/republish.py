@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import get_args
 from uuid import UUID
 
 from admin.actions import audit
@@ -13,7 +12,7 @@ from db import entities, schema
 from db.engine import transaction
 from db.reports import overview
 from domain.entities import SYNC_SOURCE
-from domain.events import NIL, AggregateType
+from domain.events import AGGREGATE_TYPES, NIL, AggregateType
 from tasks import republishing
 from tasks.republishing import BATCH_SIZE, Skipped
 from worker import queues
@@ -34,17 +33,19 @@ class Republished:
 
 def republish(ids: Sequence[UUID], actor: Actor, reason: str | None, tell: Tell) -> Republished:
     """Those named, or every replica. It commits batch by batch, and is safe to interrupt and to repeat."""
-    kinds: tuple[AggregateType, ...] = get_args(AggregateType)
     with transaction() as connection:
         schema.require_current(connection)
-        named = {kind: entities.of_type(kind).existing(connection, ids) for kind in kinds}
+        named = {kind: entities.of_type(kind).existing(connection, ids) for kind in AGGREGATE_TYPES}
         if unknown := set(ids).difference(*named.values()):
             raise NotFound(
                 f"no company or user has the id {min(unknown)}, so nothing was published"
             )
         audit.record(connection, actor, "republish", reason, **({"ids": ids} if ids else {}))
-    counts, skipped = dict.fromkeys(kinds, 0), {kind: Skipped() for kind in kinds}
-    for kind in kinds:
+    counts, skipped = (
+        dict.fromkeys(AGGREGATE_TYPES, 0),
+        {kind: Skipped() for kind in AGGREGATE_TYPES},
+    )
+    for kind in AGGREGATE_TYPES:
         for batch in [sorted(named[kind])] if ids else _replicas(kind):
             _publish(kind, batch, skipped[kind], tell)
             counts[kind] += len(batch)

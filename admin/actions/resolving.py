@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal, get_args
+from typing import Literal
 from uuid import UUID
 
 from msgspec import structs
@@ -14,14 +14,14 @@ from admin.actions import audit
 from admin.actions.audit import Actor
 from admin.actions.causes import DISCARD_WARNINGS
 from admin.actions.refusals import (
-    LARGEST_ID,
     Invalid,
     NotFound,
     NotNow,
     checked_code,
     checked_text,
+    is_possible_id,
     patiently,
-    required_reason,
+    reason_unless,
 )
 from admin.actions.words import counted
 from bridge import intake
@@ -29,9 +29,9 @@ from db import aggregates, inbox, reading_settings
 from db.engine import transaction
 from db.errors import Locked
 from db.reports import dlq
-from db.reports.dlq import DeadLetter, Filter
+from db.reports.dlq import DeadLetter, DeadLetterFilter
 from domain import inbox as transitions
-from domain.events import NIL, Aggregate, AggregateType, Code, Event
+from domain.events import AGGREGATE_TYPES, NIL, Aggregate, AggregateType, Code, Event
 from domain.inbox import Arrival, Entry, Outcome
 from tasks import outcomes
 from tasks.apply import end_holds
@@ -122,7 +122,7 @@ def discard(
     selection: Selection, actor: Actor, reason: str | None, dry_run: bool = False
 ) -> Resolution:
     """Close the letters unapplied. They stay in their aggregates' history."""
-    reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
+    reason = reason_unless(dry_run, reason)
 
     def request(
         connection: Connection, letters: list[Entry]
@@ -142,7 +142,7 @@ def carry_out(chosen: Sequence[DeadLetter], request: Request) -> list[Entry]:
     """
 
     def work(connection: Connection) -> tuple[list[Entry], list[Aggregate]]:
-        ids: dict[AggregateType, set[UUID]] = {kind: set() for kind in get_args(AggregateType)}
+        ids: dict[AggregateType, set[UUID]] = {kind: set() for kind in AGGREGATE_TYPES}
         for each in chosen:
             ids[each.aggregate_type].add(each.external_id or NIL)
         held = {kind: aggregates.lock(connection, kind, keys) for kind, keys in ids.items() if keys}
@@ -204,31 +204,34 @@ def _check_correction(connection: Connection, letter: Arrival, correction: Event
         )
 
 
-def _choose(selection: Selection) -> Filter:
+def _choose(selection: Selection) -> DeadLetterFilter:
     ways = (selection.ids, selection.code is not None, selection.aggregate, selection.all)
     if sum(map(bool, ways)) != 1:
         raise Invalid("ids", "or a code or all must be given, and only one of the three")
     code = checked_code(selection.code)
     with transaction() as connection:
-        possible = [each for each in selection.ids if 0 < each <= LARGEST_ID]
+        possible = [each for each in selection.ids if is_possible_id(each)]
         if unknown := set(selection.ids) - dlq.ever_dead(connection, possible):
             raise NotFound(f"no dead letter has the id {min(unknown)}, so nothing was changed")
     # Only an operator who names a held letter, or its code, approves or rejects it.
     but = None if selection.ids or code else Code.HELD
-    return Filter(set(selection.ids) or None, code, selection.aggregate, but=but)
+    return DeadLetterFilter(set(selection.ids) or None, code, selection.aggregate, but=but)
 
 
 def _resolve(
-    action: Action, chosen: Filter, confirmation: str | None, actor: Actor, request: Request | None
+    action: Action,
+    chosen: DeadLetterFilter,
+    confirmation: str | None,
+    actor: Actor,
+    request: Request | None,
 ) -> Resolution:
     """Without a request it is a dry run. Each batch commits alone, so no worker waits long for a lock."""
     confirmed, dead_by = _confirmed(confirmation) if confirmation is not None else (None, None)
     with transaction() as connection:
         tallies = dlq.tallies(connection, replace(chosen, dead_by=dead_by))
     codes = Counter({str(each.code): each.count for each in tallies})
-    if (
-        confirmed is not None and codes.total() > confirmed
-    ):  # They were being written at that moment.
+    # Those that were being written during the dry run have its time, but were not counted.
+    if confirmed is not None and codes.total() > confirmed:
         raise NotNow(
             "more dead letters came while you confirmed, so nothing was changed: look again"
         )
@@ -259,12 +262,12 @@ def _confirmed(confirmation: str) -> tuple[int, datetime]:
         raise Invalid("confirmation", "is not that of a dry run") from None
 
 
-def _next_batch(chosen: Filter, after: int) -> list[DeadLetter]:
+def _next_batch(chosen: DeadLetterFilter, after: int) -> list[DeadLetter]:
     with transaction() as connection:
         found = dlq.listed(connection, chosen, after, BATCH_SIZE, to_load=True)
         # A small dead letter may belong to an aggregate whose other entries are large.
         ids = {each.external_id or NIL for each in found}
-        stored = [aggregates.read(connection, kind, ids) for kind in get_args(AggregateType)]
+        stored = [aggregates.read(connection, kind, ids) for kind in AGGREGATE_TYPES]
     return found[: aggregates.batch_size([row for rows in stored for row in rows.values()])]
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from admin.actions.causes import CAUSES
 from admin.actions.explaining import REASONS
-from admin.actions.refusals import LARGEST_ID, NotFound
+from admin.actions.refusals import NotFound, is_possible_id
 from admin.actions.words import counted
 from db import audit
-from db.audit import AuditEntry, Filter
+from db.audit import AuditEntry, AuditFilter
 from db.engine import transaction
 from db.reports import dlq
 from db.reports.dlq import Fate
@@ -36,7 +36,7 @@ _OTHER_DEEDS = {"take-number": "Took a number from its holder", "reveal": "Revea
 
 
 @dataclass(frozen=True)
-class Group:
+class FateGroup:
     fate: Fate
     why: str | None
     count: int
@@ -53,11 +53,11 @@ class Result:
     queued: int
     skipped: int
     discarded: int
-    groups: list[Group]
+    groups: list[FateGroup]
 
 
 @dataclass(frozen=True)
-class Request:
+class AuditedRequest:
     """One entry of the audit trail. `summary` and `result` are of all the `parts` of its request."""
 
     entry: AuditEntry
@@ -66,9 +66,11 @@ class Request:
     result: Result | None
 
 
-def request(entry_id: int) -> Request:
+def request(entry_id: int) -> AuditedRequest:
     with transaction() as connection:
-        found = 0 < entry_id <= LARGEST_ID and audit.newest(connection, Filter(entry_id), None, 1)
+        found = is_possible_id(entry_id) and audit.newest(
+            connection, AuditFilter(entry_id), None, 1
+        )
         if not found:
             raise NotFound(f"the audit trail has no entry {entry_id}")
         [entry] = found
@@ -80,14 +82,14 @@ def request(entry_id: int) -> Request:
     elif verb:
         summary = f"{verb} {counted(sum(sizes.values()), noun)}"
     hands_back = entry.action in ("replay", "take-number", "accept")
-    return Request(entry, summary, list(sizes), result(entry) if hands_back else None)
+    return AuditedRequest(entry, summary, list(sizes), result(entry) if hands_back else None)
 
 
 def result(entry: AuditEntry) -> Result:
     with transaction() as connection:
         tallies = dlq.fates(connection, entry)
     groups = [
-        Group(each.fate, _why(each.cause), each.count, each.first_ids)
+        FateGroup(each.fate, _why(each.cause), each.count, each.first_ids)
         for fate in FATES
         for each in tallies
         if each.fate == fate

@@ -12,7 +12,12 @@ from sqlalchemy import Connection
 
 from admin.actions import audit
 from admin.actions.audit import Actor
-from admin.actions.refusals import Invalid, NotFound, checked_text, patiently, required_reason
+from admin.actions.refusals import (
+    Invalid,
+    NotFound,
+    patiently,
+    reason_unless,
+)
 from admin.actions.words import counted
 from db import outbox, roles
 from db.engine import transaction
@@ -60,7 +65,7 @@ def restore(
 
     With the `until` of a dry run, it leaves out whoever has lost roles only since that run.
     """
-    reason = checked_text(reason, "reason") if dry_run else required_reason(reason)
+    reason = reason_unless(dry_run, reason)
     start = _checked_time(since)
     with transaction() as connection:
         if unknown := set(ids) - USERS.existing(connection, ids):

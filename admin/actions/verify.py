@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import datetime
-from typing import Any, get_args
+from typing import Any
 from uuid import UUID
 
 from sqlalchemy import Connection
 
-from admin.actions.importing import Run, is_usable
+from admin.actions.importing import Run
 from admin.actions.seen import Item, Seen
 from bridge import intake
 from db import aggregates, entities, verifications
 from db.engine import transaction
 from db.reports import comparison
 from domain.drift import drift, repair_losses
-from domain.events import NIL, AggregateType
+from domain.events import AGGREGATE_TYPES, NIL, AggregateType
 from domain.inbox import Arrival
 from domain.records import Record
 from domain.status import StatusVersions
@@ -36,7 +36,7 @@ class Comparison:
     def add(self, batch: Sequence[Arrival]) -> None:
         # A row and its versions must be of one moment, whatever the workers commit meanwhile.
         with transaction(one_snapshot=True) as connection:
-            for kind in get_args(AggregateType):
+            for kind in AGGREGATE_TYPES:
                 if arrivals := [each for each in batch if each.event.aggregate_type == kind]:
                     self.seen.add(self._judged(connection, kind, arrivals))
 
@@ -50,7 +50,7 @@ class Comparison:
         for each in arrivals:
             key, event = each.event.aggregate_id, each.event
             row, known = rows.get(key), versions.get(key, StatusVersions())
-            found = drift(event, row, known, key in settled) if is_usable(event) else None
+            found = drift(event, row, known, key in settled) if event.is_readable else None
             if found is None:
                 yield Item(kind, key)
                 continue
@@ -69,7 +69,7 @@ class Comparison:
 
     def findings(self) -> Iterator[dict[str, Any]]:
         """Call it once the export has ended."""
-        for kind in get_args(AggregateType):
+        for kind in AGGREGATE_TYPES:
             self._note_the_absent(kind)
         for each in self.seen.findings():
             self.found[each["drift"]] += 1

@@ -7,12 +7,12 @@ from starlette.exceptions import HTTPException
 
 from admin.actions.refusals import NotFound
 from admin.api import news, probes, problems, routes
-from admin.console import letters, pages, repairs, session
+from admin.console import dead_letters, pages, repairs, session
 from admin.console.rendering import render_problem
 from runtime.errors import Failure
 from runtime.stopping import stop_signal
 
-CONSOLE: list[APIRouter] = [session.signed_in, pages.router, letters.router, repairs.router]
+CONSOLE: list[APIRouter] = [session.signed_in, pages.router, dead_letters.router, repairs.router]
 
 
 def create_app() -> FastAPI:

@@ -6,7 +6,7 @@ from uuid import UUID
 from fastapi import Query
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstraints
 
-from admin.actions.refusals import LARGEST_ID, is_letter_id
+from admin.actions.refusals import LARGEST_ID, is_number
 from admin.actions.resolving import Action, Selection
 from admin.actions.words import QUERIES
 from domain.sync_state import SyncStatus
@@ -23,7 +23,7 @@ StatusFilter = Annotated[SyncStatus | None, Query(), _BlankIsAbsent]
 
 
 def _digits_as_number(value: object) -> object:
-    return int(value) if isinstance(value, str) and is_letter_id(value) else value
+    return int(value) if isinstance(value, str) and is_number(value) else value
 
 
 _Id = Annotated[int, Field(strict=True), BeforeValidator(_digits_as_number)]

@@ -67,7 +67,7 @@ def list_dead_letters(
 
 
 @router.get("/dead-letters/causes")
-def list_causes() -> Page[dead_letters.Group]:
+def list_causes() -> Page[dead_letters.CauseGroup]:
     """How many are open for each code, and what to do about them."""
     return Page(dead_letters.by_cause(), None)
 
@@ -87,7 +87,7 @@ def discard_dead_letters(given: inputs.Discard, actor: Actor) -> Resolution:
 
 
 @router.get("/dead-letters/{id}")
-def get_dead_letter(id: int) -> dead_letters.Story:
+def get_dead_letter(id: int) -> dead_letters.DeadLetterStory:
     """Open or closed, with who acted on it, when and why."""
     return dead_letters.story(id)
 
@@ -193,6 +193,6 @@ def list_audit(
 
 
 @router.get("/audit/{id}")
-def get_audit_entry(id: int) -> results.Request:
+def get_audit_entry(id: int) -> results.AuditedRequest:
     """One entry. For a replay: how many have applied, have failed again, or are still waiting."""
     return results.request(id)

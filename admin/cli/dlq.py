@@ -204,9 +204,9 @@ def discard(
 
 
 def letter_id(text: str) -> int:
-    from admin.actions.refusals import is_letter_id
+    from admin.actions.refusals import is_number
 
-    if not is_letter_id(text):
+    if not is_number(text):
         raise WrongCall("a dead letter's id is a number: see `talent-sync dlq list`")
     return int(text)
 

@@ -2,11 +2,14 @@
 
 import os
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from runtime.errors import Outage, WrongSchema
+
+if TYPE_CHECKING:
+    from runtime.settings import Settings
 
 app = typer.Typer()
 
@@ -17,7 +20,7 @@ Role = StrEnum("Role", ["bridge", "worker", "beat", "news", "api", "flower"])
 API_PORT, FLOWER_PORT = 8000, 5555
 
 
-def _check_start(*groups: str, news: bool = False) -> None:
+def _check_start(*groups: "type[Settings]", news: bool = False) -> None:
     """Refuse a wrong setting or a wrong schema now, and not at the first event."""
     from db import schema
     from db.engine import engine, transaction
@@ -25,9 +28,9 @@ def _check_start(*groups: str, news: bool = False) -> None:
 
     logs.capture_library_logs()
     engine(news)
-    for group in ("NewsDatabase", *groups):
-        getattr(settings, group).load()
-    if "Kafka" in groups:
+    for group in groups:
+        group.load()
+    if settings.Kafka in groups:
         kafka.check_options()
     try:
         with transaction(news=news) as connection:
@@ -64,8 +67,9 @@ def bridge() -> None:
     Example: talent-sync bridge
     """
     from bridge.kafka_reader import run
+    from runtime.settings import Kafka, Reading, Redis, Topics, Work
 
-    _check_start("Redis", "Kafka", "Topics", "Reading", "Work")
+    _check_start(Redis, Kafka, Topics, Reading, Work)
     run()
 
 
@@ -77,7 +81,9 @@ def worker(
 
     Example: talent-sync worker --queues outbox,dlq
     """
-    _check_start("Redis", "Kafka", "Topics", "Work")
+    from runtime.settings import Kafka, Redis, Topics, Work
+
+    _check_start(Redis, Kafka, Topics, Work)
     name = f"worker-{os.getpid()}@%h"
     _celery(
         "worker", "--hostname", name, "--queues", queues, "--without-gossip", "--without-mingle"
@@ -90,7 +96,9 @@ def beat() -> None:
 
     Example: talent-sync beat
     """
-    _check_start("Redis", "Work")
+    from runtime.settings import Redis, Work
+
+    _check_start(Redis, Work)
     _celery("beat")
 
 
@@ -101,8 +109,9 @@ def news() -> None:
     Example: talent-sync news
     """
     from news.subscriber import run
+    from runtime.settings import Kafka, Topics, Work
 
-    _check_start("Kafka", "Topics", "Work", news=True)
+    _check_start(Kafka, Topics, Work, news=True)
     run()
 
 
@@ -113,8 +122,9 @@ def api(port: Port = API_PORT, host: Host = "127.0.0.1") -> None:
     Example: talent-sync api --port 8000
     """
     from admin.api.app import serve
+    from runtime.settings import Admin, Reading, Work
 
-    _check_start("Admin", "Reading", "Work")
+    _check_start(Admin, Reading, Work)
     serve(host, port)
 
 

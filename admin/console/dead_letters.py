@@ -23,7 +23,7 @@ router = operator_router()
 def dead_letter_list(request: Request, code: str | None = None, cursor: Cursor = None) -> Response:
     return render(
         request,
-        "letters",
+        "dead_letters",
         groups=dead_letters.by_cause(),
         code=checked_code(code),
         page=dead_letters.listed(code, cursor, ROWS),
@@ -50,7 +50,9 @@ def held(request: Request, cursor: Cursor = None) -> Response:
 @router.get("/dead-letters/{id}")
 def dead_letter(request: Request, id: int, actor: Actor, shown: UUID | None = None) -> Response:
     original = dead_letters.as_revealed(id, replace(actor, request_id=shown)) if shown else None
-    return render(request, "letter", letter=dead_letters.story(id), original=original, refused=None)
+    return render(
+        request, "dead_letter", letter=dead_letters.story(id), original=original, refused=None
+    )
 
 
 @router.post("/dead-letters/{id}")
@@ -74,7 +76,7 @@ def confirm(
         Selection([] if id is None else [id], code, all=everything), actor, None, dry_run=True
     )
     which = {"id": id} if id else {"code": code} if code else {"all": "true"}
-    return render(request, "confirm_letters", plan=plan, which=which)
+    return render(request, "confirm_resolving", plan=plan, which=which)
 
 
 @router.post("/resolve/{action}")
@@ -103,7 +105,12 @@ def resolve(
             raise
         refused = {"body": body, "reason": reason, "error": error}
         return render(
-            request, "letter", 422, letter=dead_letters.story(id), original=None, refused=refused
+            request,
+            "dead_letter",
+            422,
+            letter=dead_letters.story(id),
+            original=None,
+            refused=refused,
         )
 
 

@@ -9,7 +9,7 @@ from fastapi import Form, Request, Response
 
 from admin.actions import erasing, incidents, roles
 from admin.actions.incidents import Action
-from admin.actions.refusals import Invalid, is_letter_id
+from admin.actions.refusals import Invalid, is_number
 from admin.api.guard import Actor
 from admin.api.inputs import Cursor
 from admin.console.acting import once
@@ -42,7 +42,7 @@ def confirm_settling(
 @router.post("/settle/{action}")
 def settle(action: Action, actor: Actor, ids: Text = "", reason: Text = "") -> Response:
     def act() -> str | None:
-        chosen = [int(each) for each in ids.split() if is_letter_id(each)]
+        chosen = [int(each) for each in ids.split() if is_number(each)]
         done = incidents.settle(action, chosen, None, actor, reason)
         return done.summary if done.already_closed else None
 

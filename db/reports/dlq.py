@@ -60,7 +60,7 @@ class Tally(Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Filter:
+class DeadLetterFilter:
     """A dead letter must meet every condition that is given."""
 
     ids: Collection[int] | None = None
@@ -89,7 +89,11 @@ class Filter:
 
 
 def listed(
-    connection: Connection, chosen: Filter, after: int | None, limit: int, to_load: bool = False
+    connection: Connection,
+    chosen: DeadLetterFilter,
+    after: int | None,
+    limit: int,
+    to_load: bool = False,
 ) -> list[DeadLetter]:
     """Oldest first. With `to_load`, only as many as fit in a batch with their records."""
     query = f"""
@@ -101,7 +105,7 @@ def listed(
     return load(connection, DeadLetter, query, after=after or 0, limit=limit, **chosen.parameters)
 
 
-def tallies(connection: Connection, chosen: Filter) -> list[Tally]:
+def tallies(connection: Connection, chosen: DeadLetterFilter) -> list[Tally]:
     query = f"""
         SELECT code, count(*), min(dead_at) AS oldest, max(dead_at) AS newest
         {chosen.sql} GROUP BY code ORDER BY count DESC, code

@@ -6,7 +6,7 @@ from sqlalchemy import Connection
 from db.bulk import load, run
 
 
-class Result(Struct, frozen=True):
+class ActionTally(Struct, frozen=True):
     action: str
     cause: str | None  # The reason for a skip, or the code of what is set aside.
     count: int
@@ -28,7 +28,7 @@ def unfinished(connection: Connection) -> int:
     return int(run(connection, query).scalar_one())
 
 
-def results(connection: Connection, after_id: int, prefix: str) -> list[Result]:
+def results(connection: Connection, after_id: int, prefix: str) -> list[ActionTally]:
     """What became of the records whose positions start with `prefix`."""
     where = "WHERE id > :after_id AND starts_with(position, :prefix)"
     query = f"""
@@ -37,4 +37,4 @@ def results(connection: Connection, after_id: int, prefix: str) -> list[Result]:
             UNION ALL SELECT action, reason FROM sync.history {where}
         ) entries (action, cause) GROUP BY 1, 2 ORDER BY 1, 2
     """
-    return load(connection, Result, query, after_id=after_id, prefix=prefix)
+    return load(connection, ActionTally, query, after_id=after_id, prefix=prefix)

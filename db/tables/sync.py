@@ -23,6 +23,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import JSONB
 
 from db.tables import NAMING, gin, moment, partial, required, search, serial_id, texts
+from domain.events import READABLE_KINDS
 
 metadata = MetaData(schema="sync", naming_convention=NAMING)
 
@@ -72,9 +73,9 @@ def _entry() -> list[Column[Any]]:
     ]
 
 
-_READABLE = (
-    "state <> 'pending' AND event->>'kind' IN ('Upserted', 'Blocked', 'Unblocked', 'Deleted')"
-)
+# A query uses one of these indexes only if it repeats the condition.
+READABLE = f"state <> 'pending' AND event->>'kind' IN ({', '.join(map(repr, READABLE_KINDS))})"
+UNDECODED = "coalesce(state) = 'dead' AND event->'flaw'->>'needs_schema' IS NOT NULL"
 
 # The open entries. A new one enters only the first three indexes. `db.inbox` explains `coalesce`.
 inbox = Table(
@@ -95,7 +96,8 @@ inbox = Table(
     partial("ix_inbox_due_at", "urgent", "due_at", where="due_at IS NOT NULL"),
     partial("ix_inbox_waits_for", "waits_for", where="waits_for IS NOT NULL"),
     partial("ix_inbox_holder_id", "holder_id", where="holder_id IS NOT NULL"),
-    partial("ix_inbox_readable", "aggregate_id", "id", where=_READABLE),
+    partial("ix_inbox_readable", "aggregate_id", "id", where=READABLE),
+    partial("ix_inbox_undecoded", "id", where=UNDECODED),
     partial("ix_inbox_dead", "id", where="state = 'dead'"),
     partial(
         "ix_inbox_dead_aggregate",

@@ -9,7 +9,17 @@ from typing import Any
 
 import msgspec
 
-from domain.events import NIL, NO_VERSION, AggregateType, Code, Event, Kind, Obstacle, TalentStatus
+from domain.events import (
+    AGGREGATE_TYPES,
+    NIL,
+    NO_VERSION,
+    AggregateType,
+    Code,
+    Event,
+    Kind,
+    Obstacle,
+    TalentStatus,
+)
 from domain.records import SIZE_LIMIT, Record
 from domain.wire import spelling
 from domain.wire.schemas import moment
@@ -24,10 +34,9 @@ _STATUS_OF: dict[Kind, TalentStatus | None] = {
     "Unblocked": "Active",
     "Deleted": "Deleted",
 }
-_AGGREGATE_TYPES: tuple[AggregateType, ...] = ("Tenant", "User")
 EVENT_TYPES = {
     f"{aggregate}{kind}Event": (aggregate, kind)
-    for aggregate in _AGGREGATE_TYPES
+    for aggregate in AGGREGATE_TYPES
     for kind in _STATUS_OF
 }
 _KNOWN = {fold(name): meaning for name, meaning in EVENT_TYPES.items()}
@@ -136,7 +145,7 @@ def _document(record: Record) -> dict[str, Any]:
         unset = (
             f"schema id {record.schema_id} is not of JSON, and reading it takes SCHEMA_REGISTRY_URL"
         )
-        raise Flawed(record.problem or unset)
+        raise Flawed(record.problem or unset, needs_schema=True)
     value = record.decoded or record.value or b""
     if record.schema_id is not None and not record.decoded and len(value) <= SIZE_LIMIT:
         value = value[5:]

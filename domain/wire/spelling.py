@@ -30,8 +30,10 @@ _WOLVERINE_TIME = re.compile(r"(.{10} \d\d:\d\d:\d\d):(\d{6}) Z")
 class Flawed(Exception):
     """A value cannot be read. The detail names the field and never quotes personal data."""
 
-    def __init__(self, detail: str, code: Code = Code.INVALID_EVENT) -> None:
-        self.flaw = Obstacle(code, detail)
+    def __init__(
+        self, detail: str, code: Code = Code.INVALID_EVENT, needs_schema: bool = False
+    ) -> None:
+        self.flaw = Obstacle(code, detail, needs_schema=needs_schema)
 
 
 @lru_cache(maxsize=128)

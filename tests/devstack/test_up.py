@@ -61,7 +61,7 @@ def addresses(up):
 
 def test_up_does_what_it_prints_and_keeps_its_data_and_ports(data):
     with running(up_process(data)) as up:
-        up.wait_until_ready()
+        up.start()
         assert paste(printed(up, "  echo ")) == "Sent 1 event.\n"
         inspect = printed(up, "  . ", " inspect ")
         wait_for(lambda: "northern-quarter" in paste(inspect))

@@ -122,6 +122,19 @@ def test_counting_a_backlog_visits_its_pages_in_order(database, analyze, count):
     )
 
 
+def test_the_search_for_undecoded_records_does_not_walk_other_dead_letters(sync, database, analyze):
+    undecoded = record(b"\0\0\0\0\7avro")
+    fill_backlog(database, "kafka", state="dead", code=Code.INVALID_EVENT)
+    database.run("UPDATE sync.inbox SET due_at = NULL")
+    sync.together(undecoded)
+    analyze()
+
+    with walking_no_table(database), transaction() as connection:
+        found = inbox.lock_undecoded(connection, 0, WORK)
+
+    assert [each.value for each in found.values()] == [undecoded.value]
+
+
 def test_waking_reads_each_waiting_row_once_however_many_batches_it_takes(database, analyze):
     fill_backlog(
         database,

@@ -70,6 +70,7 @@ CREATE INDEX ix_inbox_due_at ON sync.inbox (urgent, due_at) WHERE due_at IS NOT 
 CREATE INDEX ix_inbox_waits_for ON sync.inbox (waits_for) WHERE waits_for IS NOT NULL;
 CREATE INDEX ix_inbox_holder_id ON sync.inbox (holder_id) WHERE holder_id IS NOT NULL;
 CREATE INDEX ix_inbox_readable ON sync.inbox (aggregate_id, id) WHERE state <> 'pending' AND event->>'kind' IN ('Upserted', 'Blocked', 'Unblocked', 'Deleted');
+CREATE INDEX ix_inbox_undecoded ON sync.inbox (id) WHERE coalesce(state) = 'dead' AND event->'flaw'->>'needs_schema' IS NOT NULL;
 CREATE INDEX ix_inbox_dead ON sync.inbox (id) WHERE state = 'dead';
 CREATE INDEX ix_inbox_dead_aggregate ON sync.inbox (aggregate_id, id) WHERE coalesce(state) IN ('dead', 'replayed');
 CREATE INDEX ix_inbox_dead_event_id ON sync.inbox ((event->>'id')) WHERE code IS NOT NULL AND coalesce(state) <> 'waiting';
