@@ -11,6 +11,7 @@ from domain.contradictions import believable_time, follow_contradiction
 from domain.erasure import would_bring_back
 from domain.events import NIL, NO_VERSION, Code, Event, Obstacle
 from domain.inbox import Entry, Outcome, Reason, Retries, finish, set_aside
+from domain.outgoing import version_floor
 from domain.users import UserReplica
 
 
@@ -148,6 +149,9 @@ class _Turn:
     def _apply(self, entry: Entry) -> Outcome:
         event, replica = entry.event, self.replica
         existed = replica.row is not None
+        if not existed and replica.versions.snapshot != NO_VERSION and entry.received_at:
+            # Someone has deleted the row by hand, and readers still hold the Version that it had.
+            replica.first_version = version_floor(entry.received_at.timestamp())
         ends_hold = all(
             _supersedes(event, each, applied=True) for each in self.aside.held_deletions()
         )

@@ -23,6 +23,7 @@ class Replica(ABC, Generic[Row]):
     def __init__(self, row: Row | None, versions: StatusVersions) -> None:
         self.row = self.stored_row = row
         self.versions = self.stored_versions = versions
+        self.first_version = 0  # PIN's own, for a row that has yet to be made.
         self.messages: list[Message] = []
         self.freed: list[str] = []  # What others may wait for: a company's id, or a number.
         self.changes = NO_CHANGES  # These two are of the event in hand.
@@ -112,6 +113,8 @@ class Replica(ABC, Generic[Row]):
         if self.row is not None:
             self.changes = self.changes.then(Changes(changed_fields(self.row, row)))
             self.losses += losses(self.row, row)
+        else:
+            row = replace(row, version=self.first_version)
         payloads = []
         # The block goes first, so that a compacted topic always keeps a full snapshot.
         if row.status == self.BLOCKED and (self.row is None or self.row.status != self.BLOCKED):

@@ -124,6 +124,23 @@ def test_a_row_deleted_by_hand_comes_back_with_the_status_of_its_events(mended, 
     assert pin.user()["status"] == "Blocked"
 
 
+@pytest.mark.parametrize("by", ["a repair", "Kafka"])
+def test_a_row_deleted_by_hand_comes_back_above_the_versions_that_readers_hold(
+    mended, sync, pin, by
+):
+    sync.one_by_one(b.user(2), b.user(3))
+    pin.db.run("DELETE FROM identity.role_assignments; DELETE FROM identity.users")
+    before = pin.outbox()
+
+    if by == "Kafka":
+        sync.one_by_one(b.user(4, Status="Blocked"))
+    else:
+        assert mended(user(4, Status="Blocked")) == [("missing", b.USER, [])]
+
+    since = [row["payload"]["Version"] for row in pin.outbox()[len(before) :]]
+    assert min(since) > max(row["payload"]["Version"] for row in before)
+
+
 def test_a_snapshot_that_was_imported_and_discarded_is_applied(mended, cli, export, sync, pin):
     pin.add_investor(b.OTHER_PHONE)
     snapshot = user(2, PhoneNumber=b.OTHER_PHONE)
