@@ -293,5 +293,6 @@ def reset_the_offsets_to_zero(rig):
 def stop_and_start_one_of_each_role(rig):
     leaving = [rig.pick(role) for role in ("bridge", "worker", "beat", "news")]
     stop_all(leaving, seconds=10)
-    assert {each.name: each.exit_code for each in leaving} == {each.name: 0 for each in leaving}
+    unclean = {each.log: each.exit_code for each in leaving if each.exit_code != 0}
+    assert not unclean, unclean
     start_all(leaving)
