@@ -22,7 +22,7 @@ from runtime.heartbeat import Heartbeat
 from runtime.logs import log
 from runtime.memory import collect_rarely
 from runtime.outages import OutageBackoff
-from runtime.stopping import stop_signal
+from runtime.stopping import exit_now, stop_signal
 
 BATCH_SIZE = 2_000
 COMMIT_PERIOD_SECONDS = 0.5
@@ -50,7 +50,7 @@ class Subscription:
 
 
 def consume(subscription: Subscription) -> None:
-    """Run until SIGTERM. After any failure, start again from where the database stands."""
+    """Run until SIGTERM, and exit. After any failure, start again from where the database stands."""
     stop, backoff = stop_signal(), OutageBackoff()
     heartbeat = Heartbeat(subscription.bookmarks.role)
     collect_rarely()
@@ -81,6 +81,7 @@ def consume(subscription: Subscription) -> None:
         stop.wait(pause)
     heartbeat.stop()
     tracing.flush()
+    exit_now()
 
 
 class _Session:

@@ -21,7 +21,7 @@ from runtime.logs import log
 from runtime.memory import collect_rarely
 from runtime.outages import OutageBackoff
 from runtime.settings import Work
-from runtime.stopping import exit_after_grace
+from runtime.stopping import exit_after_grace, exit_now
 from worker.queues import REDIS_ERRORS, redis_outage
 
 SILENT_SECONDS = 4
@@ -154,3 +154,10 @@ def _announce(**_: object) -> None:
 @signals.worker_shutting_down.connect
 def _limit_shutdown(**_: object) -> None:
     exit_after_grace()
+
+
+@signals.worker_shutdown.connect
+def _exit_if_crashed(sender: Any, **_: object) -> None:
+    """`Celery.start` drops the exit code, so a supervisor would take a crash for a clean stop."""
+    if sender.exitcode and state.should_stop is None:
+        exit_now(sender.exitcode)

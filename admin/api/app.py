@@ -10,7 +10,7 @@ from admin.api import news, probes, problems, routes
 from admin.console import dead_letters, pages, repairs, session
 from admin.console.rendering import render_problem
 from runtime.errors import Failure
-from runtime.stopping import stop_signal
+from runtime.stopping import exit_now, stop_signal
 
 CONSOLE: list[APIRouter] = [session.signed_in, pages.router, dead_letters.router, repairs.router]
 
@@ -37,3 +37,4 @@ def _respond(request: Request, error: Exception) -> Response:
 def serve(host: str, port: int) -> None:
     stop_signal()  # Uvicorn raises SIGTERM again once it has stopped, and that must exit 0.
     uvicorn.run(create_app(), host=host, port=port, log_config=None, timeout_graceful_shutdown=5)
+    exit_now()

@@ -42,9 +42,11 @@ def _check_start(*groups: "type[Settings]", news: bool = False) -> None:
 
 
 def _celery(*arguments: str) -> None:
+    from runtime.stopping import exit_now
     from worker.app import app as celery
 
     celery.start(["--quiet", *arguments])
+    exit_now()
 
 
 @app.command()

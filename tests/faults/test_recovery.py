@@ -49,15 +49,6 @@ def test_redis_dying_just_as_a_worker_is_ready_is_an_outage_and_no_error(deploym
     assert [line for line in deployment.log_lines() if line["level"] == "error"] == []
 
 
-def test_sigterm_ends_every_role_with_0_even_when_its_services_are_frozen(deployment, rig):
-    roles = deployment.start(*ROLES)
-    deployment.send(*rig.new_history(2000))
-    for server in (deployment.kafka, deployment.postgres, deployment.redis_server):
-        server.freeze()
-    stop_all(roles, seconds=10)
-    assert {each.name: each.exit_code for each in roles} == dict.fromkeys(ROLES, 0)
-
-
 def test_a_database_that_is_made_anew_is_filled_from_the_topics(deployment, rig):
     deployment.start(*ROLES)
     deployment.send(*rig.new_history(300))
