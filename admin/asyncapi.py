@@ -10,7 +10,7 @@ from admin import incoming_messages
 from domain import outgoing
 from domain.wire.reader import EVENT_TYPES
 from runtime.settings import Topics
-from tasks.publishing import topic_of
+from tasks.relay.publishing import topic_of
 
 Json = dict[str, Any]
 

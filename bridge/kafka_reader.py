@@ -5,13 +5,13 @@ from sqlalchemy import Connection
 
 from bridge import intake
 from bridge.late_decoding import LateDecoding
+from consumer.bookmarks import Bookmarks
+from consumer.polling import AfterCommit, Fetched, Subscription, consume
 from db import inbox, reading_settings
 from domain.inbox import Arrival, Entry
 from domain.records import Record
 from runtime import tracing
-from runtime.bookmarks import Bookmarks
 from runtime.kafka import headers_of, place_of
-from runtime.polling import AfterCommit, Fetched, Subscription, consume
 from runtime.settings import Reading, Topics
 from tasks.event_log import log_events, span_of
 from worker import queues

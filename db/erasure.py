@@ -7,8 +7,8 @@ from sqlalchemy import Connection
 
 from db.bulk import as_array, run
 from domain.entities import User
-from domain.erasure import PERSONAL
 from domain.events import NIL
+from domain.safeguards.erasure import PERSONAL
 
 _SECRETS = ("password_hash", "pin_code_hash")
 # A record that could not be read names nobody, but its bytes may still hold the id.

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from domain.aside import Aside
 from domain.changes import NO_CHANGES
 from domain.companies import CompanyReplica
-from domain.contradictions import believable_time, follow_contradiction
-from domain.erasure import would_bring_back
 from domain.events import NIL, NO_VERSION, Code, Event, Obstacle
 from domain.inbox import Entry, Outcome, Reason, Retries, finish, set_aside
 from domain.outgoing import version_floor
+from domain.safeguards.contradictions import believable_time, follow_contradiction
+from domain.safeguards.erasure import would_bring_back
 from domain.users import UserReplica
 
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 from domain.changes import Loss
 from domain.companies import CompanyReplica
 from domain.entities import SYNC_SOURCE, Company, User
-from domain.erasure import would_bring_back
 from domain.events import NO_VERSION, Event, TenantFields, UserFields
+from domain.safeguards.erasure import would_bring_back
 from domain.status import StatusVersions
 from domain.users import Surroundings, UserReplica
 

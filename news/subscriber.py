@@ -7,6 +7,8 @@ from uuid import UUID
 from confluent_kafka import Message
 from sqlalchemy import Connection
 
+from consumer.bookmarks import Bookmarks
+from consumer.polling import AfterCommit, Fetched, Subscription, consume
 from db import counters
 from news import decoding, ledger, replicas, retention
 from news.events import Event, Kind
@@ -14,9 +16,7 @@ from news.ledger import Rejection
 from news.projection import Projected, project
 from news.report import Report
 from runtime import tracing
-from runtime.bookmarks import Bookmarks
 from runtime.kafka import headers_of
-from runtime.polling import AfterCommit, Fetched, Subscription, consume
 from runtime.settings import Topics
 
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from functools import cache
 
 from db.errors import Refused
+from db.heartbeats import Heartbeat
 from runtime.errors import Outage, as_failure
-from runtime.heartbeat import Heartbeat
 from runtime.logs import log
 from runtime.outages import OutageBackoff
 

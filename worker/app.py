@@ -26,7 +26,7 @@ class Loader(AppLoader):
 
 app = Celery(
     "talent-sync",
-    include=[f"tasks.{name}" for name in (*QUEUES, "relay", "maintenance")],
+    include=["tasks.sync.task", "tasks.relay.task", "tasks.dlq", "tasks.periodic"],
     loader=Loader,
 )
 

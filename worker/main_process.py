@@ -14,9 +14,9 @@ from celery.worker import state
 from celery.worker.consumer import Consumer
 from kombu.transport import virtual
 
+from db.heartbeats import PERIOD_SECONDS, Heartbeat
 from runtime import tracing
 from runtime.errors import Failure
-from runtime.heartbeat import PERIOD_SECONDS, Heartbeat
 from runtime.logs import log
 from runtime.memory import collect_rarely
 from runtime.outages import OutageBackoff

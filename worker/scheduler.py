@@ -7,7 +7,7 @@ from typing import Any
 from celery import signals
 from celery.beat import Scheduler
 
-from runtime.heartbeat import Heartbeat
+from db.heartbeats import Heartbeat
 from runtime.logs import log
 from runtime.stopping import stop_signal
 from worker import queues

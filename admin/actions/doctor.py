@@ -16,10 +16,11 @@ from sqlalchemy import Connection
 
 from admin.actions.migrating import encoding_problem
 from bridge import intake
-from db import adoption, privileges, rehearsal, schema
+from db import schema, write_probe
 from db.engine import has_news_database, transaction
 from db.errors import Refused
 from db.reports import overview
+from db.setup import adoption, privileges
 from runtime import kafka
 from runtime.errors import MissingAcl, MissingSetting, NewerSchema, NotMigrated, Outage, WrongCall
 from runtime.settings import (
@@ -142,7 +143,7 @@ def _database(connection: Connection, news: bool) -> Iterator[Check]:
     sync = overview.roles(connection).get("sync")
     if error := (sync and sync.trouble) or overview.backlog(connection).internal_error:
         yield Check("sync", error, _REFUSED)
-    rehearsal.write_no_rows(connection)
+    write_probe.write_no_rows(connection)
 
 
 def _pins_tables(connection: Connection) -> Iterator[Check]:

@@ -22,11 +22,11 @@ from db import aggregates, erasure, inbox, outbox, users
 from db.entities import USERS
 from db.errors import Locked
 from domain.entities import User
-from domain.erasure import erased
 from domain.inbox import discard
 from domain.outgoing import message, user_upserted
+from domain.safeguards.erasure import erased
 from domain.status import ARCHIVED, StatusVersions
-from tasks import outcomes
+from tasks.sync import outcomes
 from worker import queues
 
 MOST_USERS = 1_000

@@ -11,7 +11,7 @@ from uuid import UUID
 from admin.actions import audit
 from admin.actions.audit import Actor
 from bridge import intake
-from bridge.exports import Export
+from bridge.imports.export import Export
 from db import inbox
 from db.engine import transaction
 from db.reports import imports

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, MetaData
 
-from db import adoption, incidents, schema
+from db import incidents, schema
 from db.bulk import run
 from db.engine import has_news_database, transaction
+from db.setup import adoption
 from db.tables import identity, ops, sync
 from news import tables as news
 from runtime.errors import Failure

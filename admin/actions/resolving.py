@@ -33,8 +33,8 @@ from db.reports.dlq import DeadLetter, DeadLetterFilter
 from domain import inbox as transitions
 from domain.events import AGGREGATE_TYPES, NIL, Aggregate, AggregateType, Code, Event
 from domain.inbox import Arrival, Entry, Outcome
-from tasks import outcomes
-from tasks.apply import end_holds
+from tasks.sync import outcomes
+from tasks.sync.apply import end_holds
 from worker import queues
 
 BATCH_SIZE = 1_000

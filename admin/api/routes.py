@@ -12,7 +12,7 @@ from admin.actions import (
     inspecting,
     resolving,
     results,
-    roles,
+    role_recovery,
     searching,
     status,
 )
@@ -124,9 +124,9 @@ def accept_incidents(given: inputs.Incidents, actor: Actor) -> incidents.Settlem
 
 
 @router.post("/roles/restore")
-def restore_roles(given: inputs.RestoreRoles, actor: Actor) -> roles.Restoration:
+def restore_roles(given: inputs.RestoreRoles, actor: Actor) -> role_recovery.Restoration:
     """Give each user the roles that it had before the sync first revoked one after `since`."""
-    return roles.restore(given.user_ids, given.since, actor, given.reason, given.dry_run)
+    return role_recovery.restore(given.user_ids, given.since, actor, given.reason, given.dry_run)
 
 
 @router.post("/users/erase")

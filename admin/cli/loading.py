@@ -129,8 +129,8 @@ def validate(
     """
     from admin.actions.importing import tallied_batches
     from admin.actions.validate import describe, kafka_records
-    from bridge import files
-    from bridge.exports import Export
+    from bridge.imports import files
+    from bridge.imports.export import Export
     from runtime.settings import Reading
 
     counts: Counter[str] = Counter()

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from admin.cli import loading, local, maintain, operate, roles
+from admin.cli import loading, local, maintain, operate, processes
 from runtime.errors import as_failure
 
 app = typer.Typer(
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.add_typer(roles.app)
+app.add_typer(processes.app)
 app.add_typer(operate.app)
 app.add_typer(maintain.app)
 app.add_typer(loading.app)

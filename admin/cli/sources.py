@@ -14,7 +14,7 @@ from runtime.errors import MissingSetting, Outage, WrongCall
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from bridge.exports import Export
+    from bridge.imports.export import Export
     from runtime.settings import Reading
 
 
@@ -37,8 +37,8 @@ def export(
     file: str | None, url: str | None, needs_database: bool = True
 ) -> Iterator[tuple["Export", Callable[[int], None]]]:
     """The export, and a function that moves its progress bar."""
-    from bridge import files, talent_api
-    from bridge.exports import Export
+    from bridge.imports import files, talent_api
+    from bridge.imports.export import Export
 
     if (file is None) == (url is None):
         raise WrongCall("give either FILE or --from-api URL")

@@ -27,9 +27,9 @@ def restore(
 
     Example: talent-sync roles restore --since 2026-12-01T09:30+03:00 --reason "Talent's bad release"
     """
-    from admin.actions import audit, roles
+    from admin.actions import audit, role_recovery
 
-    done = roles.restore(ids or (), since, audit.at_the_terminal(), reason, dry_run)
+    done = role_recovery.restore(ids or (), since, audit.at_the_terminal(), reason, dry_run)
     if as_json:
         print_json(done)
     else:

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from fastapi import Form, Request, Response
 
-from admin.actions import erasing, incidents, roles
+from admin.actions import erasing, incidents, role_recovery
 from admin.actions.incidents import Action
 from admin.actions.refusals import Invalid, is_number
 from admin.api.guard import Actor
@@ -51,7 +51,9 @@ def settle(action: Action, actor: Actor, ids: Text = "", reason: Text = "") -> R
 
 @router.get("/roles")
 def plan_restoring(request: Request, actor: Actor, since: str = "", ids: str = "") -> Response:
-    plan = roles.restore(_user_ids(ids), since, actor, None, dry_run=True) if since else None
+    plan = (
+        role_recovery.restore(_user_ids(ids), since, actor, None, dry_run=True) if since else None
+    )
     return render(request, "roles", plan=plan, since=since, ids=ids)
 
 
@@ -64,7 +66,7 @@ def restore_roles(
     reason: Text = "",
 ) -> Response:
     def act() -> str:
-        return roles.restore(_user_ids(ids), since, actor, reason, until=until).summary
+        return role_recovery.restore(_user_ids(ids), since, actor, reason, until=until).summary
 
     return once(actor, act, "/roles")
 

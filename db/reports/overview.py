@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 from db.bulk import load
 from db.heartbeats import FRESH
 from db.outbox import UNSENT
-from domain.contradictions import CLOCK_SKEW
 from domain.events import Code
+from domain.safeguards.contradictions import CLOCK_SKEW
 
 # Unless a snapshot has come and is set aside: that is a different trouble.
 AWAITING_SNAPSHOT = """

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from runtime.heartbeat import Heartbeat
+from db.heartbeats import Heartbeat
 from runtime.liveness import ROLES
 from tests.support import builders as b
 

@@ -5,7 +5,7 @@ import re
 
 from db import samples
 from db.engine import engine
-from tasks.maintenance import sample
+from tasks.periodic import sample
 from tests.admin.credentials import bearer
 from tests.support import builders as b
 

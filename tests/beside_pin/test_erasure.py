@@ -7,7 +7,7 @@ import pytest
 
 from db import outbox
 from db.engine import transaction
-from tasks.witness import Witness
+from tasks.relay.failover_check import Witness
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 

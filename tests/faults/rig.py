@@ -7,7 +7,7 @@ from itertools import pairwise
 from random import Random
 from unittest.mock import ANY
 
-from tasks.publishing import topic_of
+from tasks.relay.publishing import topic_of
 from tests.support.histories import assert_same, assert_tables_match, delivery, history, model
 from tests.support.pin import Pin
 from tests.support.waiting import wait_for

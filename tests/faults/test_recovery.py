@@ -2,9 +2,9 @@
 
 from confluent_kafka import TopicPartition
 
+from consumer.bookmarks import Bookmarks
 from devstack.process import start_all, stop_all
 from runtime import kafka as clients
-from runtime.bookmarks import Bookmarks
 from runtime.topics import create_topics
 from tests.faults.injections import reset_the_offsets_to_zero
 from tests.faults.rig import ROLES

@@ -5,8 +5,8 @@ import pytest
 from admin import prometheus
 from db import incidents
 from db.engine import transaction
+from db.heartbeats import Heartbeat
 from db.incidents import Evidence
-from runtime.heartbeat import Heartbeat
 from runtime.liveness import ROLES
 from tests.support import builders as b
 

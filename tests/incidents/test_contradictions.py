@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from tasks.maintenance import prune
+from tasks.periodic import prune
 from tests.support import builders as b
 from tests.support.inline import record
 

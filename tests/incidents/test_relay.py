@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 from devstack.kafka import Kafka
-from tasks.maintenance import prune
+from tasks.periodic import prune
 from tests.support import broker
 from tests.support import builders as b
 from tests.support.deployment import Deployment

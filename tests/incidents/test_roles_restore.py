@@ -2,7 +2,7 @@
 
 import pytest
 
-from tasks.maintenance import prune
+from tasks.periodic import prune
 from tests.support import builders as b
 
 DEFAULT = ("developer-manager", b.COMPANY)

@@ -8,7 +8,7 @@ from uuid import UUID
 
 import pytest
 
-from bridge import files
+from bridge.imports import files
 from domain.records import SIZE_LIMIT
 from runtime.errors import Failure
 from tests.support import builders as b

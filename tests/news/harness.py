@@ -9,10 +9,10 @@ from uuid import UUID
 import pytest
 from confluent_kafka import Message
 
+from consumer.polling import Fetched
 from db import counters
 from db.engine import engine, transaction
 from news.subscriber import store
-from runtime.polling import Fetched
 from runtime.settings import Topics
 from talent_sync_client.news import Post, Signature, signatures
 from tests.news.messages import COMPANY, USER, Body, encode, is_about_a_company

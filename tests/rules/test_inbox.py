@@ -8,10 +8,10 @@ from sqlalchemy import text
 
 from db.engine import transaction
 from db.errors import Refused
+from db.heartbeats import Heartbeat
 from db.reports import overview
 from domain.records import Record
 from runtime.errors import Outage
-from runtime.heartbeat import Heartbeat
 from runtime.kafka import outage
 from tests.support import builders as b
 from tests.support.inline import record

@@ -9,7 +9,7 @@ from db.engine import transaction
 from db.reports import imports, overview
 from db.reports.search import NEWEST_ENTRIES
 from domain.events import NIL, Code
-from tasks import maintenance, scheduling
+from tasks import periodic, scheduling
 from tests.support import builders as b
 from tests.support.inline import record
 from tests.support.plans import ROWS, SIZES, WORK, collect_statistics, walking_no_table
@@ -66,8 +66,8 @@ def test_no_hot_query_walks_a_table(sync, pin, database, analyze, rows):
             outbox.mark_sent(connection, [row.id for row in outbox.unsent(connection, WORK)])
             inbox.reclaim(connection, True, 8, WORK)
         prometheus.render()
-    with walking_no_table(database, most=3 * maintenance.PRUNE_BATCH_SIZE):
-        maintenance.prune()
+    with walking_no_table(database, most=3 * periodic.PRUNE_BATCH_SIZE):
+        periodic.prune()
 
     assert pin.user(keys[0])["status"] == "Blocked"
 

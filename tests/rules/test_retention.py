@@ -1,4 +1,4 @@
-from tasks.maintenance import prune
+from tasks.periodic import prune
 from tests.support import builders as b
 from tests.support.inline import record
 

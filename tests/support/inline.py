@@ -12,8 +12,8 @@ from domain.inbox import put_off_seconds
 from domain.records import Record
 from runtime.settings import Reading
 from tasks import scheduling
-from tasks.apply import Batch
-from tasks.isolation import apply_due
+from tasks.sync.apply import Batch
+from tasks.sync.isolation import apply_due
 
 _offsets = itertools.count()
 

@@ -17,8 +17,8 @@ from domain.inbox import Entry, Outcome, Retries, by_aggregate, set_aside
 from domain.status import StatusVersions
 from domain.users import UserReplica
 from runtime.settings import Work
-from tasks import contradictions, mass_change, outcomes
-from tasks.mass_change import is_held
+from tasks.sync import contradictions, mass_change, outcomes
+from tasks.sync.mass_change import is_held
 
 Replica = TypeVar("Replica", CompanyReplica, UserReplica)
 

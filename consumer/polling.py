@@ -11,14 +11,14 @@ from threading import Event
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from sqlalchemy import Connection
 
+from consumer.bookmarks import Bookmarks
+from consumer.bursts import Bursts
 from db import schema
 from db.bulk import BATCH_BYTES
+from db.heartbeats import Heartbeat
 from db.positions import Partition
 from runtime import kafka, tracing
-from runtime.bookmarks import Bookmarks
-from runtime.bursts import Bursts
 from runtime.errors import Failure, Outage, WrongCall, as_failure
-from runtime.heartbeat import Heartbeat
 from runtime.logs import log
 from runtime.memory import collect_rarely
 from runtime.outages import OutageBackoff

@@ -7,15 +7,16 @@ from msgspec.structs import asdict
 from psycopg.errors import StringDataRightTruncation
 from sqlalchemy import Connection
 
-from db import adoption, aggregates, entities, inbox, rehearsal, schema
+from db import aggregates, entities, inbox, schema, write_probe
 from db.engine import transaction
 from db.errors import Locked, Refused
+from db.setup import adoption
 from domain.companies import slug_choices
 from domain.events import Code, Event, Obstacle
 from runtime.errors import Outage, as_failure
 from runtime.logs import log
-from tasks.apply import Batch, Commit, apply, give_up, put_off
-from tasks.mass_change import DecideAgain
+from tasks.sync.apply import Batch, Commit, apply, give_up, put_off
+from tasks.sync.mass_change import DecideAgain
 
 LOCK_SECONDS = 0.25  # For the locks that cannot be skipped, such as another's claim of a number.
 SAMPLE_ROWS = 20
@@ -117,7 +118,7 @@ def _rule_out_an_outage(batch: Batch, refusal: Refused) -> None:
     """
     with transaction(lock_seconds=LOCK_SECONDS) as connection:
         schema.require_current(connection)
-        rehearsal.write_no_rows(connection)
+        write_probe.write_no_rows(connection)
         rows = set(aggregates.sample(connection, batch.kind, SAMPLE_ROWS))
         connection.rollback()
     write_again = entities.of_type(batch.kind).publish_as_it_stands

@@ -14,8 +14,8 @@ from db.outbox import Unsent
 from domain.outgoing import aggregate_type_of
 from runtime import metrics, tracing
 from tasks.guard import guarded, health
-from tasks.publishing import Publisher
-from tasks.witness import Witness
+from tasks.relay.failover_check import Witness
+from tasks.relay.publishing import Publisher
 from worker import queues
 from worker.app import app
 

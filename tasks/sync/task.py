@@ -14,10 +14,10 @@ from domain.inbox import Outcome, put_off_seconds
 from domain.users import Wait
 from runtime import tracing
 from tasks import scheduling
-from tasks.apply import Batch, Commit
 from tasks.event_log import log_events, span_of
 from tasks.guard import guarded
-from tasks.isolation import apply_due
+from tasks.sync.apply import Batch, Commit
+from tasks.sync.isolation import apply_due
 from worker import queues
 from worker.app import app
 

@@ -1,0 +1,1 @@
+"""The poll loop that the bridge and news share: batches, positions and bursts."""

@@ -1,0 +1,1 @@
+"""Creates, adopts and checks the schemas."""

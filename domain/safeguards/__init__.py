@@ -1,0 +1,1 @@
+"""Checks around the ordinary rules: contradictions, mass changes and erasure."""

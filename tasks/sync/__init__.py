@@ -1,0 +1,1 @@
+"""The sync task, which applies Talent's events to PIN's tables."""
