@@ -108,7 +108,7 @@ def test_a_collector_that_never_answers_holds_up_nothing(deployment, pin):
 
 def test_with_no_endpoint_the_sdk_is_not_even_imported():
     program = """
-import sys, bridge.kafka_reader, news.subscriber, tasks.relay, tasks.sync
+import sys, bridge.kafka_reader, news.subscriber, tasks.relay.task, tasks.sync.task
 from runtime import tracing
 tracing.record("read", 0, (1 / 0 for _ in "x"))
 print([name for name in sys.modules if name.startswith("opentelemetry.sdk")])
