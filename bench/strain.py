@@ -9,8 +9,8 @@ from bench.scale import block_seconds
 from bench.systems import Figures, running
 from bench.workloads import COMPANIES
 from devstack.stack import Stack
-from tests.admin.credentials import bearer
 from tests.support import builders
+from tests.support.credentials import bearer
 from tests.support.deployment import Deployment
 from tests.support.memory import largest_peak, run_measured
 from tests.support.released import FORMAT_1, check_out

@@ -1,6 +1,5 @@
-"""A local Redis server, and a Sentinel. Redis saves nothing, so a restart finds it empty."""
+"""A local Redis server. It saves nothing, so a restart finds it empty."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -48,43 +47,11 @@ class Redis(Process):
             "appendonly no",
             "repl-diskless-sync-delay 0",
         ]
-        _configure(self._config, self.port, [*lines, *self._settings])
+        write_config(self._config, self.port, [*lines, *self._settings])
         self.log.with_name("dump.rdb").unlink(missing_ok=True)  # A replica's first copy.
 
 
-class Sentinel(Process):
-    PASSWORD = "for-the-local-sentinels"
-
-    def __init__(self, folder: Path, name: str, master: Redis, settings: Sequence[str]) -> None:
-        self.port = free_port()
-        self._config = folder.absolute() / "sentinel.conf"
-        lines = [
-            f"requirepass {self.PASSWORD}",
-            f"sentinel monitor {name} {HOST} {master.port} 2",
-            f"sentinel auth-pass {name} {master.password}",
-            f"sentinel down-after-milliseconds {name} 2000",
-            f"sentinel failover-timeout {name} 3000",
-        ]
-        _configure(self._config, self.port, [*lines, *settings])
-        super().__init__(
-            "Sentinel",
-            [programs.redis_server(), str(self._config), "--sentinel"],
-            folder.absolute() / "sentinel.log",
-            ready=lambda output: output.count("+sentinel sentinel") >= 2,
-        )
-
-    def choice(self) -> tuple[int, int]:
-        """The epoch and the port of its master. A Sentinel writes its state into its configuration."""
-        state = self._config.read_text()
-        epoch = re.search(r"config-epoch \S+ (\d+)", state)
-        port = re.findall(r"sentinel monitor \S+ \S+ (\d+)", state)[0]
-        return int(epoch[1]) if epoch else 0, int(port)
-
-    def knows(self, replica: Redis) -> bool:
-        return bool(re.search(rf"known-replica \S+ \S+ {replica.port}", self._config.read_text()))
-
-
-def _configure(file: Path, port: int, lines: Sequence[str]) -> None:
+def write_config(file: Path, port: int, lines: Sequence[str]) -> None:
     """In a file, because every local user can read a command line."""
     text = "\n".join([f"bind {HOST}", f"port {port}", *lines, ""])
     write_private(file, text.replace("{port}", str(port)))

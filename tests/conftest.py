@@ -1,5 +1,6 @@
 """Real servers, each started when the first test asks for it."""
 
+import json
 import os
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -14,6 +15,8 @@ from tests.support.database import Database, create_database, drop_database
 from tests.support.deployment import Deployment
 from tests.support.inline import InlineSync
 from tests.support.pin import Pin
+
+pytest_plugins = ["tests.support.faces", "tests.support.registry"]
 
 _LOG_TAIL_LINES = 30
 
@@ -114,6 +117,19 @@ def pin(request: pytest.FixtureRequest) -> Pin:
     if "deployment" in request.fixturenames:
         return Pin(request.getfixturevalue("deployment").db)
     return Pin(request.getfixturevalue("database"))
+
+
+@pytest.fixture
+def export(tmp_path):
+    """Writes JSON Lines. Text is a line as it stands."""
+
+    def write(*items):
+        path = tmp_path / "export.jsonl"
+        lines = [each if isinstance(each, str) else json.dumps(each) for each in items]
+        path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        return path
+
+    return write
 
 
 @pytest.fixture(

@@ -17,13 +17,13 @@ from devstack.kafka import Kafka
 from devstack.postgres import Postgres
 from devstack.process import start_all
 from devstack.records import Record, Sender, read_topic, talent_record
-from devstack.redis import Redis, Sentinel
-from devstack.replicated import RedisWithSentinels
+from devstack.redis import Redis
 from devstack.roles import COMMAND, Role, environment
 from devstack.variables import variables
 from runtime.settings import Topics
 from runtime.topics import create_topics
 from tests.support.database import Database, create_database, drop_database
+from tests.support.replicated import RedisWithSentinels, Sentinel
 from tests.support.waiting import wait_for
 
 _redis_numbers = itertools.cycle(range(1, Redis.DATABASES))

@@ -12,8 +12,8 @@ from fastapi.testclient import TestClient
 from admin.api.app import create_app
 from admin.cli.main import main
 from runtime.settings import Settings
-from tests.admin.credentials import SECRET, bearer, token
 from tests.support import builders as b
+from tests.support.credentials import SECRET, bearer, token
 
 
 class Ran(NamedTuple):

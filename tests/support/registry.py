@@ -6,7 +6,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
+
+from tests.support.serializers import FORMATS
 
 PASSWORD = "registry-password-for-tests"
 OPTIONS = {"basic.auth.user.info": f"sync:{PASSWORD}"}
@@ -85,3 +88,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@pytest.fixture
+def registry():
+    with SchemaRegistry() as server:
+        yield server
+
+
+@pytest.fixture(params=FORMATS)
+def write(request, registry):
+    """From an envelope to its bytes, in each format."""
+    return FORMATS[request.param](registry.client())

@@ -1,0 +1,80 @@
+"""A role that is told to stop exits 0 within ten seconds, whatever it is waiting for."""
+
+import sys
+
+from devstack.process import Process, start_all, stop_all
+from devstack.roles import environment
+from tests.support.rig import ROLES
+from tests.support.waiting import wait_for
+
+DEAF_TO_SIGNALS = """
+from confluent_kafka import Producer
+from runtime.stopping import stop_signal
+
+stop_signal()
+client = Producer({"log_level": 0})  # With no broker, it waits for the whole timeout.
+print("waiting", flush=True)
+client.list_topics(timeout=600)
+"""
+SLOW_TO_TEAR_DOWN = """
+import time
+from admin.cli.main import main
+
+class Slow:
+    def __del__(self, sleep=time.sleep):
+        sleep(600)
+
+slow = Slow()
+main()
+"""
+
+
+def test_sigterm_ends_every_role_with_0_even_when_its_services_are_frozen(deployment, rig):
+    everyone = deployment.start(*ROLES, "api", "flower")
+    deployment.send(*rig.new_history(2000))
+    for server in (deployment.kafka, deployment.postgres, deployment.redis_server):
+        server.freeze()
+    stop_all(everyone, seconds=10)
+    deployment.kafka.kill()  # Thawed after so long, it is fenced and would fail the next test.
+    assert {each.name: each.exit_code for each in everyone} == {each.name: 0 for each in everyone}
+
+
+def test_beat_stops_while_its_heartbeat_waits_for_a_frozen_database(deployment):
+    (beat,) = deployment.start("beat")
+    waiting = (
+        "SELECT count(*) FROM pg_locks WHERE relation = 'ops.heartbeats'::regclass AND NOT granted"
+    )
+    with deployment.db.engine.begin() as holder:
+        holder.exec_driver_sql("LOCK ops.heartbeats")
+        wait_for(lambda: deployment.db.value(waiting))
+        deployment.postgres.freeze()
+        try:
+            assert beat.stop(seconds=10) == 0
+        finally:
+            deployment.postgres.thaw()
+
+
+def test_the_time_counts_from_the_signal_even_inside_a_call_to_kafka(tmp_path):
+    command = [sys.executable, "-c", DEAF_TO_SIGNALS]
+    process = Process(
+        "deaf", command, tmp_path / "log", ready=lambda log: "waiting" in log, env=environment({})
+    )
+    assert process.start().stop(seconds=10) == 0
+    assert "stopped without waiting" in process.output()
+
+
+def test_no_role_waits_for_python_to_free_its_objects(deployment):
+    everyone = deployment.start(*ROLES, "api", "flower")
+    stop_all(everyone)
+    for role in everyone:
+        role.command[:3] = [sys.executable, "-c", SLOW_TO_TEAR_DOWN]
+    start_all(everyone)
+    stop_all(everyone, seconds=10)
+    assert {each.name: each.exit_code for each in everyone} == {each.name: 0 for each in everyone}
+
+
+def test_a_worker_that_crashes_does_not_exit_0(deployment):
+    (worker,) = deployment.start("worker")
+    deployment.redis.lpush("sync", "another program's data")
+    assert worker.wait(60) == 1
+    assert "Unrecoverable error" in worker.output()

@@ -1,0 +1,110 @@
+"""The console's pages and forms."""
+
+import json
+import re
+
+from db import samples
+from db.engine import engine
+from tasks.periodic import sample
+from tests.support import builders as b
+from tests.support.credentials import bearer
+
+
+def test_every_list_has_words_for_being_empty(console):
+    for path, words in (
+        ("/", "No samples yet"),
+        ("/dead-letters", "No dead letters"),
+        ("/conflicts", "No conflicts"),
+        ("/awaiting", "Nothing is awaiting"),
+        ("/audit", "Nothing yet"),
+        ("/audit?who=nobody", "No such entry"),
+        ("/waiting", "No event is waiting"),
+        ("/held", "Nothing is held"),
+        ("/incidents", "No open incidents"),
+        ("/search?q=stale", "Search again"),
+        ("/resolve/replay?all=true", "Nothing to replay"),
+    ):
+        page = console.get(path)
+        assert words in page.text
+        assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+    assert "No match" in console.submit("/search", query=b.PHONE).text
+
+
+def test_markup_from_outside_shows_as_text(console, sync, pin):
+    markup = "</textarea><script>"
+    sync.together(b.tenant(Name=markup), markup.encode())
+    for page in (
+        console.submit("/search", query=b.COMPANY),
+        console.submit(f"/dead-letters/{pin.letters()[0]['id']}", reason=markup),
+        console.get("/audit"),
+    ):
+        assert "&lt;script&gt;" in page.text
+        assert "<script>" not in page.text
+
+
+def test_a_cause_is_previewed_and_then_resolved_whole(console, sync, pin, conflict):
+    sync.together(*[b"not json"] * 51)
+    first = console.get("/dead-letters?code=INVALID_EVENT").text
+    query = re.search(r'href="(\?[^"]+)">Next page', first)[1].replace("&amp;", "&")
+    assert console.get(f"/dead-letters{query}").text.count("is not JSON") == 1
+    assert "Discard 51 dead letters?" in console.get("/resolve/discard?code=INVALID_EVENT").text
+    assert console.submit("/resolve/discard", code="INVALID_EVENT").status_code == 422
+    done = console.submit("/resolve/discard", code="INVALID_EVENT", reason="noise")
+    assert "Discarded 51 dead letters" in done.text
+    assert pin.letter_codes() == ["PHONE_CONFLICT"]
+    assert "Replayed 1 dead letter" in console.submit("/resolve/replay", all="true").text
+    assert "Replayed" not in console.get("/dead-letters").text
+
+
+def test_a_body_is_corrected_in_a_form(console, sync, pin, conflict):
+    refused = console.submit(
+        "/resolve/replay", id=conflict, body=json.dumps(b.user(Version="x")), reason="my words"
+    )
+    assert (refused.status_code, "Version is not a whole number" in refused.text) == (422, True)
+    assert b.PHONE in refused.text  # The edit is not lost,
+    assert 'value="my words"' in refused.text  # nor is the reason.
+    console.submit("/resolve/replay", id=conflict, body=json.dumps(b.user(PhoneNumber=None)))
+    sync.work()
+    assert pin.state()["status"] == "Synced"
+
+
+def test_samples_give_the_last_hours_throughput_and_lag(console, sync, database):
+    sample()
+    database.run("UPDATE sync.samples SET at = at - interval '2 hours'")
+    sample()
+    sync.together(b.tenant(), b.user(), b.user(id=b.OTHER_USER, TenantId=b.OTHER_COMPANY))
+    database.run("UPDATE identity.outbox SET occurred_at = now() - interval '7 minutes'")
+    sample()
+    with engine().connect() as connection:
+        assert len(samples.last_hour(connection)) == 60
+    assert database.value("SELECT count(*) FROM sync.samples") == 2
+    page = console.get("/").text
+    assert "peak 2 events" in page
+    assert "peak 7 min" in page
+
+
+def test_flower_is_linked_where_its_address_is_known(console, setting):
+    assert "Flower" not in console.get("/").text
+    setting("FLOWER_URL", "https://flower.example.com")
+    assert 'href="https://flower.example.com"' in console.get("/").text
+
+
+def test_an_unknown_address_gets_a_page_except_in_the_api(stranger):
+    for path, kind in (("/nothing", "text/html"), ("/api/v1/nothing", "application/problem+json")):
+        answer = stranger.get(path)
+        assert (answer.status_code, answer.headers["Content-Type"].startswith(kind)) == (404, True)
+
+
+def test_a_revealed_page_is_only_for_whoever_asked_and_only_for_a_while(
+    console, stranger, database, conflict, trail
+):
+    for path in (f"/aggregates/User/{b.USER}", f"/dead-letters/{conflict}"):
+        address = console.submit(path, reason="a call").url
+        assert b.PHONE in console.get(address).text
+        assert b.PHONE not in stranger.get(address, headers=bearer(sub="another")).text
+        assert (
+            b.PHONE not in console.get(f"/aggregates/User/{b.INVESTOR}", params=address.params).text
+        )
+        database.run("UPDATE sync.audit SET at = at - interval '16 minutes'")
+        assert b.PHONE not in console.get(address).text
+    assert len(trail()) == 2

@@ -1,0 +1,167 @@
+"""Files as people save them, and files that are damaged."""
+
+import io
+import json
+import tracemalloc
+from pathlib import Path
+from uuid import UUID
+
+import pytest
+
+from bridge.imports import files
+from domain.records import SIZE_LIMIT
+from runtime.errors import Failure
+from tests.support import builders as b
+from tests.support.released import ROOT
+
+EXAMPLES = ROOT / "examples"
+ITEMS = [b.tenant(Name='ООО "Образец" ]}, \\ \u2028'), b.user()["Payload"], b.user_blocked(2)]
+A, B, C = LINES = [json.dumps(each, ensure_ascii=False) for each in ITEMS]
+INDENTED = [json.dumps(each, ensure_ascii=False, indent=2) for each in ITEMS]
+HUGE = json.dumps({"Name": 'x"]' * SIZE_LIMIT})
+
+
+def split(text):
+    return list(files.records(io.BytesIO(text.encode()), "export"))
+
+
+def sound(records):
+    """The positions of the sample's items, and None in the place of anything else."""
+    texts = [each.value.decode() for each in records]
+    return [
+        each.position if text in LINES + INDENTED else None
+        for each, text in zip(records, texts, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        pytest.param("\n".join(LINES), id="no last newline"),
+        pytest.param("\ufeff" + "\r\n".join(LINES) + "\r\n", id="BOM and CRLF"),
+        pytest.param("\n\n  " + "\n \n\t".join(LINES) + "\n\n", id="blank lines"),
+        pytest.param("\r\n".join(INDENTED), id="indented objects"),
+        pytest.param(json.dumps(ITEMS), id="array on one line"),
+        pytest.param("\ufeff" + json.dumps(ITEMS, indent=4), id="indented array"),
+        pytest.param(f"\ufeff[{A}]\n\ufeff[{B},{C}]", id="two files joined"),
+    ],
+)
+def test_a_file_reads_like_a_clean_one(text):
+    assert [json.loads(each.value) for each in split(text)] == ITEMS
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [B[:50], '{"Payload":', "oops", "42", '{"a":' * 5000, HUGE],
+    ids=["cut", "open", "text", "number", "deep", "huge"],
+)
+def test_a_broken_line_loses_only_itself(bad):
+    assert sound(split(f"{bad}\n{A}\n{bad}\n{C}")) == [None, "line 2", None, "line 4"]
+
+
+def test_a_broken_indented_object_loses_only_itself():
+    broken = INDENTED[1].replace('"Status":', '"Status"')
+    assert sound(split(f"{broken}\n{INDENTED[2]}")) == [None, "line 14"]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    ['{"Id": oops, "a": "],"}', "null", "[1, 2]", HUGE],
+    ids=["broken", "null", "list", "huge"],
+)
+def test_a_bad_element_of_an_array_loses_only_itself(bad):
+    assert sound(split(f"[{A},{bad},\n{C},{bad}]")) == [
+        "item 1 (line 1)",
+        None,
+        "item 3 (line 2)",
+        None,
+    ]
+
+
+@pytest.mark.parametrize("end", ["", ",", "," + B[:40]])
+def test_a_cut_short_array_gives_what_came_before_and_then_fails(end):
+    records = files.records(io.BytesIO(f"[{A}{end}".encode()), "export")
+    assert json.loads(next(records).value) == ITEMS[0]
+    with pytest.raises(Failure, match="export is cut short"):
+        next(records)
+
+
+@pytest.mark.parametrize("form", ["{}\n", "[{}]"], ids=["lines", "array on one line"])
+def test_memory_stays_flat_for_many_items_and_for_one_enormous_item(form):
+    items = [B] * 30_000 + [json.dumps({"Name": "x" * 20_000_000}), B]
+    stream = io.BytesIO(form.format(("," if "[" in form else "\n").join(items)).encode())
+    tracemalloc.start()
+    try:
+        whole = sum(each.value == B.encode() for each in files.records(stream, "export"))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert whole == 30_001
+    assert peak < 8_000_000
+
+
+@pytest.mark.parametrize("command", [["validate"], ["import"], ["verify", "--repair"]], ids=str)
+@pytest.mark.parametrize(
+    ("content", "code", "problem"),
+    [
+        (None, 2, "No such file"),
+        (b"\xef\xbb\xbf \r\n", 1, "is empty"),
+        (A.replace("\u2028", "").encode("cp1251"), 1, "is not UTF-8"),
+        (b"Id,Name\n" + b"1,Sample\n" * 500, 1, "is not JSON"),
+        (b'{"$id": "1", "$values": []}', 1, "$values wrapper"),
+    ],
+    ids=["missing", "empty", "cp1251", "csv", "wrapper"],
+)
+def test_a_wrong_file_gets_one_line_and_leaves_nothing(
+    cli, database, command, content, code, problem
+):
+    if content is not None:
+        Path("export").write_bytes(content)
+    ran = cli(*command, "export")
+    assert (ran.code, ran.out, ran.err.count("\n")) == (code, "", 1)
+    assert problem in ran.err
+    assert not database.rows("SELECT id FROM sync.inbox UNION ALL SELECT id FROM sync.audit")
+
+
+def test_validate_needs_no_server_and_prints_no_personal_data(cli):
+    ran = cli("validate", EXAMPLES / "export.jsonl")
+    assert ran.code == 0
+    assert "version 0, Active; empty: middle_name, email" in ran.out
+    assert ran.out.isascii()
+    assert "example.com" not in ran.out
+    assert "+79000000002" in cli("validate", EXAMPLES / "export.jsonl", "--values").out
+
+
+def test_validate_names_the_line_and_the_field(cli, export):
+    ran = cli("validate", export(b.tenant(), b.user(PhoneNumber="12"), HUGE))
+    assert ran.code == 1
+    assert "line 2: IDENTITY_SYNC_INVALID_EVENT: PhoneNumber" in ran.out
+    assert "line 3: IDENTITY_SYNC_INVALID_EVENT: the record is over the size limit" in ran.out
+
+
+def test_validate_reads_kafka_records_with_their_headers(cli, monkeypatch):
+    by_hand = (EXAMPLES / "cap-record.json").read_bytes()
+    headers = ["cap-msg-id", "7", "cap-msg-type", "UserUpsertedEvent", "empty", None]
+    by_kcat = {"topic": "t", "ts": 1, "headers": headers, "key": None, "payload": B}
+    stdin = by_hand + json.dumps(by_kcat).encode()
+    assert cli("validate", "--kafka", "-", stdin=stdin).out.count("EventType is missing") == 2
+
+    places = {"EventId": "header:cap-msg-id", "EventType": "header:cap-msg-type"}
+    places |= {"OccurredAt": "timestamp", "Payload": "body"}
+    monkeypatch.setenv("TALENT_SYNC_ENVELOPE", json.dumps(places))
+    monkeypatch.setenv("TALENT_SYNC_ENUM_NUMBERS", '{"Status": {"0": "Active"}}')
+    ran = cli("validate", "--kafka", "-", stdin=stdin)
+    assert (ran.code, ran.out.count("UserUpsertedEvent for")) == (0, 2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_file_in_another_unicode_encoding_reads_as_utf8_does(cli, encoding):
+    text = json.dumps(b.user(), ensure_ascii=False) + "\r\n"
+    ran = cli("validate", "--values", "-", stdin=text.encode(encoding))
+    assert (ran.code, ran) == (0, cli("validate", "--values", "-", stdin=text.encode()))
+
+
+def test_a_kcat_line_may_have_a_key_of_raw_bytes(cli):
+    key = UUID(b.USER).bytes_le.replace(b"\x00", b"\\u0000").replace(b"\x01", b"\\u0001")
+    ran = cli("validate", "--kafka", "-", stdin=b'{"key": "%s", "payload": null}' % key)
+    assert (ran.code, f"a tombstone for {b.USER}" in ran.out) == (0, True)

@@ -1,0 +1,62 @@
+"""The dashboard and the alerts ask only for what a real `/metrics` has."""
+
+import json
+import re
+
+import httpx
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.interop.test_alerts import RULES, promtool
+from tests.support import builders as b
+from tests.support.released import ROOT
+from tests.support.waiting import wait_for
+
+DASHBOARD = json.loads((ROOT / "monitoring/grafana/dashboards/talent-sync.json").read_text())
+TARGETS = [target for panel in DASHBOARD["panels"] for target in panel["targets"]]
+
+_NOT_METRICS = re.compile(r"\w+ by \(\w+\)|\{.*?\}|\[.*?\]|offset \w+|\band\b|\bup\b|\w+\s*\(")
+
+
+def wanted(expression):
+    """As (metric, label, value). A label that is only grouped by has None for its value."""
+    names = re.findall(r"[a-z_]\w+", _NOT_METRICS.sub(" ", expression))
+    return {
+        *[(name, None, None) for name in names],
+        *[
+            (name, label, None)
+            for label in re.findall(r"by \((\w+)\)", expression)
+            for name in names
+        ],
+        *[each for each in re.findall(r'(\w+)\{(\w+)="(.*?)"\}', expression) if each[0] != "up"],
+    }
+
+
+def offered(url):
+    found = set()
+    for family in text_string_to_metric_families(httpx.get(f"{url}/metrics").text):
+        for sample in family.samples:
+            found.add((sample.name, None, None))
+            for label, value in sample.labels.items():
+                found |= {(sample.name, label, None), (sample.name, label, value)}
+    return found
+
+
+def test_every_metric_and_label_that_is_asked_for_is_exposed(deployment):
+    *_, api = deployment.start("bridge", "worker", "news", "api")
+    deployment.send(b.tenant(), b.user())
+    asked = {each for query in TARGETS + RULES for each in wanted(query["expr"])}
+
+    assert ("talent_sync_consumer_lag_records", "role", "news") in asked
+    wait_for(lambda: asked <= offered(api.url))
+
+
+def test_the_dashboards_queries_are_promql(tmp_path):
+    rules = [
+        {"record": f"panel_{number}", "expr": target["expr"].replace("$__rate_interval", "1m")}
+        for number, target in enumerate(TARGETS)
+    ]
+    file = tmp_path / "rules.yml"
+    file.write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
+
+    promtool("check", "rules", file)

@@ -1,1 +1,0 @@
-from tests.support.faces import api, cli, conflict, console, setting, stranger, trail  # noqa: F401

@@ -1,0 +1,203 @@
+"""Servers with replicas, for the tests. Each group stands in for the single server of its kind."""
+
+import re
+import shutil
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Generic, Self, TypeVar
+
+import psycopg
+from confluent_kafka.admin import AdminClient
+
+from devstack import programs
+from devstack.kafka import Kafka, new_cluster_id
+from devstack.ports import HOST, free_port
+from devstack.postgres import Postgres
+from devstack.process import START_SECONDS, Process, start_all, stop_all
+from devstack.redis import Redis, write_config
+from runtime.errors import Failure
+
+Member = TypeVar("Member", bound=Process)
+
+
+class Group(Generic[Member]):
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.members = list(members)
+
+    @property
+    def running(self) -> bool:
+        return all(each.running for each in self.members)
+
+    def start(self) -> Self:
+        start_all(self.members)
+        return self
+
+    def stop(self) -> None:
+        stop_all(self.members, seconds=2)
+
+    def kill(self) -> None:
+        for each in self.members:
+            each.kill()
+
+    def freeze(self) -> None:
+        for each in self.members:
+            each.freeze()
+
+    def thaw(self) -> None:
+        for each in self.members:
+            each.thaw()
+
+
+class KafkaCluster(Group[Kafka]):
+    """Three nodes. Every topic has three replicas, and a write needs two."""
+
+    def __init__(self, folder: Path) -> None:
+        controllers = {node: f"{HOST}:{free_port()}" for node in (1, 2, 3)}
+        cluster_id = new_cluster_id()
+        shared: dict[str, str | int] = {
+            "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in controllers.items()),
+            "default.replication.factor": 3,
+            "offsets.topic.replication.factor": 3,
+            "min.insync.replicas": 2,
+        }
+        super().__init__(
+            [
+                Kafka(
+                    folder / f"node-{node}",
+                    controller=controller,
+                    cluster_id=cluster_id,
+                    properties=shared | {"node.id": node},
+                )
+                for node, controller in controllers.items()
+            ]
+        )
+        self.bootstrap_servers = ",".join(each.bootstrap_servers for each in self.members)
+
+    def node(self, number: int) -> Kafka:
+        return self.members[number - 1]
+
+    def admin(self) -> AdminClient:
+        return AdminClient({"bootstrap.servers": self.bootstrap_servers, "log_level": 0})
+
+    def set_producer_quota(self, client_id: str, bytes_per_second: int | None) -> None:
+        self.members[0].set_producer_quota(client_id, bytes_per_second)
+
+
+class PostgresPair(Group[Postgres]):
+    """A primary and its asynchronous standby. `url` names both, the standby first at the start."""
+
+    def __init__(self, folder: Path) -> None:
+        # Or a checkpoint may remove what the standby still needs.
+        settings = ["--wal_keep_size=1GB"]
+        self.primary = Postgres(folder / "first", settings=settings)
+        self.standby = Postgres(folder / "second", copy_of=self.primary, settings=settings)
+        self.programs = self.primary.programs
+        super().__init__([self.standby, self.primary])
+
+    def start(self) -> Self:
+        self.primary.start()
+        self.standby.start()
+        return self
+
+    def url(self, database: str = "postgres") -> str:
+        hosts = ",".join(f"{HOST}:{each.port}" for each in self.members)
+        return self.primary.url(database).replace(f"{HOST}:{self.primary.port}", hosts)
+
+    def create_database(self, name: str, template: str = "template1") -> str:
+        self.primary.create_database(name, template)
+        return self.url(name)
+
+    def drop_database(self, name: str) -> None:
+        self.primary.drop_database(name)
+
+    def promote(self) -> None:
+        """Call it once the primary has stopped. `rejoin` then makes that the standby."""
+        with psycopg.connect(self.standby.start().url(), autocommit=True) as connection:
+            connection.execute("SELECT pg_promote()")
+        self.primary, self.standby = self.standby, self.primary
+
+    def rejoin(self) -> None:
+        shutil.rmtree(self.standby.data)
+        self.standby.copy_of = self.primary
+        self.standby.start()
+
+
+class Sentinel(Process):
+    PASSWORD = "for-the-local-sentinels"
+
+    def __init__(self, folder: Path, name: str, master: Redis, settings: Sequence[str]) -> None:
+        self.port = free_port()
+        self._config = folder.absolute() / "sentinel.conf"
+        lines = [
+            f"requirepass {self.PASSWORD}",
+            f"sentinel monitor {name} {HOST} {master.port} 2",
+            f"sentinel auth-pass {name} {master.password}",
+            f"sentinel down-after-milliseconds {name} 2000",
+            f"sentinel failover-timeout {name} 3000",
+        ]
+        write_config(self._config, self.port, [*lines, *settings])
+        super().__init__(
+            "Sentinel",
+            [programs.redis_server(), str(self._config), "--sentinel"],
+            folder.absolute() / "sentinel.log",
+            ready=lambda output: output.count("+sentinel sentinel") >= 2,
+        )
+
+    def choice(self) -> tuple[int, int]:
+        """The epoch and the port of its master. A Sentinel writes its state into its configuration."""
+        state = self._config.read_text()
+        epoch = re.search(r"config-epoch \S+ (\d+)", state)
+        port = re.findall(r"sentinel monitor \S+ \S+ (\d+)", state)[0]
+        return int(epoch[1]) if epoch else 0, int(port)
+
+    def knows(self, replica: Redis) -> bool:
+        return bool(re.search(rf"known-replica \S+ \S+ {replica.port}", self._config.read_text()))
+
+
+class RedisWithSentinels(Group[Redis]):
+    """A master, a replica and three Sentinels. What is done to the group leaves the Sentinels alone."""
+
+    MASTER = "talent-sync"
+
+    def __init__(self, folder: Path, settings: Sequence[str] = ()) -> None:
+        first = Redis(folder / "first", settings=settings)
+        second = Redis(folder / "second", password=first.password, settings=settings)
+        super().__init__([first, second])
+        self.sentinels = [
+            Sentinel(folder / f"sentinel-{n}", self.MASTER, first, settings) for n in range(3)
+        ]
+
+    @property
+    def master(self) -> Redis:
+        """The one that the Sentinels have chosen last."""
+        _, port = max(each.choice() for each in self.sentinels)
+        return next((each for each in self.members if each.port == port), self.members[0])
+
+    @property
+    def replica(self) -> Redis:
+        return self.members[self.members[0] is self.master]
+
+    def start(self) -> Self:
+        master, replica = self.master, self.replica
+        master.replica_of, replica.replica_of = None, master
+        start_all([*self.members, *self.sentinels])
+        _wait(lambda: all(each.knows(replica) for each in self.sentinels), "The Sentinels")
+        return self
+
+    def stop(self) -> None:
+        stop_all([*self.sentinels, *self.members], seconds=2)
+
+    def url(self, number: int = 0) -> str:
+        password = self.members[0].password
+        return ";".join(
+            f"sentinel://:{password}@{HOST}:{each.port}/{number}" for each in self.sentinels
+        )
+
+
+def _wait(is_ready: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not is_ready():
+        if time.monotonic() > deadline:
+            raise Failure(f"{what} were not ready after {START_SECONDS} seconds")
+        time.sleep(0.05)
