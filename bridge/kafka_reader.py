@@ -5,8 +5,8 @@ from sqlalchemy import Connection
 
 from bridge import intake
 from bridge.late_decoding import LateDecoding
-from consumer.bookmarks import Bookmarks
 from consumer.polling import AfterCommit, Fetched, Subscription, consume
+from consumer.positions import PositionTracker
 from db import inbox, reading_settings
 from domain.inbox import Arrival, Entry
 from domain.records import Record
@@ -20,7 +20,7 @@ from worker import queues
 def run() -> None:
     topics = Topics.load()
     advice = "Run `talent-sync verify --repair` against a fresh export, and close this."
-    bookmarks, late = Bookmarks("bridge", advice), LateDecoding()
+    bookmarks, late = PositionTracker("bridge", advice), LateDecoding()
     intake.registry()  # Refuses wrong options now.
 
     def upkeep(connection: Connection) -> None:

@@ -1,1 +1,1 @@
-"""The poll loop that the bridge and news share: batches, positions and bursts."""
+"""Holds the poll loop that the bridge and news share, with its positions and burst detection."""

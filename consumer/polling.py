@@ -1,4 +1,4 @@
-"""The loop of the bridge and of news: a batch from Kafka, one transaction, and then the offsets."""
+"""Runs the loop of the bridge and of news: fetch a batch, store it, then commit the offsets."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -11,18 +11,17 @@ from threading import Event
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 from sqlalchemy import Connection
 
-from consumer.bookmarks import Bookmarks
-from consumer.bursts import Bursts
+from consumer.bursts import BurstDetector
+from consumer.positions import PositionTracker
 from db import schema
 from db.bulk import BATCH_BYTES
 from db.heartbeats import Heartbeat
 from db.positions import Partition
 from runtime import kafka, tracing
 from runtime.errors import Failure, Outage, WrongCall, as_failure
+from runtime.lifecycle import exit_now, stop_signal, tune_garbage_collector
 from runtime.logs import log
-from runtime.memory import collect_rarely
 from runtime.outages import OutageBackoff
-from runtime.stopping import exit_now, stop_signal
 
 BATCH_SIZE = 2_000
 COMMIT_PERIOD_SECONDS = 0.5
@@ -33,30 +32,35 @@ AfterCommit = Callable[[], None]
 
 @dataclass(frozen=True)
 class Fetched:
+    """Holds one batch of Kafka messages, ready to be stored."""
+
     messages: list[Message]
     burst: bool
-    read_before: Mapping[Partition, int] = field(default_factory=dict)  # Lower offsets are re-read.
+    # A message below its partition's offset here has been read before.
+    read_before: Mapping[Partition, int] = field(default_factory=dict)
     began_ns: int = 0
 
 
 @dataclass(frozen=True)
 class Subscription:
+    """Tells the loop what to read, and how to store it."""
+
     group: str
     topics: list[str]
-    bookmarks: Bookmarks
+    positions: PositionTracker
     store: Callable[[Connection, Fetched], AfterCommit]
-    upkeep: Callable[[Connection], None]  # Called as a session starts, and every few seconds.
-    backlog_seconds: Callable[[], float] = lambda: 0  # How far what follows a batch is behind.
+    upkeep: Callable[[Connection], None]  # Runs as a session starts, and then every few seconds.
+    backlog_seconds: Callable[[], float] = lambda: 0  # Tells how far the workers are behind.
 
 
 def consume(subscription: Subscription) -> None:
-    """Run until SIGTERM, and exit. After any failure, start again from where the database stands."""
+    """Consume until SIGTERM, then exit. After any failure, start again from the stored positions."""
     stop, backoff = stop_signal(), OutageBackoff()
-    heartbeat = Heartbeat(subscription.bookmarks.role)
-    collect_rarely()
+    heartbeat = Heartbeat(subscription.positions.role)
+    tune_garbage_collector()
 
     def attempt(step: Callable[[], None]) -> float:
-        """Returns how long to pause."""
+        """Run `step` and report its failure, if any. Return how many seconds to pause."""
         try:
             kafka.unwrap_callback_error(step)
         except WrongCall:
@@ -68,15 +72,16 @@ def consume(subscription: Subscription) -> None:
             return pause
         return 0
 
-    def take_part(leaving: ExitStack) -> None:
+    def run_session(leaving: ExitStack) -> None:
         session = _Session(subscription, backoff, heartbeat)
         leaving.callback(session.leave)
         session.run(stop)
 
     while not stop.is_set():
         with ExitStack() as leaving:
-            # The trouble is reported first, since leaving the group may take as long as it lasts.
-            pause = attempt(partial(take_part, leaving))
+            # Report a failure before leaving the group, because leaving may block until Kafka is
+            # back.
+            pause = attempt(partial(run_session, leaving))
             pause = max(pause, attempt(leaving.close))
         stop.wait(pause)
     heartbeat.stop()
@@ -85,29 +90,29 @@ def consume(subscription: Subscription) -> None:
 
 
 class _Session:
-    """One membership of the consumer group, until a failure or a stop."""
+    """Reads as one member of the consumer group, until a failure or a stop."""
 
     def __init__(
         self, subscription: Subscription, backoff: OutageBackoff, heartbeat: Heartbeat
     ) -> None:
         self.subscription, self.backoff, self.heartbeat = subscription, backoff, heartbeat
-        self.bookmarks = subscription.bookmarks
+        self.positions = subscription.positions
         self.errors = kafka.Errors()
         self.consumer = kafka.consumer(subscription.group, self.errors)
         self.admin = kafka.admin()
         self.offsets: dict[Partition, int] = {}  # How far this session has stored its partitions.
-        self.messages: list[Message] = []  # The batch in hand,
-        self.fetched: dict[Partition, int] = {}  # and how far it goes.
+        self.messages: list[Message] = []  # The batch that is not stored yet.
+        self.fetched: dict[Partition, int] = {}  # How far that batch goes in each partition.
         self.began = 0
         self.committed: list[tuple[int, str | None]] = []
         self.committed_at = self.topics_checked_at = 0.0
-        self.bursts = Bursts(subscription.backlog_seconds)
+        self.bursts = BurstDetector(subscription.backlog_seconds)
         self.joined = False
 
     def run(self, stop: Event) -> None:
-        self._keep_up()  # No use joining the group while the database is away.
+        self._run_upkeep()  # Do not join the group while the database is down.
         self.consumer.subscribe(
-            self.subscription.topics, on_assign=self._assigned, on_revoke=self._revoked
+            self.subscription.topics, on_assign=self._on_assign, on_revoke=self._on_revoke
         )
         while not stop.is_set():
             self._fetch()
@@ -119,23 +124,27 @@ class _Session:
                 self._check_health()
 
     def leave(self) -> None:
-        """With a commit unanswered, the client waits until Kafka is back. The heartbeat must go on."""
+        """Close the consumer in another thread, and keep writing the heartbeat meanwhile.
+
+        If a commit is still unanswered, `close` blocks until Kafka is back.
+        """
         with ThreadPoolExecutor(1) as thread:
             closed = thread.submit(kafka.unwrap_callback_error, self.consumer.close)
             while not wait([closed], timeout=1).done:
                 self.heartbeat.beat(self.backoff.trouble)
         closed.result()
 
-    def _keep_up(self) -> None:
-        with self.bookmarks.transaction() as connection:
-            schema.require_current(connection, self.bookmarks.is_news)
+    def _run_upkeep(self) -> None:
+        """Check the schema and the stored positions, and run the subscription's periodic work."""
+        with self.positions.transaction() as connection:
+            schema.require_current(connection, self.positions.is_news)
             self.subscription.upkeep(connection)
             if self.offsets:
-                self.bookmarks.advance(connection, self.offsets)
+                self.positions.advance(connection, self.offsets)
 
-    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         topic_ids = kafka.topic_ids(self.admin, {each.topic for each in partitions})
-        starts = self.bookmarks.take_up(consumer, partitions, topic_ids, kept=self.offsets)
+        starts = self.positions.take_up(consumer, partitions, topic_ids, kept=self.offsets)
         assign = (
             consumer.incremental_assign if kafka.rebalances_incrementally() else consumer.assign
         )
@@ -143,11 +152,11 @@ class _Session:
         self.offsets |= starts
         self.committed, self.committed_at = [], 0
         if not self.joined:
-            log.info("ready", role=self.bookmarks.role, partitions=len(partitions))
+            log.info("ready", role=self.positions.role, partitions=len(partitions))
         self.joined = True
 
-    def _revoked(self, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        """Their part of the batch in hand is for the next owner to store. The rest is still ours."""
+    def _on_revoke(self, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        """Drop the revoked partitions' messages from the current batch. Their next owner stores them."""
         with suppress(Failure):
             self._commit_offsets()
         for each in partitions:
@@ -156,7 +165,7 @@ class _Session:
         self.messages = [each for each in self.messages if kafka.place_of(each) in self.fetched]
 
     def _fetch(self) -> None:
-        """One message at a time, since a batch is bounded by its bytes too."""
+        """Collect the next batch. Poll one message at a time, because bytes limit a batch too."""
         size, message = 0, self.consumer.poll(0.5)
         self.began = time.time_ns()
         while message is not None:
@@ -165,10 +174,10 @@ class _Session:
                 self.messages.append(message)
                 self.fetched[place], size = offset + 1, size + kafka.size_of(message)
             elif error.code() == KafkaError._PARTITION_EOF:
-                # The position moves past a transaction's marker, whose removal would look like a gap.
+                # Move past a transaction's marker. Otherwise its removal would look like a gap.
                 if offset > self.offsets.get(place, offset):
                     self.fetched[place] = offset
-            elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:  # The health check names that.
+            elif error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:  # `_check_health` reports it.
                 denied_group = error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
                 raise kafka.outage(error, self.subscription.group if denied_group else place[0])
             if len(self.messages) == BATCH_SIZE or size >= BATCH_BYTES:
@@ -176,27 +185,34 @@ class _Session:
             message = self.consumer.poll(max(0, self.bursts.gather_until - time.monotonic()))
 
     def _store(self) -> None:
+        """Store the batch and its positions in one transaction, then run the follow-up work."""
         if time.monotonic() - self.topics_checked_at >= TOPIC_CHECK_SECONDS:
-            self._refuse_a_new_topic()
-        is_burst = self.bursts.is_one(len(self.messages))
-        with self.bookmarks.transaction() as connection:
-            read_before = self.bookmarks.advance(connection, self.fetched)
+            self._check_topic_ids()
+        is_burst = self.bursts.is_burst(len(self.messages))
+        with self.positions.transaction() as connection:
+            read_before = self.positions.advance(connection, self.fetched)
             batch = Fetched(self.messages, is_burst, read_before, self.began)
             after_commit = self.subscription.store(connection, batch) if self.messages else None
-        self.bookmarks.advanced(self.fetched)
+        self.positions.advanced(self.fetched)
         self.offsets, self.fetched, self.messages = self.offsets | self.fetched, {}, []
         if after_commit:
             after_commit()
 
-    def _refuse_a_new_topic(self) -> None:
-        """The client would go on at its old offsets in a topic that was made anew."""
-        known = {(place[0], self.bookmarks.stored[place].topic_id) for place in self.offsets}
+    def _check_topic_ids(self) -> None:
+        """End the session if a topic was deleted and created again.
+
+        The client would otherwise go on reading the new topic at its old offsets.
+        """
+        known = {(place[0], self.positions.stored[place].topic_id) for place in self.offsets}
         for topic, _ in known - kafka.topic_ids(self.admin, {topic for topic, _ in known}).items():
-            raise _MadeAnew(f"the Kafka topic {topic} was made anew: reading it from its start")
+            raise _TopicRecreated(
+                f"the Kafka topic {topic} was made anew: reading it from its start"
+            )
         self.topics_checked_at = time.monotonic()
 
     def _commit_offsets(self) -> None:
-        offsets = self.bookmarks.to_commit(self.offsets)
+        """Commit the stored offsets to Kafka, if they have changed."""
+        offsets = self.positions.offsets_to_commit(self.offsets)
         self.committed_at = time.monotonic()
         noted = [(each.offset, each.metadata) for each in offsets]
         if offsets and noted != self.committed:
@@ -205,12 +221,13 @@ class _Session:
                 self.consumer.commit(offsets=offsets, asynchronous=True)
 
     def _check_health(self) -> None:
-        self._keep_up()
+        """Check the database and the topics, and write the heartbeat."""
+        self._run_upkeep()
         try:
             for topic in self.subscription.topics:
                 kafka.require_topic(self.consumer, self.errors, topic)
-            self._refuse_a_new_topic()
-        except _MadeAnew:
+            self._check_topic_ids()
+        except _TopicRecreated:
             raise
         except Outage as outage:
             self.backoff.failed(outage)  # The client reconnects by itself.
@@ -218,9 +235,9 @@ class _Session:
             if self.joined:
                 self.backoff.succeeded()
         self.errors.last = None
-        self.heartbeat.beat(self.backoff.trouble, self._behind())
+        self.heartbeat.beat(self.backoff.trouble, self._count_unread())
 
-    def _behind(self) -> int:
+    def _count_unread(self) -> int:
         behind = 0
         for place, offset in self.offsets.items():
             _, end = self.consumer.get_watermark_offsets(TopicPartition(*place), cached=True)
@@ -228,5 +245,5 @@ class _Session:
         return behind
 
 
-class _MadeAnew(Outage):
-    """It ends the session, and the next one opens the incident."""
+class _TopicRecreated(Outage):
+    """Raised to end the session when a topic has a new id. The next session opens the incident."""

@@ -7,8 +7,8 @@ from uuid import UUID
 from confluent_kafka import Message
 from sqlalchemy import Connection
 
-from consumer.bookmarks import Bookmarks
 from consumer.polling import AfterCommit, Fetched, Subscription, consume
+from consumer.positions import PositionTracker
 from db import counters
 from news import decoding, ledger, replicas, retention
 from news.events import Event, Kind
@@ -24,7 +24,7 @@ def run() -> None:
     """Keep the replicas until SIGTERM."""
     group = Topics.load().news_group
     advice = "Run `talent-sync republish`, have PIN's own users published again, and close this."
-    bookmarks = Bookmarks("news", advice)
+    bookmarks = PositionTracker("news", advice)
     consume(Subscription(group, list(_kinds()), bookmarks, store, upkeep=retention.prune))
 
 

@@ -1,1 +1,1 @@
-"""What every process needs: settings, logs, Kafka clients, outages and stopping."""
+"""Holds what every process needs: settings, errors, logs, metrics, tracing and Kafka clients."""

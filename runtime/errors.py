@@ -1,30 +1,30 @@
-"""Errors whose text is written for people, and so is safe to print and to log."""
+"""Defines the errors whose text is written for people, and is safe to print and to log."""
 
 import traceback
 
 
 class Failure(Exception):
-    """Says what is wrong and what to do about it. Never holds personal data or a secret."""
+    """Says what is wrong and what to do about it. Its text never holds personal data or a secret."""
 
     exit_code = 1
 
 
 class WrongCall(Failure):
-    """A wrong argument or setting."""
+    """Raised when an argument or a setting is wrong."""
 
     exit_code = 2
 
 
 class MissingSetting(WrongCall):
-    """A required setting is not set."""
+    """Raised when a required setting is not set."""
 
 
 class Outage(Failure):
-    """A service cannot be used now. It is no event's fault, and roles wait for it to end."""
+    """Raised when a service cannot be used now. No event is at fault, and the roles wait it out."""
 
 
 class WrongSchema(Outage):
-    """The database answers, and is not at this release's revision."""
+    """Raised when the database answers but is not at this release's revision."""
 
 
 class NotMigrated(WrongSchema):
@@ -33,19 +33,22 @@ class NotMigrated(WrongSchema):
 
 
 class NewerSchema(WrongSchema):
-    """A later release has migrated the database."""
+    """Raised when a later release has migrated the database."""
 
 
 class MissingAcl(Outage):
-    """Kafka answers, and denies this user a topic or a group."""
+    """Raised when Kafka denies this user access to a topic or a group."""
 
 
 class MissingTopic(Outage):
-    """Kafka answers, and has no such topic."""
+    """Raised when Kafka answers but has no such topic."""
 
 
 def as_failure(error: Exception) -> Failure:
-    """Any other error by its type and place. Its own text is left out: it may quote a row's values."""
+    """Return the error as a Failure that is safe to show.
+
+    An unexpected error is described only by its type and place, because its text may quote a row.
+    """
     if isinstance(error, Failure):
         return error
     frames = traceback.extract_tb(error.__traceback__)[-1:]

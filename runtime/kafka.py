@@ -1,4 +1,4 @@
-"""Kafka clients: our defaults, then KAFKA_OPTIONS, then what the guarantees depend on."""
+"""Creates Kafka clients, and turns their errors into outages that an operator can act on."""
 
 import logging
 import sys
@@ -15,13 +15,14 @@ from runtime.settings import PREFIX, Kafka
 Client = TypeVar("Client")
 Result = TypeVar("Result")
 
-# librdkafka repeats each error in its own log, many times a second. The callback has them all.
+# librdkafka logs each error many times a second. The error callback gets the same errors.
 _library_log = logging.getLogger("librdkafka")
 _library_log.setLevel(logging.CRITICAL)
-# It calls a producer that stopped to keep the order fatal. The relay makes another, and logs the cause.
+# librdkafka logs a fatal error when a producer stops in order to keep messages in order. The relay
+# expects that: it logs the cause and creates a new producer.
 _library_log.addFilter(lambda record: "Gap-less ordering" not in record.getMessage())
 
-# With these three, what reaches a partition is always a prefix of what was produced for it: no
+# With these options, a partition always receives a prefix of what was produced for it: no
 # message expires or fails while a later one gets through.
 _ORDERED = {"enable.idempotence": True, "enable.gapless.guarantee": True, "message.timeout.ms": 0}
 
@@ -32,7 +33,10 @@ _DENIED = {
 
 
 class Errors:
-    """A client's error callback. It keeps the most telling error since the last success."""
+    """Serves as a client's error callback, and remembers the last error that names a cause.
+
+    "All brokers are down" follows every other error and says less, so it never replaces one.
+    """
 
     def __init__(self) -> None:
         self.last: KafkaError | None = None
@@ -43,9 +47,9 @@ class Errors:
 
 
 def unwrap_callback_error(call: Callable[[], Result]) -> Result:
-    """Call it, turning into a KafkaException the bare KafkaError that comes out of a callback.
+    """Run `call`, and turn a bare KafkaError raised from a callback into a KafkaException.
 
-    That is no exception class, so only a bare `except` can catch it.
+    KafkaError is not an exception class, so only a bare `except` can catch it.
     """
     try:
         return call()
@@ -57,7 +61,7 @@ def unwrap_callback_error(call: Callable[[], Result]) -> Result:
 
 
 def outage(error: KafkaError | None, subject: str | None = None) -> Outage:
-    """Say what a Kafka error means for the operator. `subject` is the topic or group, if known."""
+    """Return an Outage that explains a Kafka error. `subject` is the topic or group, if known."""
     if error is None:
         return Outage("Kafka is unavailable: it does not answer")
     of = f" {subject}" if subject else ""
@@ -65,17 +69,18 @@ def outage(error: KafkaError | None, subject: str | None = None) -> Outage:
         return MissingAcl(f"an ACL is missing for the Kafka {denied}{of}: {error.str()}")
     if error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION):
         return MissingTopic(f"the Kafka topic{of} does not exist: {error.str()}")
-    meaning = {
+    meanings = {
         KafkaError._AUTHENTICATION: f"Kafka refused the user or password in {PREFIX}KAFKA_OPTIONS",
         KafkaError._SSL: f"TLS to Kafka failed; check the ssl.* keys of {PREFIX}KAFKA_OPTIONS",
         KafkaError._AUTO_OFFSET_RESET: f"Kafka no longer has the next record of the topic{of}",
         KafkaError._MAX_POLL_EXCEEDED: "this process stood still, or waited too long for PostgreSQL",
-    }.get(
-        error.code(),
-        f"Kafka refused a request{f' for{of}' if of else ''}"
-        if error.code() > 0
-        else "Kafka is unavailable",
-    )
+    }
+    if error.code() in meanings:
+        meaning = meanings[error.code()]
+    elif error.code() > 0:  # Brokers send positive codes. The client's own are negative.
+        meaning = f"Kafka refused a request for{of}" if subject else "Kafka refused a request"
+    else:
+        meaning = "Kafka is unavailable"
     return Outage(f"{meaning}: {error.str()}")
 
 
@@ -85,6 +90,7 @@ def _client(
     defaults: dict[str, Any],
     required: dict[str, Any],
 ) -> Client:
+    """Create a client. KAFKA_OPTIONS overrides `defaults`, but not the `required` options."""
     settings = Kafka.load()
     config = {
         "bootstrap.servers": settings.kafka_bootstrap_servers,
@@ -92,7 +98,7 @@ def _client(
         "reconnect.backoff.max.ms": 3_000,
         "topic.metadata.refresh.interval.ms": 10_000,
         "socket.nagle.disable": True,
-        "socket.timeout.ms": 10_000,  # For so long a broker that has vanished holds a request.
+        "socket.timeout.ms": 10_000,  # A vanished broker holds up a request for this long.
         "logger": _library_log,
         "error_cb": errors or Errors(),
         **defaults,
@@ -112,13 +118,14 @@ def _has_broker_side_sessions() -> bool:
 
 
 def rebalances_incrementally() -> bool:
-    """Whether a rebalance moves only some partitions. librdkafka then forbids `assign`."""
+    """Return whether a rebalance moves only some partitions. librdkafka then forbids `assign`."""
     strategy = Kafka.load().kafka_options.get("partition.assignment.strategy")
     return _has_broker_side_sessions() or "cooperative-sticky" in str(strategy)
 
 
 def consumer(group: str, errors: Errors | None = None, **overrides: object) -> Consumer:
-    # How long a killed consumer keeps its partitions. The newer protocol leaves that to the broker.
+    # A killed consumer keeps its partitions until its session times out. Under the newer group
+    # protocol, the broker sets that timeout.
     session = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1_000}
     defaults = {
         "group.protocol": "classic",
@@ -130,7 +137,7 @@ def consumer(group: str, errors: Errors | None = None, **overrides: object) -> C
     required = {
         "group.id": group,
         "enable.auto.commit": False,
-        "auto.offset.reset": "error",  # Any other would pass over removed records in silence.
+        "auto.offset.reset": "error",  # Any other value would silently skip removed records.
         "enable.partition.eof": True,
         "isolation.level": "read_committed",
     }
@@ -138,17 +145,23 @@ def consumer(group: str, errors: Errors | None = None, **overrides: object) -> C
 
 
 def producer(errors: Errors, request_bytes: int) -> Producer:
-    """One request at a time, so that a refused one is the only one, and none gets past it."""
+    """Create a producer that keeps messages in order.
+
+    It sends one request at a time, so no later message can overtake a refused request.
+    """
     return _client(
         Producer,
         errors,
-        {"socket.timeout.ms": 30_000},  # A quota may silence its connection for a while.
+        {"socket.timeout.ms": 30_000},  # A quota may pause the connection for a while.
         {**_ORDERED, "batch.size": request_bytes, "max.in.flight": 1},
     )
 
 
 def serve_reports(client: Producer) -> None:
-    """Run the delivery callbacks that are due. After a fatal error each call raises it again."""
+    """Run the producer's pending delivery callbacks.
+
+    After a fatal error every `flush` raises that error again, so it is suppressed here.
+    """
     for _ in range(10):
         with suppress(KafkaException, SystemError):
             if not unwrap_callback_error(lambda: client.flush(0.1)):
@@ -162,7 +175,7 @@ def admin(errors: Errors | None = None) -> AdminClient:
 def metadata(
     client: Producer | Consumer | AdminClient, errors: Errors, topic: str | None = None
 ) -> ClusterMetadata:
-    """The brokers and the topic, or every topic. Otherwise an outage that names the cause."""
+    """Fetch the brokers and one topic, or all topics. Raise an Outage that names the cause."""
     try:
         return client.list_topics(topic, timeout=3)
     except KafkaException as failure:
@@ -174,7 +187,7 @@ def metadata(
 def require_topic(
     client: Producer | Consumer | AdminClient, errors: Errors, topic: str
 ) -> list[int]:
-    """The topic's partitions, or an outage that says why it cannot be reached now."""
+    """Return the topic's partition numbers, or raise an Outage that says why it cannot be reached."""
     found = metadata(client, errors, topic).topics[topic]
     if found.error:
         raise outage(found.error, topic)
@@ -182,7 +195,8 @@ def require_topic(
 
 
 def topic_ids(client: AdminClient, topics: Collection[str]) -> dict[str, str]:
-    client.poll(0)  # Or its errors would pile up.
+    """Return Kafka's id for each topic. The id changes when a topic is deleted and created again."""
+    client.poll(0)  # Otherwise the client's queued errors would pile up.
     asked = (
         client.describe_topics(TopicCollection(list(topics)), request_timeout=3) if topics else {}
     )
@@ -196,12 +210,13 @@ def topic_ids(client: AdminClient, topics: Collection[str]) -> dict[str, str]:
 
 
 def check_options() -> None:
-    """Have librdkafka judge KAFKA_OPTIONS, with clients that are given no server to call."""
+    """Let librdkafka validate KAFKA_OPTIONS, by creating clients that have no server to call."""
     _client(Producer, None, {}, {**_ORDERED, "bootstrap.servers": ""})
     consumer("none", None, **{"bootstrap.servers": ""}).close()
 
 
 def place_of(message: Message) -> tuple[str, int]:
+    """Return the message's topic and partition."""
     return message.topic() or "", message.partition() or 0
 
 
@@ -213,5 +228,6 @@ def headers_of(message: Message) -> tuple[tuple[str, bytes | None], ...]:
 
 
 def size_of(message: Message) -> int:
+    """Return the number of bytes in the message's value, key and header values."""
     headers = sum(len(value or b"") for _, value in headers_of(message))
     return len(message) + len(message.key() or b"") + headers

@@ -1,4 +1,4 @@
-"""A file that a role's loop touches, so that a container can tell a stuck role from a waiting one."""
+"""Tells a stuck role from one that waits out an outage, by a file that the role's loop touches."""
 
 import os
 import tempfile
@@ -18,12 +18,13 @@ def _file(role: str) -> Path:
 
 
 def touch(role: str) -> None:
-    # Without a writable temporary folder the check fails, which must not stop the role as well.
+    # Without a writable temporary folder `check` fails, but the role itself must keep running.
     with suppress(OSError):
         _file(role).touch()
 
 
 def check(role: str) -> None:
+    """Raise a Failure unless the role has touched its file recently."""
     path = _file(role)
     if not path.exists():
         raise Failure(f"{role} has not run here: there is no {path}")
@@ -32,6 +33,7 @@ def check(role: str) -> None:
 
 
 def check_url(url: str) -> None:
+    """Raise a Failure unless the URL answers. Proxy settings are ignored, because the URL is local."""
     try:
         build_opener(ProxyHandler({})).open(url, timeout=5).close()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""JSON lines on stderr, for our own logs and for those of libraries."""
+"""Writes our own logs, and those of libraries, as JSON lines on stderr."""
 
 import logging
 import select
@@ -15,6 +15,10 @@ _encoder = msgspec.json.Encoder(enc_hook=str)
 
 
 def _render(_logger: object, level: str, line: EventDict) -> bytes:
+    """Encode a log line as JSON.
+
+    An exception is logged by type and stack only, because its text may hold personal data.
+    """
     if isinstance(error := line.pop("exc_info", None), BaseException):
         line["exception"] = type(error).__name__
         line["stack"] = [
@@ -32,7 +36,7 @@ class _LibraryHandler(logging.Handler):
 
 
 class _Stderr:
-    """Looks the stream up for each line, and writes the line whole: worker processes share it."""
+    """Writes each line to the current stderr in one call, because worker processes share it."""
 
     def write(self, line: bytes) -> None:
         sys.stderr.buffer.write(line + b"\n")
@@ -47,7 +51,11 @@ log: FilteringBoundLogger = structlog.wrap_logger(
 
 
 def info_for_each(event: str, lines: Iterable[EventDict]) -> None:
-    """Many lines in few writes. A pipe keeps a write whole only up to PIPE_BUF."""
+    """Log many `info` lines with few writes.
+
+    Each write stays within PIPE_BUF bytes. A pipe may mix a longer one with another process's
+    output.
+    """
     head, chunk = {"time": datetime.now(UTC), "level": "info"}, b""
     for each in lines:
         line = _encoder.encode({**head, **each, "event": event})
@@ -60,5 +68,6 @@ def info_for_each(event: str, lines: Iterable[EventDict]) -> None:
 
 
 def capture_library_logs() -> None:
+    """Send Python's warnings, and libraries' logs from WARNING up, through our JSON log."""
     logging.basicConfig(handlers=[_LibraryHandler()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)

@@ -1,4 +1,4 @@
-"""Every metric, defined and explained once."""
+"""Defines every metric, with its help text."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +8,8 @@ METRICS: list["Metric"] = []
 
 @dataclass(frozen=True)
 class Metric:
+    """Describes one metric. Creating it also adds it to METRICS."""
+
     name: str
     kind: Literal["counter", "gauge"]
     label: str | None
@@ -18,6 +20,7 @@ class Metric:
 
 
 def is_of_news(name: str) -> bool:
+    """Return whether the metric belongs to news, which may keep its counters in its own database."""
     return name.startswith("news_")
 
 

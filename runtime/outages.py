@@ -1,4 +1,4 @@
-"""Waiting for a service, with one log line when it goes and one when it is back."""
+"""Paces the retries during an outage, and logs one line when it starts and one when it ends."""
 
 import time
 
@@ -7,11 +7,12 @@ from runtime.logs import log
 
 LONGEST_PAUSE_SECONDS = 4
 
-_reported: set[str] = set()  # For the whole process: its jobs often meet the same outage.
+# The outages that this process has logged. Its jobs often meet the same one.
+_reported: set[str] = set()
 
 
 class OutageBackoff:
-    """The trouble that one job is in, and how long it should pause."""
+    """Remembers one job's current outage, and how long the job should pause."""
 
     def __init__(self) -> None:
         self.trouble: Failure | None = None
@@ -24,7 +25,7 @@ class OutageBackoff:
         return time.monotonic() < self._paused_until
 
     def failed(self, trouble: Failure) -> float:
-        """Note a failure, and return how many seconds to pause before the next try."""
+        """Record a failure, and return how many seconds to pause before the next try."""
         self.trouble = trouble
         subject = str(trouble).partition(":")[0]  # The detail changes from try to try.
         if subject not in _reported:
@@ -37,6 +38,7 @@ class OutageBackoff:
         return pause
 
     def succeeded(self) -> None:
+        """Record a success, and log the end of each outage that this job had met."""
         for subject in self._subjects & _reported:
             log.info("resumed", after=subject)
             _reported.discard(subject)

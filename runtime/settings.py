@@ -1,4 +1,4 @@
-"""Settings, in groups, so that a command asks only for those that it uses."""
+"""Defines the settings in groups, so that a command needs only the groups that it uses."""
 
 import json
 from collections.abc import Callable
@@ -36,8 +36,8 @@ Seconds = Annotated[float, Field(gt=0, le=86_400)]
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 
-def _read_by(reader: Callable[[str], object]) -> AfterValidator:
-    """Check the text with that reader, and keep it as it was written."""
+def _checked_by(reader: Callable[[str], object]) -> AfterValidator:
+    """Return a validator that checks the text with `reader`, and keeps the text unchanged."""
 
     def check(text: str) -> str:
         reader(text)
@@ -46,7 +46,7 @@ def _read_by(reader: Callable[[str], object]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _region(code: str) -> str:
+def _check_region(code: str) -> str:
     if code.upper() not in SUPPORTED_REGIONS:
         raise ValueError("expected a two-letter region such as RU")
     return code.upper()
@@ -54,7 +54,7 @@ def _region(code: str) -> str:
 
 class _SecretFiles(SecretsSettingsSource):
     def __call__(self) -> dict[str, Any]:
-        """An editor may add a byte-order mark, and an empty file counts as not set."""
+        """Read the files in SECRETS_DIR. Drop byte-order marks, and treat an empty file as not set."""
         try:
             found = super().__call__()
         except (SettingsError, OSError) as error:
@@ -91,7 +91,7 @@ class Settings(BaseSettings):
     @classmethod
     @cache
     def load(cls) -> Self:
-        """Read the group once, or name the first setting that is missing or wrong."""
+        """Read this group once. Raise a WrongCall that names the first missing or wrong setting."""
         try:
             return cls()
         except UnicodeDecodeError:
@@ -104,8 +104,8 @@ class Settings(BaseSettings):
         raise WrongCall(f"{name} is wrong: {problem['msg'].removeprefix('Value error, ')}")
 
 
-PostgresUrl = Annotated[str, _read_by(postgres_options)]
-WebUrl = Annotated[str, _read_by(TypeAdapter(HttpUrl).validate_python)]
+PostgresUrl = Annotated[str, _checked_by(postgres_options)]
+WebUrl = Annotated[str, _checked_by(TypeAdapter(HttpUrl).validate_python)]
 
 
 class Secrets(Settings):
@@ -121,13 +121,13 @@ class NewsDatabase(Settings):
 
 
 class Redis(Settings):
-    redis_url: Annotated[str, _read_by(redis_address)] = Field(repr=False)
+    redis_url: Annotated[str, _checked_by(redis_address)] = Field(repr=False)
     redis_sentinel_master: str | None = Field(None, validate_default=True)
     redis_sentinel_password: str | None = Field(None, repr=False)
 
     @field_validator("redis_sentinel_master")
     @classmethod
-    def _goes_with_sentinels(cls, name: str | None, info: ValidationInfo) -> str | None:
+    def _require_master_for_sentinels(cls, name: str | None, info: ValidationInfo) -> str | None:
         url = info.data.get("redis_url")
         if url and redis_address(url).is_sentinel and not name:
             raise ValueError("a sentinel:// URL needs the name of its master")
@@ -158,14 +158,14 @@ class Topics(Settings):
 
     @property
     def compacted(self) -> list[str]:
-        """The outgoing topics that must keep each entity's last snapshot."""
+        """Return the outgoing topics that must keep each entity's last snapshot."""
         return [self.pin_companies_topic, self.pin_users_topic]
 
 
 class Reading(Settings):
-    """How Talent's producer spells things."""
+    """Describes how Talent's producer spells its records."""
 
-    phone_region: Annotated[str, AfterValidator(_region)] = "RU"
+    phone_region: Annotated[str, AfterValidator(_check_region)] = "RU"
     ignored_event_types: Annotated[list[str], Json] = []
     enum_numbers: Annotated[dict[Literal["Status", "Type"], dict[int, str]], Json] = {}
     envelope: Annotated[
@@ -202,14 +202,14 @@ class Flower(Settings):
     flower_password: Annotated[str, Field(pattern=r"^[^,]+$")] | None = Field(None, repr=False)
 
 
-def _token(text: str) -> str:
+def _check_token(text: str) -> str:
     if not (token := text.strip()).isascii() or not token.isprintable() or not token:
         raise ValueError("expected one line of ASCII text")
     return token
 
 
 class TalentApi(Settings):
-    talent_api_token: Annotated[str, AfterValidator(_token)] = Field(
+    talent_api_token: Annotated[str, AfterValidator(_check_token)] = Field(
         validation_alias=AliasChoices(f"{PREFIX}TALENT_API_TOKEN", "TALENT_API_TOKEN"), repr=False
     )
     talent_api_timeout_seconds: Seconds = 30
@@ -217,7 +217,7 @@ class TalentApi(Settings):
 
 
 class Admin(Settings):
-    """With neither a secret nor a key set, the admin routes and the console refuse everyone."""
+    """Configures sign-in. Without a secret or a key set, the admin API and console refuse everyone."""
 
     jwt_secret: str | None = Field(None, repr=False)
     jwks_url: WebUrl | None = None

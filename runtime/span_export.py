@@ -1,4 +1,4 @@
-"""The OpenTelemetry SDK, which is imported only when tracing is on."""
+"""Exports spans with the OpenTelemetry SDK. This module is imported only when tracing is on."""
 
 import logging
 import os
@@ -16,11 +16,11 @@ from runtime.errors import Outage
 from runtime.outages import OutageBackoff
 from runtime.tracing import Item
 
-FEW_ITEMS = 20  # Up to so many get a span each. More have only their batch's span, with links.
+FEW_ITEMS = 20  # In a larger batch, messages get no span of their own, only a link.
 MOST_LINKS = 5_000
 FLUSH_SECONDS = 1
 
-# The SDK logs each retry and each dropped span. An outage has its one line instead.
+# The SDK logs each retry and each dropped span. `_Exporter` logs one line for the outage instead.
 logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)
 
 
@@ -36,7 +36,7 @@ class _Exporter(OTLPSpanExporter):
 
 
 class Spans:
-    """A thread exports them from a bounded queue, so a dead collector holds up nothing."""
+    """Records spans. A thread exports them from a bounded queue, so a dead collector delays nothing."""
 
     def __init__(self) -> None:
         if not os.environ.get("OTEL_SERVICE_NAME"):
@@ -48,23 +48,25 @@ class Spans:
         self._tracer = self._provider.get_tracer("talent-sync")
 
     def record(self, name: str, began_ns: int, items: Sequence[Item]) -> None:
-        parents = {header: _context(header) for header, _ in items}
+        """Record a span for each message of a small batch, and one that links the batch's traces."""
+        parents = {header: _parent_context(header) for header, _ in items}
         if len(items) <= FEW_ITEMS:
             for header, attributes in items:
-                self._span(name, began_ns, parents[header], attributes)
+                self._record_span(name, began_ns, parents[header], attributes)
         if len(items) > 1:
-            links = [_span_context(each) for each in parents.values()]
+            links = [get_current_span(each).get_span_context() for each in parents.values()]
             links = [each for each in links if each.trace_flags.sampled]
             if links or len(items) > FEW_ITEMS:
                 count = {"messaging.batch.message_count": len(items)}
-                self._span(f"{name} batch", began_ns, Context(), count, links)
+                self._record_span(f"{name} batch", began_ns, Context(), count, links)
 
     def flush(self) -> None:
+        """Export the queued spans, but wait at most FLUSH_SECONDS."""
         flushing = Thread(target=self._provider.force_flush, daemon=True)
         flushing.start()
         flushing.join(FLUSH_SECONDS)
 
-    def _span(
+    def _record_span(
         self,
         name: str,
         began_ns: int,
@@ -82,9 +84,5 @@ class Spans:
         ).end()
 
 
-def _context(traceparent: str | None) -> Context:
+def _parent_context(traceparent: str | None) -> Context:
     return TraceContextTextMapPropagator().extract({"traceparent": traceparent or ""})
-
-
-def _span_context(context: Context) -> SpanContext:
-    return get_current_span(context).get_span_context()

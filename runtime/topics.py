@@ -10,8 +10,8 @@ from confluent_kafka.cimpl import NewTopic
 from runtime.errors import Failure
 from runtime.settings import Topics
 
-_SECONDS = 30
-# Left alone, a quiet topic is never compacted, and would keep an erased user's old snapshots for ever.
+_TIMEOUT_SECONDS = 30
+# By default a quiet topic is never compacted, and would keep an erased user's snapshots for ever.
 _COMPACTED = {"cleanup.policy": "compact", "max.compaction.lag.ms": str(7 * 86_400_000)}
 
 
@@ -23,7 +23,10 @@ def create_topics(
     partitions: int = 3,
     replicas: int = -1,
 ) -> list[str]:
-    """Create those of `names` that are absent, and return them. -1 takes the broker's default."""
+    """Create the missing topics among `names`, and return their names.
+
+    `replicas=-1` takes the broker's default.
+    """
     compacted = {*topics.incoming, *topics.compacted}
     wanted = [
         NewTopic(
@@ -35,7 +38,7 @@ def create_topics(
         for name in names
     ]
     created = []
-    for name, outcome in admin.create_topics(wanted, request_timeout=_SECONDS).items():
+    for name, outcome in admin.create_topics(wanted, request_timeout=_TIMEOUT_SECONDS).items():
         try:
             outcome.result()
             created.append(name)
@@ -47,10 +50,13 @@ def create_topics(
 
 
 def _wait_until_listed(admin: AdminClient, names: Sequence[str]) -> None:
-    """The controller answers before the brokers know, and a client would find no such topic."""
-    deadline = time.monotonic() + _SECONDS
+    """Wait until a broker lists the new topics.
+
+    The controller confirms a topic before the brokers know it, and a client would not find it yet.
+    """
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     try:
-        while absent := set(names) - admin.list_topics(timeout=_SECONDS).topics.keys():
+        while absent := set(names) - admin.list_topics(timeout=_TIMEOUT_SECONDS).topics.keys():
             if time.monotonic() > deadline:
                 raise Failure(f"The topic {min(absent)} was created, but no broker lists it")
             time.sleep(0.02)

@@ -1,4 +1,4 @@
-"""The URLs of PostgreSQL and Redis, taken apart. An error never quotes one: it holds a password."""
+"""Parses the URLs of PostgreSQL and Redis. No error quotes a URL, because it holds a password."""
 
 import re
 import ssl
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
-_ENCODE = "percent-encode the user and the password: write @ as %40, / as %2F and % as %25"
+_ENCODING_ADVICE = "percent-encode the user and the password: write @ as %40, / as %2F and % as %25"
 _CERTIFICATE_CHECKS = {
     "required": ssl.CERT_REQUIRED,
     "optional": ssl.CERT_OPTIONAL,
@@ -23,21 +23,22 @@ _REDIS_OPTIONS: dict[str, Callable[[str], object]] = {
 
 
 def postgres_options(url: str) -> dict[str, str]:
-    """As libpq reads it. SQLAlchemy's spelling, with a driver in the scheme, means the same."""
+    """Parse a URL into libpq's options. SQLAlchemy's `postgresql+driver://` is accepted too."""
     from psycopg import ProgrammingError, conninfo  # Slow to import, and `--help` needs none.
 
     url = re.sub(r"^postgresql\+\w+://", "postgresql://", url)
-    # libpq would take the rest of such a password for the host or the port, which its errors quote.
+    # Refuse a password with a bare @ or /. libpq would read the rest of it as the host or the port,
+    # and quote that in its errors.
     if re.match(r"postgres(ql)?://[^?]*[@/][^?]*@", url):
-        raise ValueError(_ENCODE)
+        raise ValueError(_ENCODING_ADVICE)
     try:
         options = {name: str(value) for name, value in conninfo.conninfo_to_dict(url).items()}
     except (ProgrammingError, UnicodeError):
         raise ValueError(
-            f"expected postgresql://user:password@host:port/database with libpq's options; {_ENCODE}"
+            f"expected postgresql://user:password@host:port/database with libpq's options; {_ENCODING_ADVICE}"
         ) from None
     if re.search(r"(^|,)[^/@,][^,]*@", options.get("host", "")):
-        raise ValueError(_ENCODE)
+        raise ValueError(_ENCODING_ADVICE)
     if not re.fullmatch(r"[\d,]*", options.get("port", "")):
         raise ValueError("a port is not a number")
     return options
@@ -45,9 +46,9 @@ def postgres_options(url: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class RedisAddress:
-    url: str  # Without the options, which Celery would mistake.
+    url: str  # Has no query string, because Celery would misread the options.
     timeouts: dict[str, object]
-    tls: dict[str, object]  # Empty for a connection without it.
+    tls: dict[str, object]  # Is empty for a connection without TLS.
 
     @property
     def is_sentinel(self) -> bool:
@@ -55,7 +56,7 @@ class RedisAddress:
 
 
 def redis_address(text: str) -> RedisAddress:
-    """One server, or several Sentinels with semicolons between them."""
+    """Parse the URL of one Redis server, or of several Sentinels separated by semicolons."""
     urls: list[str] = []
     options: dict[str, object] = {}
     for part in re.split(r";\s*(?=\w+://)", text.strip().removesuffix(";")):
@@ -64,7 +65,7 @@ def redis_address(text: str) -> RedisAddress:
         if scheme.lower() not in ("redis", "rediss", "sentinel"):
             raise ValueError("expected a URL that starts with redis://, rediss:// or sentinel://")
         if not re.fullmatch(r"([^/#]*@)?(\[[\w:.%]+\]|[\w.-]*)(:\d{1,5})?(/\d*)?", place):
-            raise ValueError(f"expected {scheme}://:password@host:port/number; {_ENCODE}")
+            raise ValueError(f"expected {scheme}://:password@host:port/number; {_ENCODING_ADVICE}")
         urls.append(f"{scheme.lower()}://{place}")
         _ = urlsplit(urls[-1]).port  # Raises if it is out of range.
         options |= {name: _redis_option(name, value) for name, value in parse_qsl(query)}
@@ -72,7 +73,7 @@ def redis_address(text: str) -> RedisAddress:
         raise ValueError("its URLs must all have one scheme")
     tls = {name: options.pop(name) for name in list(options) if name.startswith("ssl_")}
     if tls or "rediss" in schemes:
-        # Left alone, kombu accepts any certificate.
+        # By default kombu accepts any certificate.
         tls = {"ssl_cert_reqs": ssl.CERT_REQUIRED} | tls
     return RedisAddress(";".join(urls), options, tls)
 

@@ -1,1 +1,1 @@
-"""The Celery app: its queues, its schedule and its processes."""
+"""Holds the Celery app, its queues, its schedule and the patches for Celery."""

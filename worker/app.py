@@ -1,4 +1,4 @@
-"""The Celery app. Redis only says where to look: a task carries ids, and PostgreSQL has the rest."""
+"""Configures the Celery app. A task carries only ids, and PostgreSQL holds everything else."""
 
 import time
 from importlib import import_module
@@ -10,17 +10,21 @@ from celery.loaders.app import AppLoader
 from kombu import Queue
 
 from runtime.logs import capture_library_logs
-from runtime.settings import Work
-from worker.broker import broker_settings
+from runtime.settings import Redis, Work
+from runtime.urls import redis_address
 
-# Each has the task of its name. Every other task is brief, and goes to `outbox`.
+# Each of these queues carries only the task of the same name. Other tasks are brief and go to
+# `outbox`.
 QUEUES = ("sync", "dlq")
 SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "recover": 5, "wake": 20, "sample": 15, "prune": 60}
 
 
 class Loader(AppLoader):
     def import_from_cwd(self, module: str, *_: object, **__: object) -> ModuleType:
-        """Celery's own puts the working folder first, where a host's `tasks.py` would pass for ours."""
+        """Import a task module without searching the working folder first.
+
+        Celery's loader does search it, and could take a host's own `tasks.py` for ours.
+        """
         return import_module(module)
 
 
@@ -31,8 +35,29 @@ app = Celery(
 )
 
 
+def _broker_settings() -> dict[str, Any]:
+    """Return Celery's settings for reaching Redis, either directly or through Sentinel."""
+    settings = Redis.load()
+    address = redis_address(settings.redis_url)
+    # A frozen Redis must not block a sender. The sweeper makes up for any task that is not sent.
+    timeouts = {"socket_timeout": 2, "socket_connect_timeout": 2} | address.timeouts
+    options: dict[str, Any] = timeouts | {"max_retries": 0}
+    if address.is_sentinel:
+        tls = {"ssl": True, **address.tls} if address.tls else {}
+        password = {"password": settings.redis_sentinel_password}
+        options |= {
+            "master_name": settings.redis_sentinel_master,
+            "sentinel_kwargs": timeouts | tls | password,
+        }
+    return {
+        "broker_url": address.url,
+        "broker_use_ssl": address.tls or False,
+        "broker_transport_options": options,
+    }
+
+
 def _configuration() -> dict[str, Any]:
-    return broker_settings() | {
+    return _broker_settings() | {
         "task_publish_retry": False,
         "broker_connection_retry_on_startup": True,
         "broker_channel_error_retry": True,
@@ -42,7 +67,7 @@ def _configuration() -> dict[str, Any]:
         "task_acks_late": True,
         "task_reject_on_worker_lost": True,
         "task_ignore_result": True,
-        "worker_consumer": "worker.main_process:PatientConsumer",
+        "worker_consumer": "worker.patches:PatchedConsumer",
         "worker_concurrency": Work.load().worker_concurrency,
         "worker_proc_alive_timeout": 30,  # On a busy machine a new child needs more than 4 seconds.
         "worker_prefetch_multiplier": 1,
@@ -50,14 +75,14 @@ def _configuration() -> dict[str, Any]:
         "worker_enable_prefetch_count_reduction": False,
         "worker_send_task_events": True,
         "worker_redirect_stdouts": False,
-        "beat_scheduler": "worker.scheduler:PatientScheduler",
+        "beat_scheduler": "worker.scheduler:MonotonicScheduler",
         "beat_schedule": {
             name: {"task": name, "schedule": every} for name, every in SCHEDULE_SECONDS.items()
         },
     }
 
 
-app.events.dispatcher_cls = "worker.main_process:ImpatientDispatcher"
+app.events.dispatcher_cls = "worker.patches:NoRetryDispatcher"
 app.add_defaults(_configuration)  # Read on first use, so that importing needs no settings.
 
 
@@ -67,5 +92,5 @@ def _use_our_logs(**_: object) -> None:
 
 
 @signals.before_task_publish.connect
-def _stamp(headers: dict[str, Any], **_: object) -> None:
+def _add_sending_time(headers: dict[str, Any], **_: object) -> None:
     headers["sent_at"] = time.time()  # Tells the sweeper how far behind a queue is.

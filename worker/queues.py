@@ -1,4 +1,7 @@
-"""Sending tasks. It never raises: the work is in PostgreSQL, and the sweeper finds what was lost."""
+"""Sends tasks to Redis, and measures the queues.
+
+Sending never raises. The work is stored in PostgreSQL, and the sweeper replaces a lost task.
+"""
 
 import json
 import time
@@ -18,8 +21,8 @@ from worker.app import app
 
 # Redis hands out priority 0 first, so a live event never queues behind an import or a retry.
 BACKGROUND_PRIORITY = 9
-FEW_KEYS = 100  # A wake or a replay of more than so many gives way too.
-MOST_TICKS = 200
+FEW_KEYS = 100  # A wake or a replay of more aggregates gets the background priority too.
+MOST_TICKS = 200  # Beat sends nothing while the `outbox` queue is this long.
 
 REDIS_ERRORS = (KombuError, RedisError, OSError)
 
@@ -31,19 +34,23 @@ def redis_outage(error: BaseException) -> Outage:
 
 
 def trouble() -> Failure | None:
-    """Why tasks cannot be sent now, if they cannot."""
+    """Return the outage that keeps this process from sending tasks, if there is one."""
     return _backoff.trouble
 
 
 def send(task: str, *arguments: object, **options: Any) -> bool:
-    """Whether it was sent. Just after a failure it does not try, since a try can take seconds."""
+    """Send a task, and return whether Redis took it.
+
+    Just after a failure, return False without trying, because a try can take seconds.
+    """
     if _backoff.pausing:
         return False
     try:
         Redis.load()
         app.send_task(task, arguments, ignore_result=True, **options)
     except WrongCall:
-        return False  # An operator's command needs only the database. The roles check at start.
+        # An operator's command may run without REDIS_URL. The roles check it as they start.
+        return False
     except REDIS_ERRORS as error:
         _backoff.failed(redis_outage(error))
         return False
@@ -54,7 +61,10 @@ def send(task: str, *arguments: object, **options: Any) -> bool:
 def send_sync(
     keys: Collection[Aggregate], *, urgent: bool, batched: bool = True, **options: Any
 ) -> None:
-    """Tasks for these aggregates, tenants first: one for each, or batches of up to TASK_SIZE."""
+    """Send `sync` tasks for the aggregates, tenants first.
+
+    A task carries up to TASK_SIZE aggregates if `batched` is set, and otherwise one.
+    """
     size = Work.load().task_size if batched else 1
     ids: dict[AggregateType, dict[UUID, None]] = {"Tenant": {}, "User": {}}
     for kind, key in keys:
@@ -67,18 +77,21 @@ def send_sync(
 
 
 def send_to_back(request: Any) -> bool:
-    """Queue a running task again as itself, with its priority and without a delay."""
+    """Put a running task at the back of its queue, with the same id, retry count and priority."""
     priority = request.delivery_info.get("priority")
     options = {"task_id": request.id, "retries": request.retries, "priority": priority}
     return send(request.task, *request.args, kwargs=request.kwargs, **options)
 
 
 def send_tick(task: str) -> None:
-    """Not while many are queued, as when no worker runs. An expiry would depend on two clocks."""
+    """Send a periodic task, unless many are already queued, as happens when no worker runs.
+
+    Celery's `expires` would also limit the queue, but it depends on the clocks of two machines.
+    """
     if _backoff.pausing:
         return
     try:
-        queued = _ask(lambda channel: channel.client.llen("outbox"))
+        queued = _ask_redis(lambda channel: channel.client.llen("outbox"))
     except Outage as outage:
         _backoff.failed(outage)
         return
@@ -87,25 +100,31 @@ def send_tick(task: str) -> None:
         send(task)
 
 
-def _ask(question: Callable[[Any], Any]) -> Any:
+def _ask_redis(command: Callable[[Any], Any]) -> Any:
+    """Run `command` on a pooled kombu channel. Raise an Outage if Redis cannot be reached."""
     try:
         with app.pool.acquire(block=True) as connection:
-            return question(cast(Any, connection).default_channel)
+            return command(cast(Any, connection).default_channel)
     except REDIS_ERRORS as error:
         raise redis_outage(error) from None
 
 
 def sync_backlog_seconds(urgent: bool) -> float:
-    """How long ago the oldest task that is still in the `sync` queue was sent."""
-    priority = 0 if urgent else BACKGROUND_PRIORITY
-    oldest = _ask(lambda channel: channel.client.lindex(channel._q_for_pri("sync", priority), -1))
+    """Return the age of the oldest urgent, or background, task in the `sync` queue."""
+
+    def read_oldest(channel: Any) -> Any:
+        # kombu keeps one list for each priority. The list of priority 0 has the queue's own name.
+        key = "sync" if urgent else f"sync{channel.sep}{BACKGROUND_PRIORITY}"
+        return channel.client.lindex(key, -1)
+
+    oldest = _ask_redis(read_oldest)
     if oldest is None:
         return 0
     return max(0.0, time.time() - float(json.loads(oldest)["headers"].get("sent_at", 0)))
 
 
 def live_backlog_seconds() -> float:
-    """How far the workers are behind with live events, as far as Redis can tell now."""
+    """Return how far the workers are behind with live events, or 0 while Redis is down."""
     try:
         return 0 if _backoff.pausing else sync_backlog_seconds(urgent=True)
     except Outage as outage:

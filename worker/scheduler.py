@@ -1,4 +1,4 @@
-"""Beat's scheduler. It keeps no file, and a tick that Redis does not take is simply dropped."""
+"""Schedules beat's periodic tasks. It keeps no file, and drops a task that Redis does not take."""
 
 import time
 from threading import Event
@@ -8,15 +8,18 @@ from celery import signals
 from celery.beat import Scheduler
 
 from db.heartbeats import Heartbeat
+from runtime.lifecycle import stop_signal
 from runtime.logs import log
-from runtime.stopping import stop_signal
 from worker import queues
 
 _heartbeat = Heartbeat("beat")
 
 
-class PatientScheduler(Scheduler):
-    """Celery's own goes by the time of day, and stands still for as long as a clock has stepped back."""
+class MonotonicScheduler(Scheduler):
+    """Schedules tasks by the monotonic clock.
+
+    Celery's scheduler uses the time of day, so it stands still after the clock has been set back.
+    """
 
     stop: Event
 
@@ -27,7 +30,7 @@ class PatientScheduler(Scheduler):
         self._due = {task: time.monotonic() + every for task, every in self._every.items()}
 
     def tick(self, *_: Any, **__: Any) -> float:
-        """It waits for the next task itself, and so leaves Celery no time to sleep."""
+        """Wait until the next task is due and send it. Return 0, so that Celery does not sleep too."""
         task = min(self._due, key=self._due.__getitem__)
         if self.stop.wait(self._due[task] - time.monotonic()):
             raise SystemExit
@@ -38,7 +41,8 @@ class PatientScheduler(Scheduler):
 
 
 @signals.beat_init.connect
-def _begin(sender: Any, **_: object) -> None:
-    sender.scheduler.stop = stop_signal()  # Celery's own handler sets no limit on the way out.
+def _on_start(sender: Any, **_: object) -> None:
+    # Celery's own signal handler would let the shutdown take any length of time.
+    sender.scheduler.stop = stop_signal()
     _heartbeat.beat()
     log.info("ready", role="beat")

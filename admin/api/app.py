@@ -10,7 +10,7 @@ from admin.api import news, probes, problems, routes
 from admin.console import dead_letters, pages, repairs, session
 from admin.console.rendering import render_problem
 from runtime.errors import Failure
-from runtime.stopping import exit_now, stop_signal
+from runtime.lifecycle import exit_now, stop_signal
 
 CONSOLE: list[APIRouter] = [session.signed_in, pages.router, dead_letters.router, repairs.router]
 

@@ -42,7 +42,7 @@ def _check_start(*groups: "type[Settings]", news: bool = False) -> None:
 
 
 def _celery(*arguments: str) -> None:
-    from runtime.stopping import exit_now
+    from runtime.lifecycle import exit_now
     from worker.app import app as celery
 
     celery.start(["--quiet", *arguments])
@@ -139,10 +139,10 @@ def flower(port: Port = FLOWER_PORT, host: Host = "127.0.0.1") -> None:
     import secrets
 
     from runtime.settings import Flower, Redis
-    from worker.monitor import be_patient
+    from worker.patches import limit_flower_reconnect_pause
 
     Redis.load()
-    be_patient()
+    limit_flower_reconnect_pause()
     if not (password := Flower.load().flower_password):
         password = secrets.token_urlsafe(18)
         print(f"Flower: http://{host}:{port}  user: admin  password: {password}", flush=True)

@@ -1,1 +1,1 @@
-"""Reading Talent's records, however they are spelled."""
+"""Reads Talent's records, in every format and spelling that the sync accepts."""

@@ -1,4 +1,4 @@
-"""Phone numbers as E.164."""
+"""Normalises phone numbers to E.164."""
 
 import re
 
@@ -7,7 +7,8 @@ from phonenumbers import PhoneNumber, PhoneNumberFormat, PhoneNumberType, Valida
 
 from domain.wire.spelling import INVISIBLE
 
-# The library would dial letters as a keypad does and drop an extension: another person's number.
+# The library turns letters into keypad digits and drops an extension. Either could give another
+# person's number, so text with letters or an extension is refused.
 _DIGITS_AND_PUNCTUATION = re.compile(r"[0-9+().\s/\u2010-\u2015-]+")
 _BRACKETED_EXTENSION = re.compile(r"[0-9].*\([^(]*\)$")
 # Nearly every number comes like this, and parsing one costs more than the rest of its event.
@@ -15,7 +16,7 @@ _RUSSIAN_MOBILE_AS_E164 = re.compile(r"\+79[0-9]{9}")
 
 
 def normalise(text: str, region: str) -> str | None:
-    """The number, or None if the text is no possible one. Unassigned ranges are accepted."""
+    """Return the number in E.164, or None if it is impossible. Unassigned ranges are accepted."""
     if _RUSSIAN_MOBILE_AS_E164.fullmatch(text):
         return text
     text = " ".join(INVISIBLE.sub("", text).split())
@@ -25,18 +26,23 @@ def normalise(text: str, region: str) -> str | None:
         number = phonenumbers.parse(text, region)
     except phonenumbers.NumberParseException:
         return None
-    # Service numbers may be longer, and so may a subscriber's with its extension.
+    # Check the length for fixed lines and mobiles only. The longer length of service numbers would
+    # let a subscriber's number pass with an extension attached.
     length = phonenumbers.is_possible_number_for_type_with_reason(
         number, PhoneNumberType.FIXED_LINE_OR_MOBILE
     )
-    if length != ValidationResult.IS_POSSIBLE or _prefix_fills_a_gap(text, number, region):
+    if length != ValidationResult.IS_POSSIBLE or _prefix_hides_missing_digit(text, number, region):
         return None
     e164 = phonenumbers.format_number(number, PhoneNumberFormat.E164)
     return e164 if len(e164) <= len("+") + 15 else None
 
 
-def _prefix_fills_a_gap(text: str, number: PhoneNumber, region: str) -> bool:
-    """`8 916 555-01-4` lacks a digit, and the library takes its prefix for part of the area code."""
+def _prefix_hides_missing_digit(text: str, number: PhoneNumber, region: str) -> bool:
+    """Return whether the number is long enough only because its prefix was read as part of it.
+
+    For example, `8 916 555-01-4` lacks a digit, and the library takes the 8 for part of the area
+    code.
+    """
     groups = re.findall("[0-9]+", text)
     prefixes = (phonenumbers.ndd_prefix_for_region(region, True) or "+", str(number.country_code))
     digits = "".join(groups)

@@ -1,4 +1,4 @@
-"""Protobuf, read by the writer's descriptors, with no generated classes."""
+"""Decodes Protobuf records with the writer's descriptors, without generated classes."""
 
 import base64
 from collections.abc import Mapping
@@ -6,20 +6,23 @@ from functools import lru_cache
 from io import BytesIO
 from typing import Any
 
-import confluent_kafka.schema_registry.protobuf  # noqa: F401  It loads the files that no schema lists.
+import confluent_kafka.schema_registry.protobuf  # noqa: F401  Loads the built-in .proto files.
 from fastavro import schemaless_reader
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
-from domain.wire.schemas import Decoder, moment, plain_symbol
+from domain.wire.spelling import Decoder, plain_symbol, time_from_microseconds
 
 _plain_symbol = lru_cache(maxsize=1_024)(plain_symbol)
 
 
 def decoder(text: str, referred: Mapping[str, str]) -> Decoder:
-    """Each text is a file's descriptor in base64, as the registry gives it for `format=serialized`."""
+    """Build a decoder for the schema in `text`. `referred` holds the files that it imports.
+
+    Each schema is a file descriptor in base64, as the registry returns it for `format=serialized`.
+    """
     pool, added = descriptor_pool.DescriptorPool(), set()
 
     def add(name: str, serialized: bytes) -> Any:
@@ -28,7 +31,10 @@ def decoder(text: str, referred: Mapping[str, str]) -> Decoder:
         for each in file.dependency:
             if each not in added:
                 added.add(each)
-                add(each, base64.b64decode(referred[each]) if each in referred else _built_in(each))
+                add(
+                    each,
+                    base64.b64decode(referred[each]) if each in referred else _built_in_file(each),
+                )
         pool.Add(file)
         return file
 
@@ -43,58 +49,65 @@ def decoder(text: str, referred: Mapping[str, str]) -> Decoder:
         return GetMessageClass(pool.FindMessageTypeByName(".".join(filter(None, names))))
 
     def decode(data: bytes) -> tuple[str, object]:
-        # Which message of the file: a count and then indexes, each written as Avro writes a number.
+        # A prefix selects the message type in the file: a count, then indexes, each an Avro `long`.
         stream = BytesIO(data)
         count: Any = schemaless_reader(stream, "long")
         path: Any = tuple(schemaless_reader(stream, "long") for _ in range(count)) or (0,)
         if min(count, *path) < 0:
             raise ValueError
         message = class_at(path).FromString(stream.read())
-        return message.DESCRIPTOR.full_name, _message(message)
+        return message.DESCRIPTOR.full_name, _message_to_json(message)
 
     return decode
 
 
-def _built_in(name: str) -> bytes:
+def _built_in_file(name: str) -> bytes:
     serialized: bytes = descriptor_pool.Default().FindFileByName(name).serialized_pb
     return serialized
 
 
-def _message(message: Any) -> object:
-    """The library's own JSON leaves out a Version of 0, and fails whole on one bad time."""
+def _message_to_json(message: Any) -> object:
+    """Convert a message to JSON values.
+
+    The library's own conversion leaves out a Version of 0, and fails entirely on one bad time.
+    """
     descriptor = message.DESCRIPTOR
     if descriptor.file.package == "google.protobuf":
-        return _well_known(message)
+        return _well_known_to_json(message)
     document: dict[str, object] = {}
     for field in descriptor.fields:
         if field.has_presence and not message.HasField(field.name):
             continue
         value = getattr(message, field.name)
         if not field.is_repeated:
-            document[field.name] = _value(field, value)
+            document[field.name] = _field_to_json(field, value)
         elif isinstance(value, Mapping):
             of_values = field.message_type.fields_by_name["value"]
-            document[field.name] = {str(key): _value(of_values, value[key]) for key in value}
+            document[field.name] = {
+                str(key): _field_to_json(of_values, value[key]) for key in value
+            }
         else:
-            document[field.name] = [_value(field, each) for each in value]
+            document[field.name] = [_field_to_json(field, each) for each in value]
         if field.containing_oneof and not field.containing_oneof.name.startswith("_"):
-            document[field.containing_oneof.name] = document[field.name]  # As `oneof payload`.
+            # Also offer the chosen field under the name of its group, as in `oneof payload`.
+            document[field.containing_oneof.name] = document[field.name]
     return document
 
 
-def _value(field: Any, value: Any) -> object:
+def _field_to_json(field: Any, value: Any) -> object:
     if field.message_type:
-        return _message(value)
+        return _message_to_json(value)
     if enum := field.enum_type:
         known = enum.values_by_number.get(value)
         return _plain_symbol(enum.name, known.name) if known else value
     return value
 
 
-def _well_known(message: Any) -> object:
+def _well_known_to_json(message: Any) -> object:
+    """Convert one of Google's well-known types, such as Timestamp or Any, to a JSON value."""
     descriptor = message.DESCRIPTOR
     if descriptor.name == "Timestamp":
-        return moment(message.seconds * 1_000_000 + message.nanos // 1_000)
+        return time_from_microseconds(message.seconds * 1_000_000 + message.nanos // 1_000)
     if descriptor.file.name == "google/protobuf/wrappers.proto":
         return message.value
     if descriptor.name != "Any":
@@ -103,4 +116,4 @@ def _well_known(message: Any) -> object:
         inner = descriptor.file.pool.FindMessageTypeByName(message.type_url.rpartition("/")[2])
     except KeyError:
         return "an Any of a type that the schema does not import"
-    return _message(GetMessageClass(inner).FromString(message.value))
+    return _message_to_json(GetMessageClass(inner).FromString(message.value))

@@ -1,4 +1,4 @@
-"""Turns any record into an `Event`. It never raises: what cannot be read comes back as a flaw."""
+"""Turns any record into an `Event`. It never raises: an unreadable record gives an event with a flaw."""
 
 import json
 import re
@@ -22,7 +22,6 @@ from domain.events import (
 )
 from domain.records import SIZE_LIMIT, Record
 from domain.wire import spelling
-from domain.wire.schemas import moment
 from domain.wire.snapshots import Snapshot
 from domain.wire.spelling import Flawed, fold, members
 
@@ -40,13 +39,16 @@ EVENT_TYPES = {
     for kind in _STATUS_OF
 }
 _KNOWN = {fold(name): meaning for name, meaning in EVENT_TYPES.items()}
-_BARE_NAMES = ("version", "status", "name", "tenantid")  # What tells a bare snapshot.
+# These fields mark a snapshot without an envelope.
+_BARE_NAMES = ("version", "status", "name", "tenantid")
 _TRACEPARENT = re.compile(rb"[!-~]{1,255}")
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Reader:
+    """Reads records as the `Reading` settings describe them."""
+
     def __init__(
         self,
         phone_region: str = "RU",
@@ -63,29 +65,34 @@ class Reader:
         parts: Parts = {}
         try:
             if record.value is None:
-                return _unapplied("Tombstone", record, parts)
-            if self.places:  # The headers first: they name an event even if its body is no JSON.
-                parts = self._placed(record, {}, {})
-            parts = self._parts(record, _document(record))
-            return self._event(record, parts)
+                return _inapplicable_event("Tombstone", record, parts)
+            # Read the headers first: they name the event even if its body is not JSON.
+            if self.places:
+                parts = self._configured_parts(record, {}, {})
+            parts = self._read_envelope(record, _parse_json(record))
+            return self._read_event(record, parts)
         except Flawed as error:
-            return self._refused(record, parts, error.flaw)
+            return self._refused_event(record, parts, error.flaw)
 
-    def _parts(self, record: Record, document: dict[str, Any]) -> Parts:
+    def _read_envelope(self, record: Record, document: dict[str, Any]) -> Parts:
+        """Return the envelope's parts, from the body or from the places that ENVELOPE names."""
         body = members(document, "the record")
         if record.imported and "eventtype" in body and "payload" in body:
-            return body  # A file has no headers, so there the canonical envelope always counts.
-        parts = body | self._placed(record, document, body) if self.places else body
+            return body  # A file has no headers, so ENVELOPE does not override a standard envelope.
+        parts = body | self._configured_parts(record, document, body) if self.places else body
         enveloped = "eventtype" in body or (parts.get("eventtype") and parts.get("payload"))
         if record.imported and not enveloped and not body.keys().isdisjoint(_BARE_NAMES):
-            return _enveloped(record, body)
+            return _wrap_in_envelope(record, body)
         return parts
 
-    def _placed(self, record: Record, document: dict[str, Any], body: Parts) -> Parts:
-        return {part: _find(place, record, document, body) for part, place in self.places.items()}
+    def _configured_parts(self, record: Record, document: dict[str, Any], body: Parts) -> Parts:
+        """Return the parts for which the ENVELOPE setting names a place."""
+        return {
+            part: _value_at(place, record, document, body) for part, place in self.places.items()
+        }
 
-    def _event(self, record: Record, parts: Parts) -> Event:
-        if (meaning := _meaning(parts)) is None or self._is_ignored(parts):
+    def _read_event(self, record: Record, parts: Parts) -> Event:
+        if (meaning := _event_type(parts)) is None or self._is_ignored(parts):
             name = spelling.type_names(parts.get("eventtype"))[0]
             detail = f"EventType{spelling.quoted(name)} is unknown, and not in IGNORED_EVENT_TYPES"
             raise Flawed(detail, Code.UNKNOWN_EVENT)
@@ -94,7 +101,7 @@ class Reader:
             raise Flawed("Payload is missing")
         payload = _payload(parts)
         snapshot = Snapshot(payload, self.numbers)
-        # A bad one of these makes a dead letter, but must not keep a block from applying.
+        # A flaw in these three fields makes a dead letter, but must not keep a block from applying.
         event_id = snapshot.read(spelling.event_id, parts.get("eventid"), "EventId")
         occurred_at = snapshot.read(spelling.time, parts.get("occurredat"), "OccurredAt")
         correlation_id = snapshot.read(
@@ -116,31 +123,37 @@ class Reader:
             flaw=snapshot.flaw,
         )
 
-    def _refused(self, record: Record, parts: Parts, flaw: Obstacle) -> Event:
+    def _refused_event(self, record: Record, parts: Parts, flaw: Obstacle) -> Event:
+        """Return an ignored, unknown or unreadable event for a record that could not be read."""
         if self._is_ignored(parts):
-            return _unapplied("Ignored", record, parts)
+            return _inapplicable_event("Ignored", record, parts)
         kind: Kind = "Unknown" if flaw.code == Code.UNKNOWN_EVENT else "Unreadable"
-        return _unapplied(kind, record, parts, flaw)
+        return _inapplicable_event(kind, record, parts, flaw)
 
     def _is_ignored(self, parts: Parts) -> bool:
-        """By its own class alone: an interface that it shares with others must not hide it."""
-        return bool(self.ignored) and not self.ignored.isdisjoint(_types(parts)[:1])
+        """Return whether IGNORED_EVENT_TYPES names the event's own class.
+
+        Its interfaces do not count, because events that we need may share them.
+        """
+        return bool(self.ignored) and not self.ignored.isdisjoint(_folded_type_names(parts)[:1])
 
 
-def _types(parts: Parts) -> list[str]:
+def _folded_type_names(parts: Parts) -> list[str]:
     try:
         return [fold(name) for name in spelling.type_names(parts.get("eventtype"))]
     except Flawed:
         return []
 
 
-def _meaning(parts: Parts) -> tuple[AggregateType, Kind] | None:
+def _event_type(parts: Parts) -> tuple[AggregateType, Kind] | None:
+    """Return the aggregate type and kind that EventType names, or None if it is unknown."""
     if isinstance(name := parts.get("eventtype"), str) and name in EVENT_TYPES:
         return EVENT_TYPES[name]
-    return next((_KNOWN[name] for name in _types(parts) if name in _KNOWN), None)
+    return next((_KNOWN[name] for name in _folded_type_names(parts) if name in _KNOWN), None)
 
 
-def _document(record: Record) -> dict[str, Any]:
+def _parse_json(record: Record) -> dict[str, Any]:
+    """Parse the record's body as a JSON object, or raise Flawed."""
     if record.needs_schema:
         unset = (
             f"schema id {record.schema_id} is not of JSON, and reading it takes SCHEMA_REGISTRY_URL"
@@ -153,7 +166,7 @@ def _document(record: Record) -> dict[str, Any]:
         raise Flawed("the record is over the size limit of 256 KiB")
     with suppress(msgspec.DecodeError, ValueError, RecursionError):
         return _decode(value)
-    # The slower parser takes what that one refuses, so a lone surrogate spoils only its own field.
+    # Python's slower parser accepts more than msgspec, so a lone surrogate spoils only its own field.
     try:
         document = json.loads(value.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
@@ -164,25 +177,25 @@ def _document(record: Record) -> dict[str, Any]:
         else:
             problem = "nests too deeply, or holds too long a number"
         raise Flawed(f"the record {problem}") from None
-    if not isinstance(document := _unquoted(document), dict):
+    if not isinstance(document := _parse_if_string(document), dict):
         raise Flawed("the record is not a JSON object")
     return document
 
 
 def _payload(parts: Parts) -> Parts:
-    return members(_unquoted(parts.get("payload")), "Payload")
+    return members(_parse_if_string(parts.get("payload")), "Payload")
 
 
-def _unquoted(value: object) -> object:
-    """Debezium's outbox router passes a JSON column on as a string."""
+def _parse_if_string(value: object) -> object:
+    """Parse a string that holds JSON. Debezium's outbox router sends a JSON column that way."""
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
             return json.loads(value)
     return value
 
 
-def _find(place: str, record: Record, document: dict[str, Any], body: Parts) -> object:
-    """The value at a place that the ENVELOPE setting names."""
+def _value_at(place: str, record: Record, document: dict[str, Any], body: Parts) -> object:
+    """Return the value at a place that the ENVELOPE setting names."""
     where, _, name = place.partition(":")
     if where == "header":
         value = _header(record, name)
@@ -194,46 +207,48 @@ def _find(place: str, record: Record, document: dict[str, Any], body: Parts) -> 
     return body.get(fold(name)) if name else document
 
 
-def _enveloped(record: Record, snapshot: Parts) -> Parts:
-    """An envelope for a bare imported snapshot. The same snapshot always gets the same EventId."""
+def _wrap_in_envelope(record: Record, snapshot: Parts) -> Parts:
+    """Build an envelope for a bare imported snapshot. The same snapshot always gets the same EventId."""
     is_user = "tenantid" in snapshot or "fullname" in snapshot
     aggregate = record.aggregate_type or ("User" if is_user else "Tenant")
     aggregate_id = spelling.identifier_or_nil(snapshot.get("id"))
     return {
-        "eventid": str(spelling.derived_id(f"{aggregate}/{aggregate_id}/{_version_in(snapshot)}")),
+        "eventid": str(
+            spelling.derived_id(f"{aggregate}/{aggregate_id}/{_version_or_default(snapshot)}")
+        ),
         "eventtype": f"{aggregate}UpsertedEvent",
         "occurredat": _time_of(record),
         "payload": snapshot,
     }
 
 
-def _unapplied(kind: Kind, record: Record, parts: Parts, flaw: Obstacle | None = None) -> Event:
-    """An event that will change no entity, with whatever it says of whose it is."""
+def _inapplicable_event(
+    kind: Kind, record: Record, parts: Parts, flaw: Obstacle | None = None
+) -> Event:
+    """Build an event that changes no entity, with whichever ids and version can still be read."""
     payload: Parts = {}
     with suppress(Flawed):
         payload = _payload(parts)
-    named = _meaning(parts)
+    named = _event_type(parts)
     aggregate_id = spelling.identifier_or_nil(payload.get("id"))
     if aggregate_id == NIL and record.key:
         aggregate_id = spelling.key_id(record.key)
     event_id, occurred_at = NIL, None
-    try:
+    with suppress(Flawed):
         event_id = spelling.event_id(parts.get("eventid"), "EventId")
         occurred_at = spelling.time(parts.get("occurredat"), "OccurredAt")
-    except Flawed:
-        pass
     return Event(
         kind=kind,
         aggregate_type=named[0] if named else record.aggregate_type or "User",
         aggregate_id=aggregate_id,
         id=event_id,
-        version=_version_in(payload),
+        version=_version_or_default(payload),
         occurred_at=occurred_at,
         flaw=flaw,
     )
 
 
-def _version_in(payload: Parts) -> int:
+def _version_or_default(payload: Parts) -> int:
     try:
         return spelling.version(payload.get("version"))
     except Flawed:
@@ -241,7 +256,7 @@ def _version_in(payload: Parts) -> int:
 
 
 def _header(record: Record, name: str) -> bytes | None:
-    """The last header of that name, in any letter case."""
+    """Return the value of the last header with this name, in any letter case."""
     found = [value for key, value in record.headers if key.lower() == name.lower()]
     return found[-1] if found else None
 
@@ -252,7 +267,7 @@ def _traceparent(record: Record) -> str | None:
 
 
 def _time_of(record: Record) -> str | None:
-    if record.timestamp < 0:  # Kafka's word for a record without one.
+    if record.timestamp < 0:  # Kafka gives -1 for a record without a timestamp.
         return None
-    time = moment(record.timestamp * 1_000)
+    time = spelling.time_from_microseconds(record.timestamp * 1_000)
     return time.isoformat() if isinstance(time, datetime) else None

@@ -1,4 +1,7 @@
-"""Reads a snapshot's fields. A bad one does not end the reading: what it takes away still counts."""
+"""Reads the fields of a snapshot.
+
+A bad field does not end the reading, because a flawed snapshot can still take access away.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, get_args
@@ -14,7 +17,7 @@ _TYPES: dict[str, CompanyType] = {name.lower(): name for name in get_args(Compan
 
 
 class Snapshot:
-    """One payload. A field that cannot be read is None, and the first such is the `flaw`."""
+    """Reads one payload. An unreadable field becomes None, and `flaw` describes the first one."""
 
     def __init__(self, payload: dict[str, Any], numbers: Mapping[Any, Mapping[int, str]]) -> None:
         self.payload, self.numbers = payload, numbers
@@ -28,7 +31,7 @@ class Snapshot:
         requisites = read(members, payload.get("requisites"), "Requisites") or {}
         name = read(text, payload.get("name"), "Name")
         if name is None:
-            self._note(Flawed("Name is missing"))
+            self._keep_first_flaw(Flawed("Name is missing"))
         return TenantFields(
             name=name,
             type=self._enum("Type", _TYPES),
@@ -49,12 +52,12 @@ class Snapshot:
         first_name = read(text, name.get("firstname"), "FullName.FirstName")
         last_name = read(text, name.get("lastname"), "FullName.LastName")
         if first_name is None and last_name is None:
-            self._note(Flawed("FullName has neither FirstName nor LastName"))
+            self._keep_first_flaw(Flawed("FullName has neither FirstName nor LastName"))
         try:
             phone = _phone(payload.get("phonenumber", payload.get("phone")), region)
             unreadable = False
         except Flawed as error:
-            self._note(error)
+            self._keep_first_flaw(error)
             phone, unreadable = None, True
         return UserFields(
             company_id=company_id,
@@ -71,17 +74,18 @@ class Snapshot:
         try:
             return spelling.enum(self.payload.get(field.lower()), field, names, numbers)
         except Flawed as error:
-            self._note(error)
+            self._keep_first_flaw(error)
             return None
 
     def read(self, read: Callable[[object, str], Value], value: object, field: str) -> Value | None:
+        """Return `read(value, field)`. If the value is flawed, remember the flaw and return None."""
         try:
             return read(value, field)
         except Flawed as error:
-            self._note(error)
+            self._keep_first_flaw(error)
             return None
 
-    def _note(self, error: Flawed) -> None:
+    def _keep_first_flaw(self, error: Flawed) -> None:
         self.flaw = self.flaw or error.flaw
 
 

@@ -1,7 +1,7 @@
-"""Single JSON values, in every spelling that a .NET producer gives them."""
+"""Reads single values, in every spelling that a .NET producer gives them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -13,11 +13,16 @@ from domain.events import NIL, Code, Obstacle
 
 Name = TypeVar("Name", bound=str)
 
-_EVENT_IDS = UUID("5b7f0c52-6f0e-4d0b-9d57-1f0e6c1f7a11")
+# Takes the bytes after the registry's prefix, and returns the record's type name and its JSON values.
+Decoder = Callable[[bytes], tuple[str, object]]
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_EVENT_ID_NAMESPACE = UUID("5b7f0c52-6f0e-4d0b-9d57-1f0e6c1f7a11")
 _LARGEST_VERSION = 2**63 - 1
 _SMALL_NUMBER = re.compile(r"-?[0-9]{1,9}")
 _UNIX_TIME = re.compile(r"([1-9][0-9]{9})(?:([0-9]{3}|[0-9]{6})|\.([0-9]+))?")
-# What Unicode calls default ignorable, such as joiners and direction marks, and the blank Braille cell.
+# Unicode's "default ignorable" characters, such as joiners and direction marks, and the blank Braille
+# cell.
 _UNSEEN = (
     r"\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f"
     r"\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff"
@@ -28,7 +33,7 @@ _WOLVERINE_TIME = re.compile(r"(.{10} \d\d:\d\d:\d\d):(\d{6}) Z")
 
 
 class Flawed(Exception):
-    """A value cannot be read. The detail names the field and never quotes personal data."""
+    """Raised when a value cannot be read. The detail names the field and never quotes personal data."""
 
     def __init__(
         self, detail: str, code: Code = Code.INVALID_EVENT, needs_schema: bool = False
@@ -38,12 +43,12 @@ class Flawed(Exception):
 
 @lru_cache(maxsize=128)
 def fold(name: str) -> str:
-    """`FirstName`, `firstName` and `first_name` are one name."""
+    """Fold a field name, so that `FirstName`, `firstName` and `first_name` become the same."""
     return name.replace("_", "").lower()
 
 
 def members(value: object, field: str) -> dict[str, Any]:
-    """An object by its folded names, without its nulls."""
+    """Return a JSON object's members by their folded names, without the nulls."""
     if value is None:
         return {}
     if not isinstance(value, dict):
@@ -55,12 +60,12 @@ def members(value: object, field: str) -> dict[str, Any]:
 
 
 def text(value: object, field: str) -> str | None:
-    """Trimmed text that PostgreSQL can hold, or None if it is absent or blank."""
+    """Return trimmed text that PostgreSQL can store, or None if the value is missing or blank."""
     if value is None:
         return None
     if not isinstance(value, str):
         raise Flawed(f"{field} is not text")
-    if value.isprintable() and (value.isascii() or "А" <= value[:1] <= "я"):  # Nearly all of them.
+    if value.isprintable() and (value.isascii() or "А" <= value[:1] <= "я"):  # The usual case.
         return value.strip() or None
     if "\0" in value:
         raise Flawed(f"{field} holds a NUL character")
@@ -82,7 +87,7 @@ def required(value: object, field: str) -> str:
 
 
 def identifier(value: object, field: str) -> UUID | None:
-    """A UUID in any case, with or without braces and dashes. All zeros counts as missing."""
+    """Read a UUID in any case, with or without braces and dashes. All zeros counts as missing."""
     if (found := text(value, field)) is None:
         return None
     try:
@@ -106,7 +111,11 @@ def identifier_or_nil(value: object) -> UUID:
 
 
 def key_id(key: bytes) -> UUID:
-    """The id in a Kafka key: text, a JSON or a registered string, or .NET's `Guid.ToByteArray()`."""
+    """Read the id in a Kafka key, or return NIL.
+
+    The key may be text, a JSON string, a string with the registry's prefix, or .NET's
+    `Guid.ToByteArray()`.
+    """
     if len(key) == 16 and not key.isascii():
         return UUID(bytes_le=key)
     if key.startswith(b"\0"):
@@ -115,10 +124,12 @@ def key_id(key: bytes) -> UUID:
 
 
 def derived_id(name: str) -> UUID:
-    return uuid5(_EVENT_IDS, name)
+    """Return a UUID that is always the same for the same name."""
+    return uuid5(_EVENT_ID_NAMESPACE, name)
 
 
 def event_id(value: object, field: str) -> UUID:
+    """Read an EventId. Text that is not a UUID gets a UUID derived from it."""
     found = required(value, field)
     try:
         parsed = identifier(found, field)
@@ -134,7 +145,8 @@ def version(value: object) -> int:
         raise Flawed("Version is missing")
     if isinstance(value, str) and re.fullmatch(r"\s*[0-9]{1,30}\s*", value):
         value = int(value.strip())
-    elif isinstance(value, float) and value.is_integer() and value < 2**53:  # Exact up to there.
+    # Floats are exact so far.
+    elif isinstance(value, float) and value.is_integer() and value < 2**53:
         value = int(value)
     if type(value) is not int or not 0 <= value <= _LARGEST_VERSION:
         raise Flawed(f"Version is not a whole number from 0 to {_LARGEST_VERSION}")
@@ -142,7 +154,11 @@ def version(value: object) -> int:
 
 
 def time(value: object, field: str) -> datetime:
-    """ISO 8601, which is UTC without a zone, or a Unix time from 2001 to 2286, whose size gives its unit."""
+    """Read an ISO 8601 time or a Unix time.
+
+    A time without a zone is UTC. A Unix time must lie between 2001 and 2286, so that its number of
+    digits tells seconds from milliseconds and microseconds.
+    """
     found = required(repr(value) if isinstance(value, float) else value, field)
     if unix := _UNIX_TIME.fullmatch(found):
         microseconds = int((unix[2] or unix[3] or "").ljust(6, "0")[:6])
@@ -150,7 +166,7 @@ def time(value: object, field: str) -> datetime:
     if found.endswith(" Z"):
         found = _WOLVERINE_TIME.sub(r"\1.\2Z", found)
     try:
-        if found[4:5] != "-":  # The library would take other digits for a date without dashes.
+        if found[4:5] != "-":  # Python would read other digits as a date without dashes.
             raise ValueError
         parsed = datetime.fromisoformat(found.upper())
         return parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
@@ -158,8 +174,24 @@ def time(value: object, field: str) -> datetime:
         raise Flawed(f"{field} is not an ISO 8601 or a Unix time") from None
 
 
+def time_from_microseconds(microseconds: int) -> datetime | str:
+    """Convert a Unix time. Return text for an impossible one, so that it spoils only its own field."""
+    try:
+        return _EPOCH + timedelta(microseconds=microseconds)
+    except OverflowError:
+        return "out of range"
+
+
+def plain_symbol(enum: str, symbol: str) -> str:
+    """Strip the enum's name from a symbol: `USER_STATUS_ACTIVE` of `UserStatus` becomes `ACTIVE`."""
+    words = re.findall(r"[A-Z]?[a-z0-9]+|[A-Z0-9]+", enum.rpartition(".")[2])
+    if not words:
+        return symbol
+    return re.sub(rf"^(.*?_)?{words[-1]}_(?=.)", "", symbol, count=1, flags=re.I)
+
+
 def enum(value: object, field: str, names: Mapping[str, Name], numbers: Mapping[int, str]) -> Name:
-    """One of `names`, in any letter case. A number means only what `numbers` says."""
+    """Read one of `names`, in any letter case. Accept a number only if `numbers` names it."""
     found = required(value, field)
     if _SMALL_NUMBER.fullmatch(found):
         if int(found) not in numbers:
@@ -176,16 +208,19 @@ def enum(value: object, field: str, names: Mapping[str, Name], numbers: Mapping[
 
 @lru_cache(maxsize=64)
 def type_name(name: str) -> str:
-    """The class's own name, from `A.B.Name, Assembly`, `A.B+Name` or `urn:message:A.B:Name`."""
+    """Return the bare class name from `A.B.Name, Assembly`, `A.B+Name` or `urn:message:A.B:Name`."""
     return re.split(r"[.:+]", name.partition(",")[0])[-1].strip()
 
 
 def type_names(value: object) -> list[str]:
-    """MassTransit names a class and then its interfaces, in an array or joined by semicolons."""
+    """Return the class names in an EventType.
+
+    MassTransit lists a class and then its interfaces, in an array or joined by semicolons.
+    """
     names = value if isinstance(value, list) and value else [value]
     return [type_name(each) for name in names for each in required(name, "EventType").split(";")]
 
 
 def quoted(value: str) -> str:
-    """The value for an error's text, if it looks like a name in code and so like nobody's data."""
+    """Quote a value for an error's text, but only if it looks like code and not like personal data."""
     return f" '{value}'" if re.fullmatch(r"[A-Za-z][A-Za-z_]{0,63}\d?|-?[0-9]{1,3}", value) else ""

@@ -2,7 +2,7 @@
 
 from confluent_kafka import TopicPartition
 
-from consumer.bookmarks import Bookmarks
+from consumer.positions import PositionTracker
 from devstack.process import start_all, stop_all
 from runtime import kafka as clients
 from runtime.topics import create_topics
@@ -180,7 +180,7 @@ def test_a_bridge_notices_an_emptied_database_before_it_has_told_kafka_any_offse
 ):
     for name, value in deployment.env.items():
         monkeypatch.setenv(name, value)
-    topic, bookmarks = deployment.topics.users_topic, Bookmarks("bridge", "")
+    topic, bookmarks = deployment.topics.users_topic, PositionTracker("bridge", "")
     consumer, ids = clients.consumer(deployment.topics.bridge_group), {topic: "an id"}
     partitions = [TopicPartition(topic, 0)]
     bookmarks.take_up(consumer, partitions, ids, kept=())

@@ -9,7 +9,7 @@ from tests.support.waiting import wait_for
 
 DEAF_TO_SIGNALS = """
 from confluent_kafka import Producer
-from runtime.stopping import stop_signal
+from runtime.lifecycle import stop_signal
 
 stop_signal()
 client = Producer({"log_level": 0})  # With no broker, it waits for the whole timeout.

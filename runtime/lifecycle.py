@@ -1,6 +1,7 @@
-"""Stopping on SIGTERM or Ctrl-C: finish what is held, but never take more than ten seconds."""
+"""Tunes a role's process as it starts, and stops it within ten seconds of SIGTERM or Ctrl-C."""
 
 import atexit
+import gc
 import os
 import signal
 import threading
@@ -12,8 +13,17 @@ GRACE_SECONDS = 8
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
+def tune_garbage_collector() -> None:
+    """Make garbage collection rare. Call this once the imports are done.
+
+    By default, the few thousand objects of each batch trigger scans of everything that was imported.
+    """
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def stop_signal() -> threading.Event:
-    """An event that is set when the process is asked to stop. Not for a process that forks."""
+    """Return an event that is set when the process is asked to stop. Do not fork afterwards."""
     stop = threading.Event()
     reader, writer = os.pipe()
 
@@ -23,7 +33,8 @@ def stop_signal() -> threading.Event:
         stop.set()
         exit_after_grace()
 
-    # A handler runs only once a call to Kafka has returned. The pipe is written at once.
+    # Python runs a signal handler only after a blocking call to Kafka has returned. It writes to the
+    # wakeup pipe at once, so a thread listens there.
     os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer)
     for number in _SIGNALS:
@@ -33,7 +44,10 @@ def stop_signal() -> threading.Event:
 
 
 def exit_after_grace() -> None:
-    """Leave anyway if a frozen service blocks the way out. Uncommitted work is done again."""
+    """Exit after GRACE_SECONDS, even if a frozen service blocks the shutdown.
+
+    Nothing is lost, because uncommitted work is done again.
+    """
 
     def give_up() -> None:
         log.warning("stopped without waiting any longer")
@@ -45,6 +59,9 @@ def exit_after_grace() -> None:
 
 
 def exit_now(code: int = 0) -> NoReturn:
-    """End a role. Python would take seconds to free its objects, and no timer runs meanwhile."""
+    """Run the exit handlers and end the process at once.
+
+    A normal exit takes seconds to free Python's objects, and the grace timer cannot run meanwhile.
+    """
     atexit._run_exitfuncs()
     os._exit(code)
