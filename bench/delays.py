@@ -4,10 +4,8 @@ import statistics
 import threading
 import time
 
-from confluent_kafka import Consumer, TopicPartition
-
 from bench import workloads
-from bench.systems import CELERY, Figures, System, logged_at, running
+from bench.systems import Figures, PlainCelery, Product, Released, System, logged_at, running
 from bench.workloads import COMPANIES
 from devstack.stack import Stack
 from tests.support.waiting import wait_for
@@ -25,31 +23,27 @@ class _Traffic:
         system.add_companies()
 
     def delays(self, per_second: int, seconds: int = SECONDS) -> dict[str, float]:
-        """In milliseconds, by the user's id, in the order of sending."""
-        system, first = self.system, len(self.sent)
+        """Return each user's delay in milliseconds, by id, in the order of sending."""
+        first = len(self.sent)
         count = first + per_second * seconds
-        topic, servers = system.topics.pin_users_topic, system.deployment.kafka.bootstrap_servers
-        reader = Consumer(
-            {"bootstrap.servers": servers, "group.id": "bench", "enable.auto.commit": False}
-        )
-        reader.assign(
-            [TopicPartition(*at, end) for at, end in system.deployment.ends(topic).items()]
-        )
+        with self.system.user_messages() as reader:
 
-        def read() -> None:
-            while len(self.arrived) < count:
-                if message := reader.poll(1):
-                    self.arrived[message.key().decode()] = time.time()
+            def read() -> None:
+                while len(self.arrived) < count:
+                    if message := reader.poll(1):
+                        self.arrived[message.key().decode()] = time.time()
 
-        reading = threading.Thread(target=read, daemon=True)
-        reading.start()
-        time.sleep(REST_SECONDS)
-        self._send(per_second, seconds)
-        reading.join()
-        reader.close()
-        system.wait_for_messages(COMPANIES + 2 * count)
-        system.check(count, 0, COMPANIES + 2 * count)
+            reading = threading.Thread(target=read, daemon=True)
+            reading.start()
+            time.sleep(REST_SECONDS)
+            self._send(per_second, seconds)
+            reading.join()
         return {key: (self.arrived[key] - at) * 1000 for key, at in list(self.sent.items())[first:]}
+
+    def check(self) -> None:
+        messages = COMPANIES + 2 * len(self.sent)
+        self.system.wait_for_messages(messages)
+        self.system.check(len(self.sent), 0, messages)
 
     def _send(self, per_second: int, seconds: int) -> None:
         ticks, began = min(per_second, 100), time.time()
@@ -66,8 +60,16 @@ def _percentiles(name: str, delays: list[float]) -> Figures:
 
 
 def latency(stack: Stack) -> Figures:
+    return _delay_at_each_rate(stack, Product)
+
+
+def released_latency(stack: Stack) -> Figures:
+    return _delay_at_each_rate(stack, Released)
+
+
+def _delay_at_each_rate(stack: Stack, kind: type[Product]) -> Figures:
     figures = {}
-    with running(stack) as system:
+    with running(stack, kind) as system:
         system.deployment.start("news")
         traffic = _Traffic(system)
         for rate in RATES:
@@ -76,6 +78,7 @@ def latency(stack: Stack) -> Figures:
             figures |= _percentiles(f"{rate}_first", list(delays.values())[:rate])
             if rate == 50:
                 figures |= _percentiles("news", _news_delays(traffic, delays))
+        traffic.check()
     return figures
 
 
@@ -89,16 +92,21 @@ def _news_delays(traffic: _Traffic, users: dict[str, float]) -> list[float]:
     return [(logged_at(line) - traffic.sent[line["id"]]) * 1000 for line in wait_for(logged)]
 
 
-def baseline_latency(stack: Stack) -> Figures:
-    with running(stack, CELERY) as system:
-        return _percentiles("celery", list(_Traffic(system).delays(50).values()))
+def plain_celery_latency(stack: Stack) -> Figures:
+    with running(stack, PlainCelery) as system:
+        traffic = _Traffic(system)
+        delays = traffic.delays(50)
+        traffic.check()
+    return _percentiles("50", list(delays.values()))
 
 
 def steady(stack: Stack) -> Figures:
-    """A growing queue would show as a longer delay at the end than at the start."""
+    """Compare the delay at the start and at the end of a minute, to show a growing queue."""
     with running(stack) as system:
         system.deployment.start("news")
-        delays = list(_Traffic(system).delays(1_000, seconds=60).values())
+        traffic = _Traffic(system)
+        delays = list(traffic.delays(1_000, seconds=60).values())
+        traffic.check()
     return {
         "first": statistics.median(delays[:10_000]),
         "last": statistics.median(delays[-10_000:]),

@@ -18,24 +18,47 @@ def _share(m: Medians, key: str) -> str:
     return f"{_rate(m, key)}, {m[key] / m['backlog.rate']:.0%} of the backlog rate"
 
 
-def _compared(m: Medians, key: str) -> str:
-    ratio = m["backlog.rate"] / m[key]
-    ours = f"{ratio:.3g} times as fast" if ratio >= 1 else f"at {ratio:.0%} of that"
-    return f"{_rate(m, key)}; talent-sync is {ours}"
+def _compared(m: Medians, key: str, ours: str = "backlog.rate") -> str:
+    return f"{_rate(m, key)}; talent-sync has {m[ours] / m[key]:.2f} times that rate"
+
+
+def _processor_time(m: Medians, scenario: str) -> str:
+    names = ("PostgreSQL", "worker", "bridge", "loop", "Kafka", "Redis")
+    used = {name: m[f"{scenario}.{name}"] for name in names if f"{scenario}.{name}" in m}
+    if not used:
+        raise KeyError(scenario)
+    return ", ".join(f"{name} {value:,.0f} µs" for name, value in used.items() if value >= 0.5)
+
+
+def _time_row(scenario: str) -> Row:
+    return "Processor time for each of its events", partial(_processor_time, scenario=scenario)
 
 
 def _delay(m: Medians, name: str) -> str:
     return f"p50 {m[f'{name}_p50']:.0f} ms, p99 {m[f'{name}_p99']:.0f} ms"
 
 
-def _curve(rate: int) -> Row:
-    return (
-        f"Delay to `pin.identity.*` at {rate:,} events/s",
-        lambda m: (
-            _delay(m, f"latency.{rate}")
-            + f"; p99 in the first second {m[f'latency.{rate}_first_p99']:.0f} ms"
-        ),
-    )
+def _delay_rows(rate: int) -> list[Row]:
+    def result(m: Medians, name: str) -> str:
+        return f"{_delay(m, name)}; p99 in the first second {m[f'{name}_first_p99']:.0f} ms"
+
+    measure = f"Delay to `pin.identity.*` at {rate:,} events/s"
+    return [
+        (measure, partial(result, name=f"latency.{rate}")),
+        (f"{measure}, release 0.2.0", partial(result, name=f"released_latency.{rate}")),
+    ]
+
+
+def _buffer_rows(figure: str, subject: str) -> list[Row]:
+    def result(m: Medians, name: str) -> str:
+        usual, after = m[f"{name}_usual"], m[f"{name}_after"]
+        return f"{usual:,.0f} become {after:,.0f}, {after / usual:.1f} times as many"
+
+    measure = f"Buffers for {subject} under an open snapshot"
+    return [
+        (measure, partial(result, name=f"open_snapshot.{figure}")),
+        (f"{measure}, release 0.2.0", partial(result, name=f"released_open_snapshot.{figure}")),
+    ]
 
 
 def _growth(m: Medians, name: str) -> str:
@@ -50,18 +73,22 @@ def _number(key: str, form: str) -> Callable[[Medians], str]:
 
 ROWS: list[Row] = [
     ("Backlog, Kafka to Kafka", partial(_rate, key="backlog.rate")),
+    _time_row("backlog"),
+    ("Release 0.2.0", partial(_compared, key="released.rate")),
+    _time_row("released"),
+    ("The bare loop", partial(_compared, key="bare_loop.rate")),
+    _time_row("bare_loop"),
+    ("A small backlog with `TASK_SIZE=1`", partial(_rate, key="single_tasks.rate")),
+    _time_row("single_tasks"),
     (
-        "Processor time for each of its events",
-        lambda m: ", ".join(
-            f"{name} {m[f'backlog.{name}']:.0f} µs"
-            for name in ("PostgreSQL", "worker", "bridge", "Kafka")
-        ),
+        "The plain Celery build",
+        partial(_compared, key="single_tasks.plain.rate", ours="single_tasks.rate"),
     ),
-    ("Release 0.1.0", partial(_compared, key="released.rate")),
-    ("Our build with one Celery task for each event", partial(_compared, key="baselines.celery")),
-    ("Our plain consumer loop", partial(_compared, key="baselines.loop")),
-    ("Quix Streams' PostgreSQL sink", partial(_compared, key="sink.rate")),
-    ("The ceiling: `COPY` of the final rows", partial(_compared, key="backlog.ceiling")),
+    _time_row("single_tasks.plain"),
+    *_buffer_rows("event", "one event"),
+    *_buffer_rows("status", "`status`"),
+    *_buffer_rows("metrics", "`/metrics`"),
+    *_buffer_rows("idle", "an idle second"),
     ("The backlog as Avro", partial(_share, key="formats.avro")),
     ("The backlog as Protobuf", partial(_share, key="formats.protobuf")),
     ("Ten times the backlog", partial(_share, key="tenfold.rate")),
@@ -69,11 +96,11 @@ ROWS: list[Row] = [
     ("40,000 users ahead of their companies", partial(_share, key="early_users.rate")),
     ("Events for one aggregate", partial(_growth, name="one_aggregate")),
     ("Companies of one name", partial(_growth, name="one_name")),
-    ("News replicas", partial(_rate, key="backlog.news")),
-    *map(_curve, RATES),
+    ("News replicas", partial(_rate, key="news.rate")),
+    *(row for rate in RATES for row in _delay_rows(rate)),
     (
-        "The same for our Celery build, at 50 events/s",
-        partial(_delay, name="baseline_latency.celery"),
+        "Delay of the plain Celery build at 50 events/s",
+        partial(_delay, name="plain_celery_latency.50"),
     ),
     ("Delay to the news replica at 50 events/s", partial(_delay, name="latency.news")),
     (
@@ -106,7 +133,7 @@ ROWS: list[Row] = [
             f"median {m['waiting_users.median']:.2f} s, longest {m['waiting_users.longest']:.2f} s"
         ),
     ),
-    ("Upgrade from 0.1.0 with a million users", _number("upgrade.seconds", "{:.0f} s")),
+    ("Upgrade from 0.2.0 with a million users", _number("upgrade.seconds", "{:.0f} s")),
     ("The slowest kind of search among them", _number("upgrade.search_ms", "{:.0f} ms")),
 ]
 
@@ -120,12 +147,11 @@ def table(medians: Medians) -> str:
 
 
 def chart(medians: Medians) -> str:
+    """Draw the backlog's rates as an SVG bar chart."""
     bars = {
-        "Our Celery build": medians["baselines.celery"],
-        "Our consumer loop": medians["baselines.loop"],
+        "Release 0.2.0": medians["released.rate"],
         "talent-sync": medians["backlog.rate"],
-        "Quix Streams' sink": medians["sink.rate"],
-        "COPY of the final rows": medians["backlog.ceiling"],
+        "The bare loop": medians["bare_loop.rate"],
     }
     parts = ['<text x="16" y="28" font-weight="bold">Backlog throughput, events per second</text>']
     for row, (name, rate) in enumerate(bars.items()):
@@ -136,11 +162,11 @@ def chart(medians: Medians) -> str:
             f'<rect x="186" y="{top}" width="{width:.1f}" height="24" fill="{colour}"/>',
             f'<text x="{194 + width:.0f}" y="{top + 17}">{rate:,.0f}</text>',
         ]
-    frame = 'xmlns="http://www.w3.org/2000/svg" width="660" height="224" font-family="sans-serif"'
+    frame = 'xmlns="http://www.w3.org/2000/svg" width="660" height="156" font-family="sans-serif"'
     return "\n".join(
         [
             f'<svg {frame} font-size="14">',
-            '<rect width="660" height="224" fill="white"/>',
+            '<rect width="660" height="156" fill="white"/>',
             *parts,
             "</svg>\n",
         ]

@@ -5,11 +5,10 @@ import statistics
 import subprocess
 import time
 
-import httpx
 import psutil
 
 from bench import workloads
-from bench.systems import Figures, System, running
+from bench.systems import Figures, Product, System, running
 from bench.workloads import COMPANIES, CREATIONS, UPDATES
 from devstack.roles import COMMAND, environment
 from devstack.stack import Stack
@@ -20,30 +19,27 @@ from tests.support.waiting import wait_for
 
 def tenfold(stack: Stack) -> Figures:
     with running(stack) as system:
-        rate = system.backlog_rate(CREATIONS * 10, UPDATES * 10)
+        rate = system.run_backlog(CREATIONS * 10, UPDATES * 10)["rate"]
         return {"rate": rate, "megabytes": largest_peak(system.deployment)}
 
 
 def idle(stack: Stack) -> Figures:
     with running(stack) as system:
-        system.backlog_rate(100_000, 0)
+        system.run_backlog(100_000, 0)
         system.deployment.start("news", "api", "flower")
         wait_for(
             lambda: system.db.value("SELECT count(*) FROM news.author_replicas") == 100_000, 600
         )
         time.sleep(10)
-        processes, seconds = system.processes(), 30
-        before = sum(sum(each.cpu_times()[:2]) for each in processes)
+        seconds, before = 30, system.processor_seconds()
         time.sleep(seconds)
-        return {
-            "percent": (sum(sum(each.cpu_times()[:2]) for each in processes) - before)
-            / seconds
-            * 100
-        }
+        after = system.processor_seconds()
+        used = sum(after[role.name] - before[role.name] for role in system.deployment.processes)
+        return {"percent": used / seconds * 100}
 
 
 def importing(stack: Stack, users: int = 1_000_000) -> Figures:
-    """A file of bare snapshots, with a live block sent when half of it is stored."""
+    """Import a file of bare snapshots, and send a live block when half of it is stored."""
     with running(stack) as system:
         system.add_companies()
         system.send([workloads.user(users)])
@@ -53,6 +49,7 @@ def importing(stack: Stack, users: int = 1_000_000) -> Figures:
                 json.dumps(each["Payload"], ensure_ascii=False) + "\n"
                 for each in workloads.backlog(users, 0)
             )
+        system.get("/healthz")  # Starts the API before the clock.
         began, megabytes = time.time(), 0.0
         command = psutil.Popen(
             [*COMMAND, "import", export],
@@ -62,43 +59,40 @@ def importing(stack: Stack, users: int = 1_000_000) -> Figures:
         block = None
         while command.poll() is None:
             megabytes = max(megabytes, peak(command.pid))
-            if (
-                block is None
-                and system.db.value("SELECT last_value FROM sync.inbox_id_seq") > users / 2
-            ):
+            if block is None and _events_stored(system) > users / 2:
                 block = block_seconds(system, workloads.key("user", users))
-            time.sleep(0.5)
+            time.sleep(1)
         assert command.returncode == 0
         messages = COMPANIES + 2 * (users + 1) + 2
         seconds = system.wait_for_messages(messages) - began
         system.check(users + 1, 0, messages)
         figures = {"rate": users / seconds, "megabytes": megabytes, "block_seconds": block}
         figures["passing_seconds"] = _passing_a_republish(system)
-        [api] = system.deployment.start("api")
-        scrapes = [httpx.get(f"{api.url}/metrics").raise_for_status().elapsed for _ in range(5)]
+        scrapes = [system.get("/metrics").elapsed for _ in range(5)]
         return figures | {
             "metrics_ms": statistics.median(each.total_seconds() * 1000 for each in scrapes)
         }
 
 
+def _events_stored(system: Product) -> float:
+    """Count the events that are applied or pending, by the metrics."""
+    wanted = ('talent_sync_events_total{action="', 'talent_sync_unfinished_events{state="pending"')
+    lines = system.get("/metrics").text.splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(wanted))
+
+
 def _passing_a_republish(system: System) -> float:
-    """The longest of ten blocks, from Talent's topic until PIN's has acknowledged them."""
+    """Return the longest delay of ten blocks during a `republish`, from Talent's topic to PIN's."""
     command = subprocess.Popen([*COMMAND, "republish"], env=environment(system.deployment.env))
-    sent = """
-        SELECT count(*) FROM identity.outbox
-        WHERE id > :after AND key = :key AND event_type = 'UserBlockedKafkaEvent' AND sent_at IS NOT NULL
-    """
     delays = []
     for number in range(10):
         time.sleep(3)
-        after, key = (
-            system.db.value("SELECT max(id) FROM identity.outbox"),
-            workloads.key("user", number),
-        )
-        began = time.time()
-        system.send([user_blocked(2, key)])
-        wait_for(lambda after=after, key=key: system.db.value(sent, after=after, key=key))
-        delays.append(time.time() - began)
+        with system.user_messages() as reader:
+            began = time.time()
+            system.send([user_blocked(2, workloads.key("user", number))])
+            while not any(b"UserBlocked" in each.value() for each in reader.consume(10_000, 0.01)):
+                assert time.time() < began + 60, "the block was never published"
+            delays.append(time.time() - began)
     assert command.poll() is None
     command.terminate()
     command.wait()
@@ -106,6 +100,7 @@ def _passing_a_republish(system: System) -> float:
 
 
 def block_seconds(system: System, key: str) -> float:
+    """Block the user, and return how long the row took to show it."""
     began = time.time()
     system.send([user_blocked(2, key)])
     wait_for(

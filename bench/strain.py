@@ -2,21 +2,17 @@
 
 import time
 
-import httpx
-
 from bench import workloads
 from bench.scale import block_seconds
-from bench.systems import Figures, running
+from bench.systems import Figures, Product, Released, running
 from bench.workloads import COMPANIES
+from devstack.process import stop_all
 from devstack.stack import Stack
 from tests.support import builders
-from tests.support.credentials import bearer
-from tests.support.deployment import Deployment
+from tests.support.database import Database
 from tests.support.memory import largest_peak, run_measured
-from tests.support.released import FORMAT_1, check_out
 from tests.support.waiting import wait_for
 
-_DEAD = "SELECT count(*) FROM sync.inbox WHERE state = 'dead'"
 _BULK_ACTIONS = (
     ("list", "--json"),
     ("replay", "--all", "--dry-run"),
@@ -38,36 +34,35 @@ def large_records(stack: Stack) -> Figures:
             system.deployment.send_raw(system.topics.users_topic, str(number), "x" * 900_000)
         system.consumer.start()
         system.wait_for_messages(COMPANIES + 4_000)
-        return {"megabytes": _resolve(system.deployment, 1_000)}
+        return {"megabytes": _resolve(system, 1_000)}
 
 
 def many_dead_letters(stack: Stack, count: int = 1_000_000) -> Figures:
     with running(stack) as system:
         users = (builders.user(id=workloads.key("user", each), Status="?") for each in range(count))
         system.send(users)
-        return {"megabytes": _resolve(system.deployment, count)}
+        return {"megabytes": _resolve(system, count)}
 
 
-def _resolve(deployment: Deployment, count: int) -> float:
-    """The largest process, of the roles and of the commands that list, replay and discard them all."""
+def _resolve(system: Product, count: int) -> float:
+    """List, replay and discard the dead letters, and return the largest process's megabytes."""
     peaks = []
     for action in _BULK_ACTIONS:
-        while deployment.db.value(_DEAD) < count:
+        while (status := system.status())["dead_letters"] < count or status["pending"]:
             time.sleep(1 + count / 200_000)
-        peaks.append(run_measured(deployment, "dlq", *action))
-    assert deployment.db.value(_DEAD) == 0
-    return max(*peaks, largest_peak(deployment))
+        peaks.append(run_measured(system.deployment, "dlq", *action))
+    assert system.status()["dead_letters"] == 0
+    return max(*peaks, largest_peak(system.deployment))
 
 
 def waiting_users(stack: Stack, count: int = 45_000) -> Figures:
-    """Blocks are sent one a second, while the waiting users go through their first, quick retries."""
+    """Send a block each second, while the waiting users go through their first, quick retries."""
     with running(stack) as system:
         system.add_companies()
         system.send(workloads.user(number) for number in range(20))
         early = {"TenantId": builders.new_id(), "PhoneNumber": None}
         system.send(builders.user(id=builders.new_id(), **early) for _ in range(count))
-        waiting = "SELECT count(*) FROM sync.inbox WHERE state = 'waiting'"
-        wait_for(lambda: system.db.value(waiting) == count, 300)
+        wait_for(lambda: system.get("/api/v1/status").json()["waiting"] == count, 300)
         delays = []
         for number in range(20):
             delays.append(block_seconds(system, workloads.key("user", number)))
@@ -76,68 +71,87 @@ def waiting_users(stack: Stack, count: int = 45_000) -> Figures:
 
 
 def upgrade(stack: Stack, users: int = 1_000_000) -> Figures:
-    """Release 0.1.0 takes one user, whose rows are then copied under a million ids."""
-    folder = stack.folder / builders.new_id()
-    with Deployment(folder, stack.postgres, stack.redis, stack.kafka, migrated=False) as deployment:
-        deployment.env |= check_out(FORMAT_1, folder)
-        deployment.cli("migrate")
-        roles = deployment.start("bridge", "worker")
-        deployment.send(builders.tenant(), builders.user(PhoneNumber=None))
-        wait_for(lambda: deployment.published(deployment.topics.pin_access_topic))
-        for role in roles:
-            role.stop()
-        deployment.db.run(
-            f"CREATE TABLE ids AS SELECT gen_random_uuid(), n FROM generate_series(10, {users + 8}) n"
-        )
-        for table, (owner, changes) in _COPIES.items():
-            deployment.db.run(f"""
-                INSERT INTO {table} SELECT copy.* FROM {table} original, ids ids (id, n),
-                    json_populate_record(original, json_build_object({changes})) copy
-                WHERE original.{owner} = '{builders.USER}'
-            """)
-        deployment.db.run("DROP TABLE ids; ANALYZE")
+    """Time `migrate` on a database of release 0.2.0, and then the searches among its users."""
+    with running(stack, Released) as system:
+        deployment, event = system.deployment, builders.user(PhoneNumber=None)
+        system.send([builders.tenant(), event])
+        system.wait_for_messages(3)
+        system.check(1, 0, 3)
+        stop_all(deployment.processes)
+        _multiply_user(system.db, event["EventId"], users - 1)
         del deployment.env["PYTHONPATH"]
         began = time.time()
-        assert deployment.cli("migrate").returncode == 0
+        deployment.cli("migrate").check_returncode()
         seconds = time.time() - began
-        return {"seconds": seconds, "search_ms": _slowest_search(deployment)}
+        assert system.db.value("SELECT count(*) FROM identity.users") == users
+        return {"seconds": seconds, "search_ms": _slowest_search(system, users // 2)}
 
 
-def _slowest_search(deployment: Deployment) -> float:
-    """Of each way to search, through the API, among a million users and 20,000 companies."""
-    deployment.db.run("""
+def _multiply_user(db: Database, event_id: str, copies: int) -> None:
+    """Copy the one user's rows under new ids. It may name 0.2.0's own tables, which cannot change."""
+    db.run(f"""
+        CREATE TABLE ids AS SELECT gen_random_uuid() AS id, gen_random_uuid() AS event_id, n
+        FROM generate_series(10, {copies + 9}) n
+    """)
+    event = f"""
+        replace(replace(event::text, '{builders.USER}', ids.id::text), '{event_id}', ids.event_id::text)::json
+    """
+    # By table: the column that names the user, and the columns that differ in a copy.
+    tables = {
+        "identity.users": (
+            "id",
+            {
+                "id": "ids.id",
+                "external_talent_user_id": "ids.id",
+                "phone_number": "'+' || 79160000000 + n",
+                "email": "n || '@example.com'",
+            },
+        ),
+        "identity.role_assignments": ("user_id", {"id": "ids.id", "user_id": "ids.id"}),
+        "identity.talent_sync_states": (
+            "local_id",
+            dict.fromkeys(("id", "external_id", "local_id"), "ids.id")
+            | {"last_event_id": "ids.event_id"},
+        ),
+        "identity.outbox": ("key", {"id": "2 * n + original.id % 2", "key": "ids.id"}),
+        "sync.aggregates": ("id", {"id": "ids.id", "event_id": "ids.event_id"}),
+        "sync.history": (
+            "aggregate_id",
+            {"id": "n", "key": "ids.event_id", "aggregate_id": "ids.id", "event": event},
+        ),
+    }
+    stored_columns = """
+        SELECT array_agg(attname::text) FROM pg_attribute
+        WHERE attrelid = to_regclass(:table) AND attnum > 0 AND attgenerated = ''
+    """
+    for table, (owner, changes) in tables.items():
+        columns = db.value(stored_columns, table=table)
+        values = [changes.get(name, f"original.{name}") for name in columns]
+        db.run(f"""
+            INSERT INTO {table} ({", ".join(columns)}) SELECT {", ".join(values)}
+            FROM {table} original, ids WHERE original.{owner} = '{builders.USER}'
+        """)
+    for table in ("sync.inbox", "identity.outbox"):
+        db.run(f"SELECT setval(pg_get_serial_sequence('{table}', 'id'), {2 * copies + 20})")
+    db.run("DROP TABLE ids; ANALYZE")
+
+
+def _slowest_search(system: Product, offset: int) -> float:
+    """Search in each way through the API, among 20,000 companies too, and return the most milliseconds."""
+    system.db.run("""
         INSERT INTO identity.companies (id, type, name, slug, status, inn)
         SELECT gen_random_uuid(), 'Developer', 'ООО «Дом ' || n || '»', n, 'Active', 7700000000 + n
         FROM generate_series(1, 20000) n
     """)
-    user = deployment.db.one(
-        "SELECT id::text, phone_number, email FROM identity.users OFFSET 500000 LIMIT 1"
-    )
-    event_id = deployment.db.value("SELECT key::text FROM sync.history OFFSET 500000 LIMIT 1")
-    [api] = deployment.start("api")
-    with httpx.Client(
-        base_url=f"{api.url}/api/v1", headers=bearer(deployment.jwt_secret)
-    ) as client:
-        client.get("/status")
-        answers = [
-            client.post("/aggregates/search", json={"query": query})
-            for query in (*user.values(), event_id, "req-42", "7700012345", "северный", "дом")
-        ]
+    user = system.db.one(f"""
+        SELECT users.id::text, phone_number, email, last_event_id::text
+        FROM (SELECT * FROM identity.users OFFSET {offset} LIMIT 1) users
+        JOIN identity.talent_sync_states ON local_id = users.id
+    """)
+    system.get("/api/v1/status")
+    answers = [
+        system.api.post("/api/v1/aggregates/search", json={"query": query})
+        for query in (*user.values(), "req-42", "7700012345", "северный", "дом")
+    ]
     assert all(each.json()["items"] for each in answers)
     return max(each.elapsed.total_seconds() for each in answers) * 1000
-
-
-_COPIES = {
-    "identity.users": (
-        "id",
-        "'id', ids.id, 'phone_number', '+' || 79160000000 + n, 'email', n || '@example.com'",
-    ),
-    "identity.role_assignments": ("user_id", "'id', ids.id, 'user_id', ids.id"),
-    "identity.talent_sync_states": (
-        "local_id",
-        "'id', ids.id, 'external_id', ids.id, 'local_id', ids.id",
-    ),
-    "identity.outbox": ("key", "'id', 2 * n + original.id % 2, 'key', ids.id"),
-    "sync.aggregates": ("id", "'id', ids.id"),
-    "sync.inbox": ("aggregate_id", "'id', n, 'key', ids.id, 'aggregate_id', ids.id"),
-}

@@ -1,125 +1,66 @@
 """How fast a backlog goes through, in its everyday and its awkward shapes."""
 
-import re
-import shutil
-import subprocess
-import sys
 import time
-from io import BytesIO
-from pathlib import Path
-from tempfile import mkdtemp
 
 from bench import workloads
-from bench.systems import CELERY, LOOP, Figures, System, ready_at, running
+from bench.systems import BareLoop, Figures, PlainCelery, Released, ready_at, running
 from bench.workloads import COMPANIES, CREATIONS, UPDATES
-from devstack.folders import cache_folder
-from devstack.process import Process
-from devstack.roles import environment
 from devstack.stack import Stack
-from tests.support.database import Database, create_database, drop_database
-from tests.support.deployment import Deployment
 from tests.support.registry import SchemaRegistry
-from tests.support.released import FORMAT_1, check_out
 from tests.support.serializers import FORMATS
 from tests.support.waiting import wait_for
 
-SINK = "quixstreams[postgresql]==3.28.1"
+SINGLE_TASKS = 3_000
 
 
 def backlog(stack: Stack) -> Figures:
     with running(stack) as system:
-        figures = {"rate": system.backlog_rate(CREATIONS, UPDATES)} | system.microseconds
-        return figures | {"ceiling": _copy_rate(stack, system), "news": _news_rate(system)}
+        return system.run_backlog(CREATIONS, UPDATES)
 
 
 def released(stack: Stack) -> Figures:
-    """Release 0.1.0 on the same backlog, by its own benchmark and on servers of its own."""
-    folder = Path(mkdtemp(dir=stack.folder))
-    command = [sys.executable, "-m", "bench", "--only", "backlog", "--runs", "1"]
-    env = environment(check_out(FORMAT_1, folder))
-    said = subprocess.run(command, env=env, cwd=folder, capture_output=True, text=True, check=True)
-    return {"rate": float(re.findall(r"'rate': ([\d.]+)", said.stderr)[0])}
+    with running(stack, Released) as system:
+        return system.run_backlog(CREATIONS, UPDATES)
 
 
-def sink(stack: Stack) -> Figures:
-    """Its clock starts when it says that it waits for messages, before it has its partitions."""
-    folder, uv = Path(mkdtemp(dir=stack.folder)), shutil.which("uv") or cache_folder() / "uv/bin/uv"
-    subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, folder / "env"], check=True)
-    subprocess.run([uv, "pip", "install", "--quiet", "--python", folder / "env", SINK], check=True)
-    with Deployment(folder, stack.postgres, stack.redis, stack.kafka) as deployment:
-        deployment.send(*workloads.backlog(CREATIONS, UPDATES))
-        deployment.db.run("CHECKPOINT")
-        process = Process(
-            "sink",
-            [str(folder / "env/bin/python"), str(Path(__file__).with_name("sink.py"))],
-            folder / "sink.log",
-            ready=lambda output: "incoming messages" in output,
-            env=environment(deployment.env),
-        )
-        deployment.processes.append(process.start())
-        began, db = time.time(), deployment.db
-        done = "SELECT count(*), count(*) FILTER (WHERE version = 2) AS updated FROM sink"
-        wait_for(lambda: db.value("SELECT to_regclass('sink')"))
-        wait_for(lambda: db.one(done) == {"count": CREATIONS, "updated": UPDATES})
-        return {"rate": (CREATIONS + UPDATES) / (time.time() - began)}
+def bare_loop(stack: Stack) -> Figures:
+    with running(stack, BareLoop) as system:
+        return system.run_backlog(CREATIONS, UPDATES)
 
 
-def baselines(stack: Stack) -> Figures:
-    rates = {}
-    for figure, name in (("celery", CELERY), ("loop", LOOP)):
-        with running(stack, name) as system:
-            rates[figure] = system.backlog_rate(CREATIONS // 10, UPDATES // 10)
-    return rates
+def single_tasks(stack: Stack) -> Figures:
+    """Compare the product at `TASK_SIZE=1` with the plain Celery build.
+
+    The backlog has no updates, since the product would apply a user's two events in one task.
+    """
+    with running(stack, task_size=1) as system:
+        figures = system.run_backlog(SINGLE_TASKS, 0)
+    with running(stack, PlainCelery) as system:
+        plain = system.run_backlog(SINGLE_TASKS, 0)
+    return figures | {f"plain.{name}": value for name, value in plain.items()}
 
 
-def _copy_rate(stack: Stack, system: System) -> float:
-    """COPY of the final rows of every table that the sync wrote, into a new database."""
-    identity = ["companies", "users", "role_assignments", "talent_sync_states", "outbox"]
-    dumps = {
-        table: BytesIO()
-        for table in [f"identity.{name}" for name in identity] + ["sync.history", "sync.aggregates"]
-    }
-    target = Database(create_database(stack.postgres))
-    with system.db.engine.connect() as source, target.engine.connect() as copy:
-        for table, dump in dumps.items():
-            source.connection.cursor().copy_expert(f"COPY {table} TO STDOUT", dump)
-        began = time.time()
-        for table, dump in dumps.items():
-            copy.connection.cursor().copy_expert(
-                f"COPY {table} FROM STDIN", BytesIO(dump.getvalue()), 2**20
-            )
-        copy.connection.commit()
-        seconds = time.time() - began
-    target.close()
-    drop_database(stack.postgres, target.url)
-    return (CREATIONS + UPDATES) / seconds
-
-
-def _news_rate(system: System) -> float:
-    """News reads what the backlog has just published."""
-    [news] = system.deployment.start("news")
-    applied = "SELECT sum(value) FROM ops.counters WHERE name = 'news_replica_applied_total'"
-    wait_for(lambda: system.db.value(applied) == COMPANIES + CREATIONS + UPDATES, 600)
-    seconds = time.time() - ready_at(news)
-    assert (
-        system.db.value("SELECT count(*) FROM news.author_replicas WHERE source_version = 2")
-        == UPDATES
-    )
-    return (CREATIONS + UPDATES) / seconds
+def news(stack: Stack) -> Figures:
+    """Time news on the messages that the backlog has published."""
+    replicas = """
+        SELECT count(*) AS users, count(*) FILTER (WHERE source_version = 2) AS updated,
+            (SELECT count(*) FROM news.company_replicas) AS companies
+        FROM news.author_replicas
+    """
+    expected = {"users": CREATIONS, "updated": UPDATES, "companies": COMPANIES}
+    with running(stack) as system:
+        system.run_backlog(CREATIONS, UPDATES)
+        [role] = system.deployment.start("news")
+        wait_for(lambda: system.db.one(replicas) == expected, 600)
+        return {"rate": (CREATIONS + UPDATES) / (time.time() - ready_at(role))}
 
 
 def early_users(stack: Stack) -> Figures:
-    """The companies are sent only when every user is waiting, and all of that is on the clock."""
+    """Send the companies only when every user is waiting. All of that is on the clock."""
     with running(stack) as system:
+        system.get("/healthz")  # Starts the API before the clock.
         began = system.start_on(workloads.backlog(CREATIONS, 0))
-        waited = "SELECT sum(value) FROM ops.counters WHERE label = 'waiting'"
-        untried = (
-            "SELECT EXISTS (SELECT FROM sync.inbox WHERE due_at IS NOT NULL AND state = 'pending')"
-        )
-        wait_for(
-            lambda: (system.db.value(waited) or 0) >= CREATIONS and not system.db.value(untried),
-            600,
-        )
+        wait_for(lambda: system.get("/api/v1/status").json()["waiting"] == CREATIONS, 600)
         system.send(workloads.companies())
         seconds = system.wait_for_messages(COMPANIES + 2 * CREATIONS) - began
         system.check(CREATIONS, 0, COMPANIES + 2 * CREATIONS)
@@ -127,6 +68,7 @@ def early_users(stack: Stack) -> Figures:
 
 
 def crowding(stack: Stack) -> Figures:
+    """Time many events of one user, and many companies of one name."""
     figures = {}
     for count in (1_250, 5_000, 20_000):
         with running(stack) as system:
@@ -149,10 +91,10 @@ def crowding(stack: Stack) -> Figures:
 
 
 def formats(stack: Stack) -> Figures:
-    """The backlog's users as Avro and as Protobuf."""
+    """Time the backlog with its users as Avro and as Protobuf."""
     rates = {}
     for name, serializer in FORMATS.items():
         with SchemaRegistry() as registry, running(stack, **registry.settings) as system:
             system.serialize = serializer(registry.client())
-            rates[name] = system.backlog_rate(CREATIONS, UPDATES)
+            rates[name] = system.run_backlog(CREATIONS, UPDATES)["rate"]
     return rates

@@ -12,7 +12,7 @@ COMPANIES, CREATIONS, UPDATES = 400, 40_000, 20_000
 
 
 def key(kind: str, number: int) -> str:
-    """As scattered as random ids are, which is what costs an index the most."""
+    """Return an aggregate's id. Ids are as scattered as random ones, which costs an index the most."""
     return str(uuid5(NAMESPACE_OID, f"{kind} {number}"))
 
 

@@ -3,12 +3,13 @@
 import subprocess
 from pathlib import Path
 
-FORMAT_1 = "d55a75b"
+FORMAT_1 = "d55a75b"  # Release 0.1.0.
+FORMAT_2 = "00dd491"  # Release 0.2.0.
 ROOT = Path(__file__).parents[2]
 
 
 def check_out(commit, folder):
-    """Returns the variable that makes a process run that code in place of ours."""
+    """Unpack the commit, and return the variable that makes a process run it in place of our code."""
     archive = subprocess.run(
         ["git", "-C", ROOT, "archive", commit], capture_output=True, check=True
     )

@@ -1,40 +1,39 @@
-"""The two usual builds, which make the product's writes with one ORM transaction for each event.
+"""The usual Celery build, which makes the product's writes with one task for each event.
 
-(a) `tasks` sends each event to a Celery `worker`, and `beat` runs the relay every second.
-(b) `loop` applies each event in the consumer, and runs the relay after each batch.
-
-They keep only the rules that the workload needs, and write no log line and no task event. That can
-only make them faster. Two processes suit two cores best.
+`bridge` sends each event to a `worker`, whose task is one ORM transaction, and `beat` runs the relay.
+It keeps only the rules that the workload needs, and writes no log line and no task event. That can
+only make it faster. Two worker processes suit two cores best.
 """
 
 import json
 import sys
-from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 from uuid import UUID, uuid4
 
-from celery import Celery
+from celery import Celery, signals
 from confluent_kafka import Consumer, Producer
 from slugify import slugify
-from sqlalchemy import JSON, Column, Table, Uuid, create_engine, make_url, select, text, update
+from sqlalchemy import JSON, Column, Table, Uuid, create_engine, delete, make_url, select, text
 from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.orm import DeclarativeBase, Session
 
-from db.tables import identity
 from domain.wire.phones import normalise
 from runtime.logs import log
 from runtime.settings import Database, Kafka, Redis, Topics
 
-app = Celery("baseline", broker=Redis.load().redis_url)
+RELAY_SECONDS = 0.2  # A longer wait for the last relay would show in the rate of a small backlog.
+
+app = Celery("plain", broker=Redis.load().redis_url)
 app.conf.update(
     task_acks_late=True,
     task_ignore_result=True,
     worker_redirect_stdouts=False,
     worker_concurrency=2,
     task_routes={"relay": {"queue": "outbox"}},
-    beat_schedule={"relay": {"task": "relay", "schedule": 1, "options": {"expires": 5}}},
+    beat_schedule={
+        "relay": {"task": "relay", "schedule": RELAY_SECONDS, "options": {"expires": 5}}
+    },
 )
 topics = Topics.load()
 servers = {"bootstrap.servers": Kafka.load().kafka_bootstrap_servers}
@@ -46,22 +45,21 @@ class Base(DeclarativeBase):
 
 
 inbox = Table(
-    "baseline_inbox",
+    "plain_inbox",
     Base.metadata,
     Column("key", Uuid, primary_key=True),
     Column("aggregate_id", Uuid, index=True),
     Column("event", JSON),
 )
 Company, User, Role, SyncState, Outbox = (
-    type(table.name, (Base,), {"__table__": table})
-    for table in (
-        identity.companies,
-        identity.users,
-        identity.role_assignments,
-        identity.talent_sync_states,
-        identity.outbox,
+    type(
+        name,
+        (Base,),
+        {"__table__": Table(name, Base.metadata, schema="identity", autoload_with=engine)},
     )
+    for name in ("companies", "users", "role_assignments", "talent_sync_states", "outbox")
 )
+engine.dispose()  # The worker's processes must not share a connection.
 
 
 @app.task(name="apply", autoretry_for=(LookupError,), retry_backoff=True, max_retries=13)
@@ -167,7 +165,7 @@ def producer() -> Producer:
 
 @app.task(name="relay")
 def relay() -> None:
-    outbox = identity.outbox
+    outbox = Outbox.__table__
     routes = {
         "CompanyUpsertedKafkaEvent": topics.pin_companies_topic,
         "UserUpsertedKafkaEvent": topics.pin_users_topic,
@@ -176,9 +174,7 @@ def relay() -> None:
     with engine.begin() as connection:
         if not connection.scalar(text("SELECT pg_try_advisory_xact_lock(1)")):
             return
-        rows = connection.execute(
-            select(outbox).where(outbox.c.sent_at.is_(None)).order_by(outbox.c.id)
-        ).all()
+        rows = connection.execute(select(outbox).order_by(outbox.c.id)).all()
         for row in rows:
             head = {"EventId": str(row.event_id), "EventType": row.event_type, "ContractVersion": 1}
             body = {
@@ -191,11 +187,16 @@ def relay() -> None:
                 routes[row.event_type], json.dumps(head | body), str(row.key), headers=headers
             )
         if producer().flush(10) == 0 and rows:
-            sent = outbox.c.id.in_([row.id for row in rows])
-            connection.execute(update(outbox).where(sent).values(sent_at=datetime.now(UTC)))
+            connection.execute(delete(outbox).where(outbox.c.id.in_([row.id for row in rows])))
 
 
-def consume(handle: Callable[[dict[str, Any]], object], after_batch: Callable[[], object]) -> None:
+@signals.worker_ready.connect
+@signals.beat_init.connect
+def _log_ready(**_: object) -> None:
+    log.info("ready")
+
+
+def bridge() -> None:
     options = {
         "group.id": topics.bridge_group,
         "auto.offset.reset": "earliest",
@@ -207,17 +208,14 @@ def consume(handle: Callable[[dict[str, Any]], object], after_batch: Callable[[]
     while True:
         if first := consumer.poll(1):
             for message in [first, *consumer.consume(500, 0)]:
-                handle(json.loads(message.value()))
+                apply.delay(json.loads(message.value()))
             consumer.commit()
-            after_batch()
 
 
 if __name__ == "__main__":
     match sys.argv[1]:
-        case "tasks":
-            consume(apply.delay, lambda: None)
-        case "loop":
-            consume(apply.run, relay.run)
+        case "bridge":
+            bridge()
         case "worker":
             app.start(["worker", "--queues=celery,outbox", "--without-gossip", "--without-mingle"])
         case "beat":
