@@ -1,1 +1,1 @@
-"""Operator actions, with the CLI, the API and the console as thin faces on them."""
+"""Holds the operator actions, and the CLI, the API and the console that call them."""

@@ -1,13 +1,16 @@
-"""The AsyncAPI 3 document, made from the types of the messages."""
+"""Builds the AsyncAPI 3 document from the types of the messages."""
 
 from collections import defaultdict
+from datetime import datetime
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any, Generic, TypeVar
+from uuid import UUID
 
+from msgspec import Meta, Struct
 from msgspec.json import schema_components
 
-from admin import incoming_messages
 from domain import outgoing
+from domain.events import CompanyType, TalentStatus
 from domain.wire.reader import EVENT_TYPES
 from runtime.settings import Topics
 from tasks.relay.publishing import topic_of
@@ -24,6 +27,69 @@ _DESCRIPTION = (
 )
 
 
+Body = TypeVar("Body")
+
+
+# The structs below describe Talent's events in their canonical spelling, for this document only. The
+# reader accepts other spellings too. Their docstrings appear in the document.
+class Part(Struct, frozen=True, rename="pascal"):
+    pass
+
+
+class Requisites(Part, frozen=True):
+    legal_name: str | None = None
+    inn: str | None = None
+    kpp: str | None = None
+    ogrn: str | None = None
+    legal_address: str | None = None
+
+
+class PersonName(Part, frozen=True):
+    """At least one of FirstName and LastName is required."""
+
+    first_name: str | None = None
+    last_name: str | None = None
+    middle_name: str | None = None
+
+
+class StatusChange(Part, frozen=True):
+    """Names the tenant or the user. The EventType says what became of it."""
+
+    id: UUID
+    version: Annotated[int, Meta(ge=0, le=2**63 - 1)]
+
+
+class TenantSnapshot(StatusChange, frozen=True):
+    """A tenant's full snapshot. An absent, null or blank field becomes NULL."""
+
+    name: str
+    type: CompanyType
+    status: TalentStatus
+    logo_file_id: UUID | None = None
+    requisites: Requisites | None = None
+
+
+class UserSnapshot(StatusChange, frozen=True):
+    """A user's full snapshot. An absent, null or blank field becomes NULL."""
+
+    tenant_id: UUID
+    full_name: PersonName
+    status: TalentStatus
+    phone_number: str | None = None
+    email: str | None = None
+
+
+class Envelope(Part, Generic[Body], frozen=True):
+    event_id: UUID
+    event_type: str
+    occurred_at: datetime
+    payload: Body
+    correlation_id: str | None = None
+
+
+SNAPSHOTS = {"Tenant": TenantSnapshot, "User": UserSnapshot}
+
+
 def document() -> Json:
     topics = Topics.model_construct()
     schemas: Json = {}
@@ -31,6 +97,7 @@ def document() -> Json:
     channels: dict[str, Json] = defaultdict(dict)
 
     def add(topic: str, name: str, envelope: Any, constants: Json, headers: Json) -> None:
+        """Add one message to the document, with its schemas and its place in a channel."""
         [reference], found = schema_components([envelope], ref_template=_SCHEMAS + "{name}")
         body = found.pop(reference["$ref"].removeprefix(_SCHEMAS)) | {"title": name}
         for field, value in {"EventType": name, **constants}.items():
@@ -51,13 +118,9 @@ def document() -> Json:
 
     payload: Any
     for name, (aggregate, kind) in EVENT_TYPES.items():
-        payload = (
-            incoming_messages.SNAPSHOTS[aggregate]
-            if kind == "Upserted"
-            else incoming_messages.StatusChange
-        )
+        payload = SNAPSHOTS[aggregate] if kind == "Upserted" else StatusChange
         topic = topics.tenants_topic if aggregate == "Tenant" else topics.users_topic
-        add(topic, name, incoming_messages.Envelope[payload], {}, {})
+        add(topic, name, Envelope[payload], {}, {})
     for payload in outgoing.Payload.__subclasses__():
         name = payload.__name__
         headers = {

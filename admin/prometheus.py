@@ -1,4 +1,4 @@
-"""`/metrics`: the whole deployment's figures, read from PostgreSQL at each scrape."""
+"""Renders `/metrics`. Each scrape reads the whole deployment's figures from PostgreSQL."""
 
 from collections.abc import Iterator, Mapping
 from typing import get_args
@@ -20,7 +20,7 @@ from runtime import metrics
 from runtime.liveness import ROLES
 from runtime.metrics import Metric
 
-Values = Mapping[str, float | None]  # By the label's value. None leaves the series out.
+Values = Mapping[str, float | None]  # Maps a label to its value. None leaves the series out.
 
 # A counter shows 0 before its first event, or Prometheus would miss that first increase.
 _COUNTER_LABELS = {
@@ -37,7 +37,8 @@ _COUNTER_LABELS = {
 }
 
 
-def _values() -> dict[Metric, Values]:
+def _read_values() -> dict[Metric, Values]:
+    """Read every metric's current values from the database."""
     with transaction() as connection:
         backlog, whole = overview.backlog(connection), health(connection)
         verified_at, drift = verifications.last(connection)
@@ -46,7 +47,8 @@ def _values() -> dict[Metric, Values]:
         **{
             metric: {label: totals.get((metric.name, label), 0) for label in labels}
             for metric, labels in _COUNTER_LABELS.items()
-            # While news is out of sight, a zero would pass for a reset.
+            # While the news database cannot be read, leave its counters out. A zero would look like a
+            # reset.
             if whole.sees_news or not metrics.is_of_news(metric.name)
         },
         metrics.LAG: {"Tenant": backlog.tenant_lag_seconds, "User": backlog.user_lag_seconds},
@@ -72,9 +74,9 @@ def _values() -> dict[Metric, Values]:
     }
 
 
-class _Deployment(Collector):
+class _DatabaseCollector(Collector):
     def collect(self) -> Iterator[Family]:
-        for metric, values in _values().items():
+        for metric, values in _read_values().items():
             kind = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
             family = kind(metric.name, metric.help, labels=[metric.label] if metric.label else [])
             for label, value in values.items():
@@ -84,4 +86,4 @@ class _Deployment(Collector):
 
 
 def render() -> bytes:
-    return generate_latest(_Deployment())
+    return generate_latest(_DatabaseCollector())

@@ -1,4 +1,4 @@
-"""Who is calling: the JWTs that the API and the console take."""
+"""Verifies and issues the JWTs that identify callers of the API and the console."""
 
 import time
 from collections.abc import Mapping
@@ -19,8 +19,8 @@ CLOCK_SKEW_SECONDS = 60
 _SHARED = ["HS256"]
 _ASYMMETRIC = [kind + bits for kind in ("RS", "PS", "ES") for bits in ("256", "384", "512")]
 _ASYMMETRIC.append("EdDSA")
-_CLIENT_CLAIMS = ("client_id", "azp", "appid")  # Duende's, Keycloak's and Entra's.
-_CHECKS: dict[type[Exception], str] = {
+_CLIENT_CLAIMS = ("client_id", "azp", "appid")  # As used by Duende, Keycloak and Entra.
+_PROBLEMS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: "has expired",
     jwt.ImmatureSignatureError: "is not valid yet: its nbf is over a minute ahead of this clock",
     jwt.InvalidAudienceError: "is for another audience: its aud is not JWT_AUDIENCE",
@@ -33,11 +33,11 @@ _CHECKS: dict[type[Exception], str] = {
 
 
 class Unauthenticated(Failure):
-    """There is no token, or it cannot be trusted."""
+    """Raised when there is no token, or it cannot be trusted."""
 
 
 class Forbidden(Failure):
-    """The token is sound, and allows too little."""
+    """Raised when a valid token does not allow the request."""
 
 
 @dataclass(frozen=True)
@@ -47,16 +47,17 @@ class Caller:
 
 
 def caller(token: str | None) -> Caller:
-    """A person or a service. A service's token may name only its client."""
-    return _caller(_claims(token), "sub", *_CLIENT_CLAIMS)
+    """Verify the token of any person or service. A service's token may name only its client."""
+    return _caller(_verified_claims(token), "sub", *_CLIENT_CLAIMS)
 
 
 def operator(token: str | None) -> Caller:
-    """The audit trail must name who acted, so it takes a `sub`."""
-    claims, settings = _claims(token), Admin.load()
+    """Verify an operator's token. It needs the permission, and a `sub` for the audit trail."""
+    claims, settings = _verified_claims(token), Admin.load()
     found = _caller(claims, "sub")
-    for path, wanted in _grants(settings):
-        given = _claim(claims, path)
+    required = [(settings.jwt_permissions_claim, PERMISSION), (settings.jwt_scope_claim, SCOPE)]
+    for path, wanted in required:
+        given = _claim_at(claims, path)
         if wanted not in (given if isinstance(given, list) else [given]):
             raise Forbidden(
                 f"the token lacks {PERMISSION} at {SCOPE} scope: its claim {path} has no {wanted}"
@@ -65,6 +66,7 @@ def operator(token: str | None) -> Caller:
 
 
 def issue(settings: Admin, subject: str, hours: int) -> str:
+    """Create an operator's token, signed with JWT_SECRET."""
     if not settings.jwt_secret:
         raise WrongCall(f"{PREFIX}JWT_SECRET is not set: put it in the environment or in .env")
     claims: dict[str, Any] = {
@@ -79,18 +81,15 @@ def issue(settings: Admin, subject: str, hours: int) -> str:
     return jwt.encode(claims | issuer, settings.jwt_secret, _SHARED[0])
 
 
-def _grants(settings: Admin) -> list[tuple[str, str]]:
-    return [(settings.jwt_permissions_claim, PERMISSION), (settings.jwt_scope_claim, SCOPE)]
-
-
-def _claims(token: str | None) -> dict[str, Any]:
+def _verified_claims(token: str | None) -> dict[str, Any]:
+    """Return the token's claims, or raise Unauthenticated with the check that failed."""
     settings = Admin.load()
     if not token:
         raise Unauthenticated("no token was given")
     try:
         return jwt.decode(
             token,
-            *_key(token, settings),
+            *_verifying_key(token, settings),
             audience=settings.jwt_audience,
             issuer=settings.jwt_issuer,
             leeway=CLOCK_SKEW_SECONDS,
@@ -101,11 +100,12 @@ def _claims(token: str | None) -> dict[str, Any]:
     except jwt.MissingRequiredClaimError as error:
         problem = f"has no {error.claim} claim"
     except (jwt.PyJWTError, ValueError, TypeError, OverflowError, RecursionError) as error:
-        problem = _CHECKS.get(type(error), "is not a well-formed JWT")
+        problem = _PROBLEMS.get(type(error), "is not a well-formed JWT")
     raise Unauthenticated(f"the token {problem}")
 
 
 def _caller(claims: Mapping[str, Any], *names: str) -> Caller:
+    """Return the caller that is named by the first of these claims that the token has."""
     name = next((name for name in names if name in claims), "sub")
     try:
         subject = checked_text(claims[name], name) if isinstance(claims.get(name), str) else None
@@ -116,18 +116,21 @@ def _caller(claims: Mapping[str, Any], *names: str) -> Caller:
     return Caller(subject, int(claims["exp"]) + CLOCK_SKEW_SECONDS)
 
 
-def _claim(claims: object, path: str) -> object:
-    """By a dotted path. A name in it may hold dots too, as a URL or a client's id does."""
+def _claim_at(claims: object, path: str) -> object:
+    """Look up a claim by a dotted path. A claim's own name may hold dots too, as a URL does."""
     if not isinstance(claims, dict):
         return None
     if path in claims:
         return claims[path]
     outer = max((name for name in claims if path.startswith(f"{name}.")), key=len, default=None)
-    return outer and _claim(claims[outer], path.removeprefix(f"{outer}."))
+    return outer and _claim_at(claims[outer], path.removeprefix(f"{outer}."))
 
 
-def _key(token: str, settings: Admin) -> tuple[Any, list[str]]:
-    """The key, with the only algorithms that it may verify: a public key is never a secret."""
+def _verifying_key(token: str, settings: Admin) -> tuple[Any, list[str]]:
+    """Return the key that verifies the token, and the only algorithms allowed with it.
+
+    A public key must never serve as an HMAC secret, because anyone could then sign a token.
+    """
     if settings.jwks_url and jwt.get_unverified_header(token).get("alg") in _ASYMMETRIC:
         try:
             return _key_set(settings.jwks_url).get_signing_key_from_jwt(token).key, _ASYMMETRIC

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -62,10 +63,8 @@ class Registry:
 
     def check(self) -> None:
         """Raise an Outage unless the registry answers and accepts our credentials."""
-        try:
+        with suppress(_NotFound):
             self._call(partial(self.client.get_schema, 1))
-        except _NotFound:
-            return
 
     def _look_up(self, schema_id: int, misses: int) -> Decoder | str:
         """Fetch a schema and return its decoder, or the reason why there is none.

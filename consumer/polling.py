@@ -110,6 +110,7 @@ class _Session:
         self.joined = False
 
     def run(self, stop: Event) -> None:
+        """Join the group, and store one batch after another until `stop` is set."""
         self._run_upkeep()  # Do not join the group while the database is down.
         self.consumer.subscribe(
             self.subscription.topics, on_assign=self._on_assign, on_revoke=self._on_revoke

@@ -1,1 +1,1 @@
-"""The signatures of the news feed, learnt from pin.identity.* alone."""
+"""Keeps the news feed's replicas of authors and companies, using only the pin.identity.* topics."""

@@ -1,4 +1,4 @@
-"""From the bytes of a message on pin.identity.* to an event, or to a reason for rejecting it."""
+"""Decodes a message from pin.identity.* into an event, or into the reason for rejecting it."""
 
 import re
 from codecs import BOM_UTF8
@@ -38,7 +38,7 @@ class _Envelope(Struct, rename="pascal"):
 
 
 class _Payload(Struct, rename="pascal"):
-    """The fields of all four events. The parser steps over the rest: phone, email, reason."""
+    """Lists the fields that news reads from the four events. Phones and emails are never parsed."""
 
     user_id: Raw = _NULL
     company_id: Raw = _NULL
@@ -59,34 +59,38 @@ _envelope = Decoder(_Envelope)
 _payload = Decoder(_Payload)
 _name: Decoder[_Name | None] = Decoder(_Name | None)
 
-# An escaped backslash and a whole pair are matched only so that the scan steps over them.
+# Finds lone surrogates. It matches escaped backslashes and whole pairs only in order to skip them.
 _SURROGATE = re.compile(
     rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>\\ud[89a-f][0-9a-f]{2})", re.I
 )
 
 
 class Decoded(Struct, frozen=True):
-    """Neither for another event type. Both for a damaged snapshot that takes something away."""
+    """Holds the result of reading one message.
+
+    An event type that news ignores has neither field. A damaged snapshot that blocks, suspends or
+    archives has both: its status applies, and the rest is rejected.
+    """
 
     event: Event | None = None
     rejection: str | None = None
 
 
 def read(kind: Kind, value: bytes | None, headers: Headers, now: datetime) -> Decoded:
-    """Never raises, whatever the bytes. `now` stands in for a restriction's unreadable time."""
+    """Decode a message without ever raising. `now` replaces a restriction's unreadable time."""
     try:
-        return _read(kind, _open(value), headers, now)
+        return _read_event(kind, _parse_envelope(value), headers, now)
     except Unreadable as reason:
         return Decoded(rejection=str(reason))
 
 
-def _open(value: bytes | None) -> _Envelope:
+def _parse_envelope(value: bytes | None) -> _Envelope:
     if value is None:
         raise Unreadable("the message is a tombstone, and no replica is ever deleted")
     try:
         return _envelope.decode(value)
     except fields.BAD_JSON:
-        # The parser refuses a lone surrogate even in a field that it skips. As a NUL it spoils
+        # msgspec refuses a lone surrogate even in a field that it skips. Replaced by a NUL, it spoils
         # only the field that holds it.
         mended = _SURROGATE.sub(
             lambda escape: rb"\u0000" if escape["lone"] else escape[0], value.removeprefix(BOM_UTF8)
@@ -94,7 +98,8 @@ def _open(value: bytes | None) -> _Envelope:
     return fields.decode(_envelope, mended, "the body", "a readable JSON object")
 
 
-def _read(kind: Kind, envelope: _Envelope, headers: Headers, now: datetime) -> Decoded:
+def _read_event(kind: Kind, envelope: _Envelope, headers: Headers, now: datetime) -> Decoded:
+    """Read a snapshot or a restriction from the envelope, or raise Unreadable."""
     event_type = fields.word(envelope.event_type) or headers.get("EventType", b"").decode("latin-1")
     if not event_type:
         raise Unreadable("EventType is missing")
@@ -121,7 +126,8 @@ def _read(kind: Kind, envelope: _Envelope, headers: Headers, now: datetime) -> D
             occurred_at = fields.time(envelope.occurred_at, "OccurredAt")
             return Decoded(_snapshot(message_id, kind, id, version, occurred_at, status, payload))
         except Unreadable as reason:
-            # An archival has no event of its own, so a bad logo id must not keep posts public.
+            # Archiving has no event of its own. So take the status even from a damaged snapshot:
+            # otherwise a bad logo id would keep the company's posts public.
             if not restricts(kind, status):
                 raise
             rejection = f"{reason}; only the status was taken"
@@ -161,13 +167,13 @@ def _snapshot(
 
 
 def _message_id(envelope: _Envelope, headers: Headers) -> UUID | None:
-    return _as_id(headers.get("MessageId", b"")) or _as_id(
-        (fields.word(envelope.event_id) or "").encode()
-    )
+    """Return the MessageId header as a UUID, or else the EventId, or else None."""
+    event_id = fields.word(envelope.event_id) or ""
+    return _as_id(headers.get("MessageId", b"")) or _as_id(event_id.encode())
 
 
 def _as_id(spelling: bytes) -> UUID | None:
-    """Blank and all-zero ids count as missing: many messages could share them."""
+    """Convert an id to a UUID. Blank and all-zero ids count as missing: many messages could share them."""
     if not (spelling := spelling.strip()):
         return None
     try:

@@ -1,4 +1,4 @@
-"""What news takes from identity's events. There is no place here for a phone or an email."""
+"""Defines what news takes from identity's events. No event has a field for a phone or an email."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 class Kind(StrEnum):
-    """Which replica a message is about. The values are the metrics' labels."""
+    """Names the replica that a message is about. The values are also the metrics' labels."""
 
     AUTHOR = "author"
     COMPANY = "company"
@@ -20,11 +20,11 @@ class Event(Struct, frozen=True):
     id: UUID
     version: int
     occurred_at: datetime
-    status: str | None  # In identity's words. Here and below, None is an enum that was not text.
+    status: str | None  # As identity spells it. An enum is None if the message had no text for it.
 
 
 class Restriction(Event, frozen=True):
-    """A change of status alone: a block, a suspension, or what a damaged snapshot takes away."""
+    """Changes only the status. It comes from a block, a suspension or a damaged snapshot."""
 
 
 class UserSnapshot(Event, frozen=True):

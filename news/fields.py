@@ -1,6 +1,6 @@
-"""One JSON value at a time, so that a bad field spoils only the events that need it.
+"""Reads one JSON value at a time, so that a bad field spoils only the events that need it.
 
-Whatever passes here, PostgreSQL can store. No error quotes the value.
+PostgreSQL can store every value that these functions return. No error quotes a value.
 """
 
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 # Invalid UTF-8 raises a ValueError, and deep nesting a RecursionError.
 BAD_JSON = (DecodeError, ValueError, RecursionError)
 
-# Far enough inside Python's range for a reader in any time zone.
+# A time in these years can be converted to any zone without leaving Python's range.
 YEARS = range(1970, 9999)
 
 _text: Decoder[str | None] = Decoder(str | None)
@@ -25,7 +25,7 @@ _version: Decoder[int] = Decoder(Annotated[int, Meta(ge=1, le=2**63 - 1)])
 
 
 class Unreadable(Exception):
-    """Why a message is rejected, in words that hold no part of it."""
+    """Raised to reject a message. The text says why, and never quotes the message."""
 
 
 def decode(decoder: Decoder[Value], raw: Raw | bytes, name: str, expected: str) -> Value:
@@ -36,7 +36,7 @@ def decode(decoder: Decoder[Value], raw: Raw | bytes, name: str, expected: str) 
 
 
 def text(raw: Raw, name: str) -> str:
-    """Null is empty text."""
+    """Read a string. Null becomes the empty string."""
     value = decode(_text, raw, name, "text") or ""
     if "\0" in value:
         raise Unreadable(f"{name} holds a NUL or a lone surrogate")
@@ -44,7 +44,7 @@ def text(raw: Raw, name: str) -> str:
 
 
 def word(raw: Raw) -> str | None:
-    """An enum's name or an id, or None for anything else. A number is never guessed at."""
+    """Read an enum's name or an id. Return None for anything but text, even for a number."""
     try:
         return text(raw, "") or None
     except Unreadable:
@@ -52,7 +52,7 @@ def word(raw: Raw) -> str | None:
 
 
 def optional_id(raw: Raw, name: str) -> UUID | None:
-    """The all-zero id is how .NET spells an id that was never set."""
+    """Read a UUID. All zeros becomes None, because .NET writes that for an id that was never set."""
     value = decode(_uuid, raw, name, "a UUID")
     return value if value and value.int else None
 
@@ -68,7 +68,7 @@ def version(raw: Raw, name: str) -> int:
 
 
 def time(raw: Raw, name: str) -> datetime:
-    """In UTC, which is also what a time without a zone means."""
+    """Read a time and convert it to UTC. A time without a zone is already UTC."""
     value = decode(_time, raw, name, "a time")
     if value.year not in YEARS:
         raise Unreadable(f"{name} is not between the years {YEARS[0]} and {YEARS[-1]}")

@@ -1,12 +1,18 @@
-"""The SQL that remembers which messages have been seen, and which were rejected."""
+"""Remembers which messages news has seen and which it has rejected, until they are pruned."""
 
 from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
 from db.bulk import as_array, as_json, run
+from runtime.settings import Work
+
+PRUNE_BATCH_SIZE = 10_000
+
+_TIME_COLUMNS = {"news.seen_messages": "seen_at", "news.rejected_messages": "rejected_at"}
 
 
 class Rejection(Struct, frozen=True):
@@ -17,10 +23,10 @@ class Rejection(Struct, frozen=True):
 
 
 def mark_seen(connection: Connection, message_ids: Collection[UUID]) -> set[UUID]:
-    """Remember the ids, and return those that are new (INV-REP-004).
+    """Store the message ids, and return those that are new (INV-REP-004).
 
-    A consumer that holds the same id waits here for the other's commit. The order keeps two from
-    waiting for each other.
+    If another consumer is storing the same id, this waits for its commit. Sorting the ids keeps the
+    two from deadlocking.
     """
     if not message_ids:
         return set()
@@ -34,7 +40,7 @@ def mark_seen(connection: Connection, message_ids: Collection[UUID]) -> set[UUID
 
 
 def reject(connection: Connection, rejections: Collection[Rejection]) -> list[Rejection]:
-    """Record the rejections, and return those whose position had none yet."""
+    """Store the rejections, and return those that were not stored before."""
     if not rejections:
         return []
     statement = """
@@ -45,3 +51,19 @@ def reject(connection: Connection, rejections: Collection[Rejection]) -> list[Re
         RETURNING topic, partition, "offset", reason
     """
     return [Rejection(*row) for row in run(connection, statement, rows=as_json(rejections))]
+
+
+def prune(connection: Connection) -> None:
+    """Delete a batch of the message ids and rejections that are older than RETENTION_DAYS.
+
+    This is safe: if a forgotten message comes again, its version is stale and it is skipped.
+    """
+    before = datetime.now(UTC) - timedelta(days=Work.load().retention_days)
+    for table, column in _TIME_COLUMNS.items():
+        statement = f"""
+            DELETE FROM {table} WHERE ctid = ANY(ARRAY(
+                SELECT ctid FROM {table} WHERE {column} < :before
+                ORDER BY {column} LIMIT :limit FOR UPDATE SKIP LOCKED
+            ))
+        """
+        run(connection, statement, before=before, limit=PRUNE_BATCH_SIZE)

@@ -1,4 +1,4 @@
-"""How events change a replica. Pure: no I/O and no clock."""
+"""Applies events to a replica. These rules use no I/O and no clock."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -59,7 +59,7 @@ class Action(StrEnum):
 
 
 class Projected(Struct):
-    """What one event did, and the fields that could not be taken as they came."""
+    """Records what one event did, and which of its fields had to be replaced or cut."""
 
     event: Event
     action: Action
@@ -82,7 +82,7 @@ def project(replica: Replica | None, events: Iterable[Event]) -> tuple[Replica, 
 
 
 def restricts(kind: Kind, status: str | None) -> bool:
-    """Whether identity's status takes something away. An unknown one does."""
+    """Return whether this status blocks, suspends or archives. An unknown status counts as one that does."""
     return STATUSES[kind].get(status) != ACTIVE
 
 
@@ -99,6 +99,7 @@ def _apply(replica: Replica | None, event: Event, outcome: Projected) -> Replica
 
 
 def _status(event: Event, outcome: Projected) -> str:
+    """Map identity's status to the replica's. An unknown status blocks or suspends."""
     if known := STATUSES[event.kind].get(event.status):
         return known
     if event.kind is Kind.AUTHOR:
@@ -125,7 +126,7 @@ def _author(user: UserSnapshot, status: str, outcome: Projected) -> Author:
 def _author_type(user: UserSnapshot, outcome: Projected) -> str:
     if user.type in AUTHOR_TYPES:
         return user.type
-    # The nearest type is the one with the least authority that fits.
+    # Fall back on the type with the least authority that fits.
     outcome.unknown_enums.append("user_type")
     return "Agent" if user.company_id else "Investor"
 
@@ -143,7 +144,10 @@ def _company(company: CompanySnapshot, status: str, outcome: Projected) -> Compa
 
 
 def _placeholder(event: Event, status: str) -> Replica:
-    """Keeps a restriction and its version, so that no older snapshot can come and undo it."""
+    """Build a nameless replica for a restriction that came before any snapshot.
+
+    It keeps the restriction's version, so that an older snapshot cannot undo the restriction.
+    """
     if event.kind is Kind.AUTHOR:
         return Author(
             event.id, "", "Investor", None, None, status, event.version, event.occurred_at

@@ -1,8 +1,8 @@
-"""The SQL of the two replicas: a fixed number of statements for a batch of any size.
+"""Reads and writes the two replica tables, with a fixed number of statements for any batch.
 
-Publishers may put one id in different partitions, so two consumers can meet on a row. Each step
-takes its rows in the order of their ids, and all consumers take the steps in one order, so they
-wait for each other and never deadlock.
+Publishers may put one id in different partitions, so two consumers can need the same row. Every
+consumer runs these steps in the same order, and each step takes its rows in the order of their ids.
+So consumers may wait for each other, but never deadlock.
 """
 
 from collections.abc import Collection
@@ -21,7 +21,7 @@ _TABLES: dict[Kind, tuple[str, type[Replica]]] = {
 
 
 def create_missing(connection: Connection, kind: Kind, replicas: Collection[Replica]) -> list[UUID]:
-    """Insert those that have no row yet, and return the ids of the others."""
+    """Insert the replicas that have no row yet, and return the ids of those that already had one."""
     if not replicas:
         return []
     table, struct = _TABLES[kind]
@@ -37,6 +37,7 @@ def create_missing(connection: Connection, kind: Kind, replicas: Collection[Repl
 
 
 def lock(connection: Connection, kind: Kind, ids: Collection[UUID]) -> list[Replica]:
+    """Lock the rows with these ids, and return them."""
     if not ids:
         return []
     table, struct = _TABLES[kind]
@@ -46,7 +47,7 @@ def lock(connection: Connection, kind: Kind, ids: Collection[UUID]) -> list[Repl
 
 
 def update(connection: Connection, kind: Kind, replicas: Collection[Replica]) -> None:
-    """Overwrite locked rows. INV-REP-001 is repeated here, so that no caller can turn one back."""
+    """Overwrite locked rows. The version check (INV-REP-001) keeps any caller from turning a row back."""
     if not replicas:
         return
     table, struct = _TABLES[kind]

@@ -1,9 +1,11 @@
-"""What became of a batch, as counters, log lines and spans. None holds any text from a message."""
+"""Reports a batch as counters, log lines and spans. None of them holds text from a message."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from uuid import UUID
+
+from msgspec.structs import asdict
 
 from db.counters import Series
 from news.events import Event, Kind
@@ -32,7 +34,7 @@ class Report:
 
     def write_log(self) -> None:
         for outcome in self.outcomes:
-            about = self._about(outcome.event)
+            about = self._log_fields(outcome.event)
             if outcome.action is Action.STALE:
                 log.info("news event", action="skipped", reason="stale", **about)
             else:
@@ -42,16 +44,9 @@ class Report:
             for field in outcome.cut_fields:
                 log.warning("text cut to fit", field=field, **about)
         for event in self.duplicates:
-            log.info("news event", action="skipped", reason="duplicate", **self._about(event))
+            log.info("news event", action="skipped", reason="duplicate", **self._log_fields(event))
         for kind, rejection in self.rejections:
-            log.error(
-                "message rejected",
-                replica=kind,
-                topic=rejection.topic,
-                partition=rejection.partition,
-                offset=rejection.offset,
-                reason=rejection.reason,
-            )
+            log.error("message rejected", replica=kind, **asdict(rejection))
 
     def spans(self) -> Iterator[tracing.Item]:
         for each in self.outcomes:
@@ -63,7 +58,7 @@ class Report:
             }
             yield self.traceparents.get(event.message_id), about | {"action": each.action}
 
-    def _about(self, event: Event) -> dict[str, object]:
+    def _log_fields(self, event: Event) -> dict[str, object]:
         return {
             "replica": event.kind,
             "id": event.id,

@@ -1,4 +1,4 @@
-"""The news role. A batch is read, deduplicated, projected and counted in one transaction."""
+"""Runs the news role. Each batch is read, deduplicated, projected and counted in one transaction."""
 
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from consumer.polling import AfterCommit, Fetched, Subscription, consume
 from consumer.positions import PositionTracker
 from db import counters
-from news import decoding, ledger, replicas, retention
+from news import decoding, ledger, replicas
 from news.events import Event, Kind
 from news.ledger import Rejection
 from news.projection import Projected, project
@@ -21,16 +21,16 @@ from runtime.settings import Topics
 
 
 def run() -> None:
-    """Keep the replicas until SIGTERM."""
+    """Keep the replicas up to date until SIGTERM."""
     group = Topics.load().news_group
     advice = "Run `talent-sync republish`, have PIN's own users published again, and close this."
-    bookmarks = PositionTracker("news", advice)
-    consume(Subscription(group, list(_kinds()), bookmarks, store, upkeep=retention.prune))
+    positions = PositionTracker("news", advice)
+    consume(Subscription(group, list(_kinds_by_topic()), positions, store, upkeep=ledger.prune))
 
 
 def store(connection: Connection, batch: Fetched) -> AfterCommit:
-    """Apply a batch in the caller's transaction. What it returns logs the batch."""
-    kinds = _kinds()
+    """Apply a batch in the caller's transaction. Return a function that logs it after the commit."""
+    kinds = _kinds_by_topic()
     events, rejections, traceparents = _read(batch.messages, kinds)
     fresh, duplicates = _split_duplicates(connection, events)
     report = Report(
@@ -48,7 +48,7 @@ def store(connection: Connection, batch: Fetched) -> AfterCommit:
     return after_commit
 
 
-def _kinds() -> dict[str, Kind]:
+def _kinds_by_topic() -> dict[str, Kind]:
     topics = Topics.load()
     return {topics.pin_companies_topic: Kind.COMPANY, topics.pin_users_topic: Kind.AUTHOR}
 
@@ -56,6 +56,7 @@ def _kinds() -> dict[str, Kind]:
 def _read(
     messages: list[Message], kinds: dict[str, Kind]
 ) -> tuple[list[Event], list[Rejection], dict[UUID, str]]:
+    """Decode the messages. Return the events, the rejections and each event's `traceparent`."""
     events, rejections, traceparents, now = [], [], {}, datetime.now(UTC)
     for message in messages:
         topic = message.topic() or ""
@@ -78,6 +79,7 @@ def _headers(message: Message) -> decoding.Headers:
 def _split_duplicates(
     connection: Connection, events: list[Event]
 ) -> tuple[list[Event], list[Event]]:
+    """Mark the events as seen, and return the new ones and the duplicates separately."""
     unseen = ledger.mark_seen(connection, [event.message_id for event in events])
     fresh, duplicates = [], []
     for event in events:
@@ -90,13 +92,14 @@ def _split_duplicates(
 
 
 def _apply(connection: Connection, kind: Kind, events: list[Event]) -> list[Projected]:
+    """Apply the events of one kind to their replicas, and return what each event did."""
     histories: dict[UUID, list[Event]] = defaultdict(list)
     for event in events:
         if event.kind is kind:
             histories[event.id].append(event)
 
-    # A row that does not exist cannot be locked. So each id is first tried as new, and those that
-    # have a row, even one that another consumer commits just now, are projected again from it.
+    # A row that does not exist cannot be locked, so first try to insert every replica as new. Where
+    # a row exists, even one that another consumer has just committed, lock it and project again.
     results = {id: project(None, history) for id, history in histories.items()}
     existing = replicas.create_missing(connection, kind, [new for new, _ in results.values()])
     changed = []

@@ -1,4 +1,4 @@
-"""The news context's tables. There are no foreign keys: an author may come before the company."""
+"""Defines the news tables. They have no foreign keys, because an author may come before the company."""
 
 from sqlalchemy import (
     BigInteger,

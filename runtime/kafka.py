@@ -124,6 +124,7 @@ def rebalances_incrementally() -> bool:
 
 
 def consumer(group: str, errors: Errors | None = None, **overrides: object) -> Consumer:
+    """Create a consumer that never commits offsets by itself, and never skips removed records."""
     # A killed consumer keeps its partitions until its session times out. Under the newer group
     # protocol, the broker sets that timeout.
     session = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1_000}

@@ -1,1 +1,1 @@
-"""The HTTP face: metrics, health and the admin API."""
+"""Serves the metrics, the health probes and the admin API over HTTP."""

@@ -1,33 +1,60 @@
-"""Puts the routes together, and serves them."""
+"""Builds and serves the web app, and defines the probes and `/metrics`, which need no token."""
 
 import uvicorn
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 
+from admin import prometheus
 from admin.actions.refusals import NotFound
-from admin.api import news, probes, problems, routes
+from admin.api import news, problems, routes
 from admin.console import dead_letters, pages, repairs, session
 from admin.console.rendering import render_problem
+from db import schema
+from db.engine import transaction
 from runtime.errors import Failure
 from runtime.lifecycle import exit_now, stop_signal
 
 CONSOLE: list[APIRouter] = [session.signed_in, pages.router, dead_letters.router, repairs.router]
 
 
+probes = APIRouter(tags=["Probes"])
+
+
+@probes.get("/livez")
+async def livez() -> dict[str, str]:
+    """The process answers. It asks nothing of the database, so an outage restarts no container."""
+    return {"status": "ok"}
+
+
+@probes.get("/healthz")
+def healthz() -> dict[str, str]:
+    """The database answers and is migrated. Otherwise 503."""
+    with transaction() as connection:
+        schema.require_current(connection)
+    return {"status": "ok"}
+
+
+@probes.get("/metrics", response_class=Response)
+def metrics() -> Response:
+    """The whole deployment's metrics, for Prometheus."""
+    return Response(prometheus.render(), media_type=CONTENT_TYPE_LATEST)
+
+
 def create_app() -> FastAPI:
-    # The pages for the OpenAPI document are off: they load their scripts from other sites.
+    # Swagger UI and ReDoc are off, because they load scripts from other sites.
     app = FastAPI(title="talent-sync", version="1", docs_url=None, redoc_url=None)
-    for router in (probes.router, routes.router, news.router, session.router, *CONSOLE):
+    for router in (probes, routes.router, news.router, session.router, *CONSOLE):
         app.include_router(router)
     app.mount("/static", StaticFiles(packages=[("admin.console", "static")]))
     for kind in (HTTPException, Failure):
-        app.add_exception_handler(kind, _respond)
+        app.add_exception_handler(kind, _respond_to_error)
     return app
 
 
-def _respond(request: Request, error: Exception) -> Response:
-    """An unknown address outside the API is a person's, who gets a page."""
+def _respond_to_error(request: Request, error: Exception) -> Response:
+    """Answer an error with JSON, but show a page for an unknown address outside the API."""
     is_unknown = isinstance(error, HTTPException) and error.status_code in (404, 405)
     if is_unknown and not request.url.path.startswith("/api/"):
         return render_problem(request, NotFound("there is no page at this address"))

@@ -1,4 +1,4 @@
-"""What a request passes before its body is read: a token, and a limit on its size."""
+"""Checks each request's token before its body is read, and limits the size of the body."""
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any
@@ -20,19 +20,25 @@ _bearer = HTTPBearer(bearerFormat="JWT", auto_error=False)
 
 
 class GuardedRoute(APIRoute):
-    """A dependency would come too late: FastAPI parses the body first, and would answer 422."""
+    """Admits only operators.
+
+    A FastAPI dependency would run too late. FastAPI parses the body first, and would answer 422 to
+    a caller who has no token.
+    """
 
     async def admit(self, request: Request) -> None:
+        """Identify the caller, or raise an error to refuse the request."""
         request.state.caller = await run_in_threadpool(tokens.operator, await bearer_token(request))
 
     def refuse(self, request: Request, error: Exception) -> Response:
+        """Return the response for any error of this route."""
         return problems.respond(request, error)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def guarded(request: Request) -> Response:
-            request = _bounded(request)
+            request = _with_size_limit(request)
             try:
                 await self.admit(request)
                 response = await handle(request)
@@ -45,11 +51,14 @@ class GuardedRoute(APIRoute):
 
 
 class AnyCallerRoute(GuardedRoute):
+    """Admits anyone who has a valid token."""
+
     async def admit(self, request: Request) -> None:
         request.state.caller = await run_in_threadpool(tokens.caller, await bearer_token(request))
 
 
 def api_router(tag: str, route_class: type[GuardedRoute] = GuardedRoute) -> APIRouter:
+    """Return a router under /api/v1 whose routes are guarded, and document their errors."""
     schema = {"schema": {"$ref": "#/components/schemas/Problem"}}
     failure = {"model": problems.Problem, "content": {problems.MEDIA_TYPE: schema}}
     return APIRouter(
@@ -62,7 +71,7 @@ def api_router(tag: str, route_class: type[GuardedRoute] = GuardedRoute) -> APIR
 
 
 def _actor(request: Request) -> audit.Actor:
-    """A form of the console brings its request's id, so that sending it twice is one request."""
+    """Return who acts, and in which request. A console form brings its own id, so that it counts once."""
     return audit.Actor(request.state.caller.subject, getattr(request.state, "id", None) or uuid4())
 
 
@@ -74,8 +83,8 @@ async def bearer_token(request: Request) -> str | None:
     return given.credentials if given else None
 
 
-def _bounded(request: Request) -> Request:
-    """Counts what arrives, since Content-Length may be absent."""
+def _with_size_limit(request: Request) -> Request:
+    """Refuse a body over BODY_LIMIT. Count the bytes, because Content-Length may be missing."""
     size = 0
 
     async def receive() -> Message:

@@ -1,4 +1,4 @@
-"""What the admin routes take."""
+"""Defines the admin routes' parameters and bodies. Their docstrings appear in the OpenAPI document."""
 
 from typing import Annotated, Any
 from uuid import UUID
@@ -30,7 +30,7 @@ _Id = Annotated[int, Field(strict=True), BeforeValidator(_digits_as_number)]
 
 
 class Body(BaseModel, extra="forbid"):
-    """An unknown field is refused: a misspelt `dry_run` must not become a real run."""
+    """Refuses unknown fields, so that a misspelt `dry_run` cannot become a real run."""
 
 
 class Reasoned(Body):

@@ -1,4 +1,4 @@
-"""The news context's one route. Any sound token may call it."""
+"""Serves the news feed's signatures to any caller who has a valid token."""
 
 from uuid import UUID
 
@@ -11,7 +11,7 @@ from talent_sync_client import news
 
 router = api_router("News", AnyCallerRoute)
 
-# Its own, so that a news database that hangs holds up no other route.
+# This route has its own threads, so that a hanging news database delays no other route.
 _threads = CapacityLimiter(10)
 
 

@@ -1,4 +1,4 @@
-"""Every error as an RFC 9457 problem. None quotes its input, which may be personal data."""
+"""Turns every error into an RFC 9457 problem. No problem quotes input, which may be personal data."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -35,6 +35,7 @@ class Problem:
 
 
 def problem(error: Exception) -> Problem:
+    """Return the status and the text that a caller may see for this error. Log an unexpected error."""
     if isinstance(error, RequestValidationError):
         errors = [
             FieldError(".".join(map(str, each["loc"][1:])) or "body", each["msg"])
@@ -54,7 +55,7 @@ def problem(error: Exception) -> Problem:
     failure = as_failure(error)
     if isinstance(failure, WrongSchema):
         return _problem(503, str(failure))
-    if isinstance(failure, Outage | Refused):  # What follows the colon names hosts and users.
+    if isinstance(failure, Outage | Refused):  # The text after a colon names hosts and users.
         return _problem(503, str(failure).partition(":")[0])
     log.error("request failed", cause=str(failure), exc_info=error)
     return _problem(500, "an unexpected error, which the api's log describes")

@@ -1,4 +1,4 @@
-"""The admin routes. Each is one call of an action."""
+"""Defines the admin routes. Each calls one action, and its docstring appears in the OpenAPI document."""
 
 import json
 from uuid import UUID
@@ -76,7 +76,7 @@ def list_causes() -> Page[dead_letters.CauseGroup]:
 def replay_dead_letters(given: inputs.Replay, actor: Actor) -> Resolution:
     """It returns at once. `GET /audit/{audit_id}` tells what the workers have made of them."""
     body = None
-    if given.body is not None:  # A lone surrogate stays an escape, whose field the reader names.
+    if given.body is not None:  # Keep a lone surrogate escaped, so the reader can name its field.
         body = json.dumps(given.body, ensure_ascii=False).encode(errors="backslashreplace")
     return resolving.replay(given.selection, actor, given.reason, given.dry_run, body)
 

@@ -1,1 +1,4 @@
-"""The `talent-sync` command. Commands import their work late, so that --help is quick."""
+"""Implements the `talent-sync` command.
+
+Each command imports what it needs when it runs, so that --help is quick. Its docstring is its help.
+"""

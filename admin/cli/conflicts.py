@@ -1,21 +1,21 @@
-"""The `conflicts` commands."""
+"""Defines the `conflicts` commands."""
 
 from typing import TYPE_CHECKING, Annotated
 from uuid import UUID
 
 import typer
 
-from admin.cli.dlq import letter_id
+from admin.cli.dlq import parse_letter_id
 from admin.cli.terminal import (
     AsJson,
     Reason,
     Yes,
     confirm,
     heading,
-    listing,
     may_ask,
     print_json,
     say,
+    start_listing,
     table,
 )
 
@@ -39,9 +39,8 @@ def list_conflicts(as_json: AsJson = False) -> None:
     from admin.actions import conflicts
     from admin.actions.paging import everything
 
-    for conflict in (
-        listing(everything(conflicts.listed), as_json, "No open phone conflicts.") or ()
-    ):
+    found = everything(conflicts.listed)
+    for conflict in start_listing(found, as_json, "No open phone conflicts.") or ():
         print_conflict(conflict)
 
 
@@ -64,14 +63,14 @@ def take_number(
     """
     from admin.actions import audit, conflicts, refusals
 
-    refusals.required_reason(reason)  # Before the question, and not after it.
+    refusals.required_reason(reason)  # Refuse now, and not after the operator has confirmed.
     if may_ask(yes):
-        seen = conflicts.by_id(letter_id(letter))
+        seen = conflicts.by_id(parse_letter_id(letter))
         if seen.obstacle or not seen.holder:
             raise refusals.NotNow(f"nothing was taken, since {seen.obstacle}")
         holder = holder or seen.holder["id"]
         confirm(f"Take the number from {holder}, and sign that user out?")
-    taken = conflicts.take_number(letter_id(letter), audit.at_the_terminal(), reason, holder)
+    taken = conflicts.take_number(parse_letter_id(letter), audit.at_the_terminal(), reason, holder)
     if as_json:
         print_json(taken)
     else:

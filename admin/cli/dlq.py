@@ -1,4 +1,4 @@
-"""The `dlq` commands."""
+"""Defines the `dlq` commands."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,11 +17,11 @@ from admin.cli.terminal import (
     confirm,
     fields,
     heading,
-    listing,
     may_ask,
     note,
     print_json,
     say,
+    start_listing,
     table,
 )
 from runtime.errors import WrongCall
@@ -50,16 +50,12 @@ def list_letters(code: Code = None, as_json: AsJson = False) -> None:
     from admin.actions.paging import everything
 
     found = everything(partial(dead_letters.listed, code))
-    if letters := listing(
-        found, as_json, f"No open dead letters{' with that code' if code else ''}."
-    ):
-        table(
-            ("ID", "SINCE", "TYPE", "EXTERNAL ID", "ERROR"),
-            (
-                (one.id, one.dead_at, one.aggregate_type, one.external_id, one.error)
-                for one in letters
-            ),
+    if_none = f"No open dead letters{' with that code' if code else ''}."
+    if letters := start_listing(found, as_json, if_none):
+        rows = (
+            (one.id, one.dead_at, one.aggregate_type, one.external_id, one.error) for one in letters
         )
+        table(("ID", "SINCE", "TYPE", "EXTERNAL ID", "ERROR"), rows)
 
 
 @app.command()
@@ -89,7 +85,7 @@ def show(letter: Annotated[str, typer.Argument(metavar="ID")], as_json: AsJson =
     """
     from admin.actions import dead_letters
 
-    story = dead_letters.story(letter_id(letter))
+    story = dead_letters.story(parse_letter_id(letter))
     if as_json:
         print_json(story)
         return
@@ -115,7 +111,7 @@ def reveal(
     """
     from admin.actions import audit, dead_letters
 
-    original = dead_letters.reveal(letter_id(letter), audit.at_the_terminal(), reason)
+    original = dead_letters.reveal(parse_letter_id(letter), audit.at_the_terminal(), reason)
     if as_json:
         print_json(original)
     elif original.value is None:
@@ -151,7 +147,7 @@ def replay(
 
     chosen, corrected = _selection(ids, code, everything), body.read() if body else None
     actor = audit.at_the_terminal()
-    done = _carry_out(
+    done = _confirm_and_resolve(
         lambda which, dry: resolving.replay(which, actor, reason, dry, corrected),
         chosen,
         dry_run,
@@ -162,7 +158,7 @@ def replay(
     if as_json:
         print_json(vars(done) | {"result": result})
     else:
-        _print(done)
+        _print_resolution(done)
         if result:
             print_result(result)
         if result and result.queued and not wait:
@@ -189,9 +185,9 @@ def discard(
 
     chosen = _selection(ids, code, everything)
     if not dry_run:
-        refusals.required_reason(reason)  # Before the question, and not after it.
+        refusals.required_reason(reason)  # Refuse now, and not after the operator has confirmed.
     actor = audit.at_the_terminal()
-    done = _carry_out(
+    done = _confirm_and_resolve(
         lambda which, dry: resolving.discard(which, actor, reason, dry),
         chosen,
         dry_run,
@@ -200,10 +196,10 @@ def discard(
     if as_json:
         print_json(done)
     else:
-        _print(done)
+        _print_resolution(done)
 
 
-def letter_id(text: str) -> int:
+def parse_letter_id(text: str) -> int:
     from admin.actions.refusals import is_number
 
     if not is_number(text):
@@ -216,15 +212,16 @@ def _selection(ids: list[str] | None, code: str | None, everything: bool) -> "Se
 
     if bool(ids) + (code is not None) + everything != 1:
         raise WrongCall("say which dead letters, in one way: ID..., --code CODE or --all")
-    return Selection([letter_id(each) for each in ids or ()], code, all=everything)
+    return Selection([parse_letter_id(each) for each in ids or ()], code, all=everything)
 
 
-def _carry_out(
+def _confirm_and_resolve(
     resolve: Callable[["Selection", bool], "Resolution"],
     chosen: "Selection",
     dry_run: bool,
     ask: bool,
 ) -> "Resolution":
+    """Run `resolve`. If `ask` is set, confirm a dry run first, and act only on what it counted."""
     from admin.actions.words import counted
 
     if not ask or dry_run:
@@ -235,7 +232,7 @@ def _carry_out(
     return resolve(replace(chosen, confirmation=plan.confirmation), False)
 
 
-def _print(done: "Resolution") -> None:
+def _print_resolution(done: "Resolution") -> None:
     say(done.summary)
     table((), done.by_code.items(), indent="  ")
     for warning in done.warnings:
@@ -243,6 +240,7 @@ def _print(done: "Resolution") -> None:
 
 
 def print_result(result: "Result") -> None:
+    """Print how many of the replayed events ended in each way, with their first ids."""
     from admin.actions.results import FATES
 
     for each in result.groups:

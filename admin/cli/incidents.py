@@ -1,7 +1,7 @@
-"""The `incidents` commands."""
+"""Defines the `incidents` commands."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,16 +12,13 @@ from admin.cli.terminal import (
     Yes,
     confirm,
     heading,
-    listing,
     may_ask,
     print_json,
     say,
+    start_listing,
     table,
 )
 from runtime.errors import WrongCall
-
-if TYPE_CHECKING:
-    from admin.actions.incidents import Action
 
 app = typer.Typer(
     help="List, close and accept incidents.\n\nExample: talent-sync incidents list",
@@ -43,7 +40,7 @@ def list_incidents(kind: Kind = None, as_json: AsJson = False) -> None:
     from admin.actions.words import NOUNS
 
     found = everything(partial(incidents.listed, kind))
-    for each in listing(found, as_json, "No open incidents.") or ():
+    for each in start_listing(found, as_json, "No open incidents.") or ():
         about = (
             f", {NOUNS[each.aggregate_type or '']} {each.external_id}" if each.external_id else ""
         )
@@ -51,8 +48,20 @@ def list_incidents(kind: Kind = None, as_json: AsJson = False) -> None:
         say(f"  {each.detail}")
 
 
-@app.command()
-def close(
+_CLOSE_HELP = """Close incidents that have been dealt with. It needs a reason, and changes no entity.
+
+Example: talent-sync incidents close 3 --reason "verify found no drift"
+"""
+_ACCEPT_HELP = """Take Talent's word on a CONTRADICTION: the kept events apply, whatever versions PIN had.
+
+Example: talent-sync incidents accept --kind CONTRADICTION --reason "Talent was restored"
+"""
+
+
+@app.command("accept", help=_ACCEPT_HELP)
+@app.command("close", help=_CLOSE_HELP)
+def settle(
+    context: typer.Context,
     ids: Ids = None,
     kind: Kind = None,
     reason: Reason = None,
@@ -60,49 +69,19 @@ def close(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Close incidents that have been dealt with. It needs a reason, and changes no entity.
-
-    Example: talent-sync incidents close 3 --reason "verify found no drift"
-    """
-    _settle("close", ids, kind, reason, dry_run, yes, as_json)
-
-
-@app.command()
-def accept(
-    ids: Ids = None,
-    kind: Kind = None,
-    reason: Reason = None,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Take Talent's word on a CONTRADICTION: the kept events apply, whatever versions PIN had.
-
-    Example: talent-sync incidents accept --kind CONTRADICTION --reason "Talent was restored"
-    """
-    _settle("accept", ids, kind, reason, dry_run, yes, as_json)
-
-
-def _settle(
-    action: "Action",
-    ids: list[int] | None,
-    kind: str | None,
-    reason: str | None,
-    dry_run: bool,
-    yes: bool,
-    as_json: bool,
-) -> None:
+    """Close or accept incidents, according to the name by which the command was called."""
     from admin.actions import audit, incidents, refusals
     from admin.actions.words import counted
 
+    action: incidents.Action = "accept" if context.info_name == "accept" else "close"
     if bool(ids) == (kind is not None):
         raise WrongCall("say which incidents, in one way: ID... or --kind KIND")
     actor = audit.at_the_terminal()
     if kind and may_ask(yes or dry_run):
-        refusals.required_reason(reason)  # Before the question, and not after it.
+        refusals.required_reason(reason)  # Refuse now, and not after the operator has confirmed.
         if (plan := incidents.settle(action, (), kind, actor, reason, dry_run=True)).count:
             confirm(f"{action.capitalize()} {counted(plan.count, 'incident')}?")
-            ids, kind = plan.ids, None  # Not one that has opened meanwhile.
+            ids, kind = plan.ids, None  # Leave out any incident that has opened meanwhile.
         else:
             dry_run = True
     done = incidents.settle(action, ids or (), kind, actor, reason, dry_run)

@@ -1,4 +1,4 @@
-"""The `inspect` command."""
+"""Defines the `inspect` command."""
 
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -53,15 +53,12 @@ def inspect(
         found = inspecting.reveal(first.aggregate_type, first.id, audit.at_the_terminal(), reason)
     else:
         found = inspecting.inspect(first.aggregate_type, first.id)
-    users = (
-        searching.users_of(first.id, None, USERS_SHOWN)
-        if first.aggregate_type == "Tenant"
-        else None
-    )
+    is_company = first.aggregate_type == "Tenant"
+    users = searching.users_of(first.id, None, USERS_SHOWN) if is_company else None
     if as_json:
         print_json(vars(found) | {"other_matches": others, "users": users})
         return
-    _print(found)
+    _print_inspection(found)
     if users:
         _print_matches("Users", users.items, has_more=users.next_cursor is not None)
     _print_matches("These match too", others, searched.has_more)
@@ -79,7 +76,7 @@ def _print_matches(title: str, matches: list["Match"], has_more: bool) -> None:
         say("  There are more, which are not shown.")
 
 
-def _print(found: "Inspection") -> None:
+def _print_inspection(found: "Inspection") -> None:
     say(f"{NOUNS[found.aggregate_type]} {found.id}")
     say(found.verdict)
     for line in found.barriers + found.remarks:

@@ -1,16 +1,31 @@
-"""Commands that read an export: import, verify and validate."""
+"""Defines the commands that read an export: import, verify and validate."""
 
+import json
+import os
+import sys
 from collections import Counter
-from typing import Annotated
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, Any
 from uuid import UUID
 
 import typer
 
-from admin.cli import reports, sources
 from admin.cli.terminal import AsJson, Patience, Reason, Wait, Yes, confirm, may_ask, note, say
-from runtime.errors import WrongCall
+from runtime.errors import MissingSetting, Outage, WrongCall
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from admin.actions.importing import Run
+    from bridge.imports.export import Export
+    from domain.inbox import Arrival
+    from runtime.settings import Reading
 
 app = typer.Typer()
+
+_DRIFT_KINDS = ("missing", "behind", "differs", "absent", "ahead")
 
 _FILE_HELP = "JSON Lines or one JSON array, or - for stdin."
 File = Annotated[str | None, typer.Argument(metavar="FILE", help=_FILE_HELP)]
@@ -40,9 +55,9 @@ def import_(
 
     counts: Counter[str] = Counter()
     try:
-        with sources.export(file, from_api, needs_database=not dry_run) as (export, show):
+        with _open_export(file, from_api, needs_database=not dry_run) as (export, show):
             run = Run("import", export.name, at_the_terminal(), reason)
-            for batch in tallied_batches(export, counts, reports.bad_item):
+            for batch in tallied_batches(export, counts, _print_bad_item):
                 if not dry_run:
                     run.store(batch)
                 show(counts.total())
@@ -50,12 +65,12 @@ def import_(
         if counts and run.stored:
             say(f"Stopped after storing {run.stored}. Running it again repeats nothing.")
         raise
-    say(reports.items_read(counts))
+    say(_summarise_counts(counts))
     if dry_run:
         say("Dry run: nothing was written.")
     else:
         say(f"Stored {run.stored} for the workers; {run.known} had been stored before.")
-    if (wait and not reports.wait_for_workers(run, patience, say)) or counts["bad"]:
+    if (wait and not _wait_for_workers(run, patience, say)) or counts["bad"]:
         raise typer.Exit(1)
 
 
@@ -91,11 +106,11 @@ def verify(
     counts: Counter[str] = Counter()
     chosen = set(only or ())
     with comparing(repair, chosen, live=from_api is not None) as comparison:
-        with sources.export(file, from_api) as (export, show):
-            for batch in tallied_batches(export, counts, reports.bad_item, chosen):
+        with _open_export(file, from_api) as (export, show):
+            for batch in tallied_batches(export, counts, _print_bad_item, chosen):
                 comparison.add(batch)
                 show(counts.total())
-        report = reports.drift_as_json if as_json else reports.drift_as_lines
+        report = _print_drift_as_json if as_json else _print_drift
         report(comparison.findings(), comparison.found, counts)
         if repair:
             tell = note if as_json else say
@@ -107,7 +122,7 @@ def verify(
             comparison.repair(run, export.settings)
             tell(f"Stored {run.stored} for the workers to repair.")
             if wait:
-                reports.wait_for_workers(run, patience, tell)
+                _wait_for_workers(run, patience, tell)
     if comparison.found or counts["bad"]:
         raise typer.Exit(1)
 
@@ -134,13 +149,130 @@ def validate(
     from runtime.settings import Reading
 
     counts: Counter[str] = Counter()
-    with sources.opened(file) as (stream, name):
+    with _open_file(file) as (stream, name):
         # kcat prints a key's bytes as they are.
         records = files.records(stream, name, "surrogateescape" if kafka else "strict")
         export = Export(name, kafka_records(records) if kafka else records, Reading.load())
         for batch in tallied_batches(export, counts, lambda _: None):
             for each in batch:
                 say(f"{each.record.position}: {describe(each.event, values)}")
-    say(reports.items_read(counts))
+    say(_summarise_counts(counts))
     if counts["bad"]:
         raise typer.Exit(1)
+
+
+@contextmanager
+def _open_file(file: str) -> Iterator[tuple[IO[bytes], str]]:
+    """Open a file, or stdin for "-". Yield the stream and its name for messages."""
+    if file == "-":
+        yield sys.stdin.buffer, "stdin"
+        return
+    name = typer.format_filename(file)
+    try:
+        stream = Path(file).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise WrongCall(f"cannot read {name}: {error.strerror}") from None
+    with stream:
+        yield stream, name
+
+
+@contextmanager
+def _open_export(
+    file: str | None, url: str | None, needs_database: bool = True
+) -> Iterator[tuple["Export", Callable[[int], None]]]:
+    """Open the file or the API. Yield the export, and a function that updates its progress bar."""
+    from bridge.imports import files, talent_api
+    from bridge.imports.export import Export
+
+    if (file is None) == (url is None):
+        raise WrongCall("give either FILE or --from-api URL")
+    with ExitStack() as stack:
+        bar = stack.enter_context(_progress_bar())
+        task = bar.add_task("Reading", total=None)
+        if url is not None:
+            name = talent_api.checked_url(url)
+            records = talent_api.records(name)
+        else:
+            stream, name = stack.enter_context(_open_file(file or ""))
+            if file != "-" and (size := os.fstat(stream.fileno()).st_size):
+                stream = bar.wrap_file(stream, size, task_id=task)  # type: ignore[arg-type]
+            records = files.records(stream, name)
+        yield (
+            Export(name, records, _reading_settings(needs_database)),
+            lambda count: bar.update(task, description=f"{count} read"),
+        )
+
+
+def _reading_settings(needs_database: bool) -> "Reading":
+    """Return the settings that the bridge reads with. A dry run without a database uses its own."""
+    from db import reading_settings
+    from db.engine import transaction
+    from runtime.settings import Reading
+
+    try:
+        with transaction() as connection:
+            return reading_settings.in_force(connection)
+    except (MissingSetting, Outage):
+        if needs_database:
+            raise
+        return Reading.load()
+
+
+def _progress_bar() -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress
+
+    hidden = not sys.stderr.isatty()
+    console = Console(stderr=True, quiet=hidden)
+    return Progress(console=console, transient=True, disable=hidden, redirect_stdout=False)
+
+
+def _wait_for_workers(run: "Run", patience: float, tell: Callable[[str], None]) -> bool:
+    """Wait for the workers, print what they did, and return whether they finished every item."""
+    with _progress_bar() as bar:
+        task = bar.add_task("Applying", total=run.stored)
+        outcomes = run.wait(patience, lambda left: bar.update(task, completed=run.stored - left))
+    for action in ("created", "updated", "skipped", "waiting", "refused"):
+        found = [each for each in outcomes if each.action == action]
+        causes = ", ".join(f"{each.cause} {each.count}" for each in found if each.cause)
+        total = sum(each.count for each in found)
+        tell(f"  {action:8}{total:8}" + (f"  ({causes})" if causes else ""))
+    return not any(each.action in ("waiting", "refused") for each in outcomes)
+
+
+def _summarise_counts(counts: Counter[str]) -> str:
+    kinds = ("tenants", "users", "status_events", "ignored", "bad")
+    parts = ", ".join(f"{kind.replace('_', ' ')} {counts[kind]}" for kind in kinds)
+    return f"Read {counts.total()}: {parts}."
+
+
+def _print_bad_item(bad: "Arrival") -> None:
+    from admin.actions.validate import describe
+
+    note(f"{bad.record.position}: {describe(bad.event, values=False)}")
+
+
+def _print_drift(
+    findings: Iterator[dict[str, Any]], found: Counter[str], counts: Counter[str]
+) -> None:
+    for each in findings:
+        sides = {"Talent": each["talent_version"], "PIN": each["pin_version"]}
+        versions = ", ".join(f"{side} v{at}" for side, at in sides.items() if at is not None)
+        line = f"{each['drift']:8} {each['aggregate_type']:6} {each['external_id']}  {versions}"
+        say(f"{line}  {', '.join(each['fields'])}".rstrip())
+    say(_summarise_counts(counts))
+    kinds = ", ".join(
+        f"{kind} {found[kind]}" for kind in _DRIFT_KINDS if kind != "ahead" or found[kind]
+    )
+    say(f"Drift: {kinds}." if found else "No drift.")
+
+
+def _print_drift_as_json(
+    findings: Iterator[dict[str, Any]], found: Counter[str], counts: Counter[str]
+) -> None:
+    """Print one JSON document piece by piece, because there may be a million findings."""
+    print('{"items": [', end="")
+    for index, each in enumerate(findings):
+        print(",\n" if index else "\n", json.dumps(each), end="")
+    totals = {"read": counts.total(), "bad": counts["bad"]} | {k: found[k] for k in _DRIFT_KINDS}
+    print(f'\n], "counts": {json.dumps(totals)}}}')

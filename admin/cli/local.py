@@ -1,4 +1,4 @@
-"""Commands for a stack on this machine."""
+"""Defines the commands for a stack on this machine: up, demo and send."""
 
 import json
 import shlex
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from admin.actions.words import counted
-from admin.cli.operate import TOKEN_HOURS
+from admin.cli.status import TOKEN_HOURS
 from admin.cli.terminal import note
 from devstack.folders import data_folder
 from runtime.errors import WrongCall
@@ -108,6 +108,7 @@ def _folder(data: Path | None) -> Path:
 
 
 def _welcome(running: "Pipeline") -> str:
+    """Return the text that `up` prints: the addresses, a sign-in link and some commands to try."""
     from admin import tokens
     from admin.actions.audit import os_user
     from devstack.pipeline import ENV_FILE, FLOWER_PASSWORD_FILE
@@ -157,6 +158,6 @@ def _example_event(company: str) -> str:
 
 
 def _program() -> str:
-    """This program, spelled so that a terminal without the virtual environment finds it."""
+    """Return this program's full path, so that a terminal without the virtual environment finds it."""
     script = shutil.which("talent-sync", path=Path(sys.executable).parent)
     return shlex.quote(script) if script else "talent-sync"

@@ -5,7 +5,17 @@ import sys
 
 import typer
 
-from admin.cli import loading, local, maintain, operate, processes
+from admin.cli import (
+    conflicts,
+    dlq,
+    incidents,
+    inspecting,
+    loading,
+    local,
+    maintain,
+    processes,
+    status,
+)
 from runtime.errors import as_failure
 
 app = typer.Typer(
@@ -16,13 +26,19 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(processes.app)
-app.add_typer(operate.app)
+app.add_typer(status.app)
+app.add_typer(inspecting.app)
+app.add_typer(dlq.app, name="dlq")
+app.add_typer(conflicts.app, name="conflicts")
+app.add_typer(incidents.app, name="incidents")
+app.add_typer(maintain.roles, name="roles")
 app.add_typer(maintain.app)
 app.add_typer(loading.app)
 app.add_typer(local.app)
 
 
 def main() -> None:
+    """Run the command. Print any failure as one line on stderr, and exit with its code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
     try:
@@ -30,9 +46,11 @@ def main() -> None:
     except typer.Abort:
         sys.exit(1)
     except typer.TyperException as error:  # A wrong call, or the help of a bare group.
-        said = error.format_message()
+        message = error.format_message()
         print(
-            said if said.startswith("Usage:") else f"talent-sync: {' '.join(said.split())}",
+            message
+            if message.startswith("Usage:")
+            else f"talent-sync: {' '.join(message.split())}",
             file=sys.stderr,
         )
         sys.exit(error.exit_code)

@@ -1,4 +1,4 @@
-"""Commands that set a deployment up, check it and mend it."""
+"""Defines the commands that set up, check and repair a deployment."""
 
 import json
 from typing import Annotated
@@ -24,6 +24,10 @@ topics = typer.Typer(
     help="Manage the outgoing topics.\n\nExample: talent-sync topics create", no_args_is_help=True
 )
 app.add_typer(topics, name="topics")
+roles = typer.Typer(
+    help="Give back roles that the sync revoked.\n\nExample: talent-sync roles restore --help",
+    no_args_is_help=True,
+)
 
 
 @app.command()
@@ -69,7 +73,7 @@ def erase(
     from admin.actions.words import counted
 
     if may_ask(yes or dry_run):
-        refusals.required_reason(reason)  # Before the question, and not after it.
+        refusals.required_reason(reason)  # Refuse now, and not after the operator has confirmed.
         confirm(f"Erase {counted(len(set(ids)), 'user')} for good?")
     done = erasing.erase(ids, audit.at_the_terminal(), reason, dry_run)
     if as_json:
@@ -145,3 +149,26 @@ def create(
     )
     for name in names:
         print(f"{name}: {'created' if name in created else 'already there'}")
+
+
+@roles.command()
+def restore(
+    since: Annotated[str, typer.Option(metavar="TIME", help="ISO 8601. Without a zone it is UTC.")],
+    ids: Annotated[list[UUID] | None, typer.Argument(metavar="USER_ID", help="Only these.")] = None,
+    reason: Reason = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Give each user the roles that it had before the sync first revoked one after that time.
+
+    The user must be in that same company, and not Archived. What people granted or revoked stands.
+
+    Example: talent-sync roles restore --since 2026-12-01T09:30+03:00 --reason "Talent's bad release"
+    """
+    from admin.actions import audit, role_recovery
+
+    done = role_recovery.restore(ids or (), since, audit.at_the_terminal(), reason, dry_run)
+    if as_json:
+        print_json(done)
+    else:
+        say(done.summary)

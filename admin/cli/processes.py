@@ -1,4 +1,4 @@
-"""The commands that run a role, and those that go with running one."""
+"""Defines the commands that run a role, and `migrate` and `alive`, which go with them."""
 
 import os
 from enum import StrEnum
@@ -38,10 +38,10 @@ def _check_start(*groups: "type[Settings]", news: bool = False) -> None:
     except WrongSchema:
         raise
     except Outage:
-        pass  # A database that does not answer is waited for.
+        pass  # The role waits for a database that does not answer.
 
 
-def _celery(*arguments: str) -> None:
+def _run_celery(*arguments: str) -> None:
     from runtime.lifecycle import exit_now
     from worker.app import app as celery
 
@@ -87,7 +87,7 @@ def worker(
 
     _check_start(Redis, Kafka, Topics, Work)
     name = f"worker-{os.getpid()}@%h"
-    _celery(
+    _run_celery(
         "worker", "--hostname", name, "--queues", queues, "--without-gossip", "--without-mingle"
     )
 
@@ -101,7 +101,7 @@ def beat() -> None:
     from runtime.settings import Redis, Work
 
     _check_start(Redis, Work)
-    _celery("beat")
+    _run_celery("beat")
 
 
 @app.command()
@@ -147,8 +147,8 @@ def flower(port: Port = FLOWER_PORT, host: Host = "127.0.0.1") -> None:
         password = secrets.token_urlsafe(18)
         print(f"Flower: http://{host}:{port}  user: admin  password: {password}", flush=True)
     os.environ["FLOWER_BASIC_AUTH"] = f"admin:{password}"  # An argument would show in `ps`.
-    modest = ["--read_only", "--max_tasks=10000", "--purge_offline_workers=600", "--logging=none"]
-    _celery("flower", f"--address={host}", f"--port={port}", *modest)
+    options = ["--read_only", "--max_tasks=10000", "--purge_offline_workers=600", "--logging=none"]
+    _run_celery("flower", f"--address={host}", f"--port={port}", *options)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Printing and asking. Names come from outside, so nothing in them may steer the terminal."""
+"""Prints results and asks questions. It escapes control characters, because names come from outside."""
 
 import json
 import sys
@@ -22,21 +22,24 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal
 
 
 def may_ask(yes: bool) -> bool:
+    """Return whether to ask for confirmation: only on a terminal, and only without --yes."""
     return not yes and sys.stdin.isatty()
 
 
 def confirm(question: str, warnings: Iterable[str] = ()) -> None:
+    """Print the warnings and ask the question. Abort the command unless the answer is yes."""
     for warning in warnings:
         note(warning)
     typer.confirm(question, abort=True, err=True)
 
 
 def say(line: str = "") -> None:
+    """Print a line of the result to stdout."""
     print(_escaped(line))
 
 
 def note(line: str) -> None:
-    """To stderr, so that stdout holds the result alone."""
+    """Print a remark to stderr, so that stdout holds only the result."""
     print(line, file=sys.stderr)
 
 
@@ -45,15 +48,16 @@ def heading(title: str) -> None:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> None:
-    """Nothing is cut or wrapped, so that ids can be copied and lines can be searched."""
+    """Print aligned columns. Nothing is cut or wrapped, so that ids can be copied and searched for."""
     cells = ([_cell(value) for value in row] for row in chain([header] if header else [], rows))
-    first = list(islice(cells, 10_000))  # They set the widths, so that no more are held in memory.
+    first = list(islice(cells, 10_000))  # Only these set the widths, to limit memory.
     widths = [max(map(len, column)) for column in zip(*first, strict=True)]
     for row in chain(first, cells):
         print(indent + "  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def fields(values: Mapping[str, object]) -> None:
+    """Print names and values in two columns, leaving out each value that is None."""
     table((), [each for each in values.items() if each[1] is not None], indent="  ")
 
 
@@ -65,8 +69,11 @@ def print_json(value: object) -> None:
         say(line)
 
 
-def listing(items: Iterator[Item], as_json: bool, if_none: str) -> Iterator[Item] | None:
-    """Print the items as a JSON array, or say that there are none, or else hand them back."""
+def start_listing(items: Iterator[Item], as_json: bool, if_none: str) -> Iterator[Item] | None:
+    """Return the items for the caller to print, or None if this function has printed the result.
+
+    It prints the JSON array if `as_json` is set, and `if_none` if there are no items.
+    """
     first = next(items, None)
     if first is None:
         say("[]" if as_json else if_none)
@@ -89,7 +96,7 @@ def _cell(value: object) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Control characters as JSON spells them, so that a JSON document stays one."""
+    """Escape control characters as JSON does, so that printed JSON stays valid."""
     if text.isprintable():
         return text
     return "".join(

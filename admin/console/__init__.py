@@ -1,1 +1,1 @@
-"""The console: a few pages rendered on the server, with no build step and no outside assets."""
+"""Serves the console: pages rendered on the server, with no build step and no outside assets."""

@@ -1,6 +1,7 @@
-"""A secret that each browser keeps in a cookie. It vouches for forms, and seals searches in addresses.
+"""Keeps a secret in each browser's cookie, for CSRF tokens and for encrypting searches in URLs.
 
-It is not the token, since a proxy may renew that between a page and its form.
+The sign-in token cannot serve as that secret, because a proxy may renew it between a page and its
+form.
 """
 
 import base64
@@ -13,31 +14,32 @@ from fastapi import Request, Response
 COOKIE = "talent_sync_browser"
 
 
-def csrf(request: Request) -> str:
+def csrf_token(request: Request) -> str:
     return _key(request, "form").hex()
 
 
-def seal(request: Request, text: str) -> str:
-    """A phone or an email then reaches neither the browser's history nor a proxy's log."""
+def encrypt(request: Request, text: str) -> str:
+    """Encrypt a search for a URL, so that no phone or email reaches a browser's history or a proxy's log."""
     return _cipher(request).encrypt(text.encode()).decode()
 
 
-def unseal(request: Request, sealed: str) -> str | None:
-    """None in any other browser, and after signing out."""
+def decrypt(request: Request, encrypted: str) -> str | None:
+    """Return the search that was encrypted, or None in another browser or after signing out."""
     try:
-        return _cipher(request).decrypt(sealed).decode()
+        return _cipher(request).decrypt(encrypted).decode()
     except (InvalidToken, ValueError):
         return None
 
 
-def remember(request: Request, response: Response) -> None:
+def store_secret(request: Request, response: Response) -> None:
+    """Give the browser its secret, unless it already has one."""
     if COOKIE not in request.cookies:
         set_cookie(request, response, COOKIE, _secret(request))
 
 
 def set_cookie(request: Request, response: Response, name: str, value: str) -> None:
     secure = "https" in (request.url.scheme, request.headers.get("X-Forwarded-Proto"))
-    # Lax, so that an alert's link opens signed in. No GET changes anything.
+    # With Lax, a link in an alert opens signed in. That is safe, because no GET changes anything.
     response.set_cookie(name, value, httponly=True, samesite="lax", secure=secure)
 
 
@@ -48,6 +50,7 @@ def _secret(request: Request) -> str:
 
 
 def _key(request: Request, purpose: str) -> bytes:
+    """Derive a key from the browser's secret, for one purpose and one caller."""
     about = f"{purpose} {request.state.caller.subject}"
     return hmac.digest(_secret(request).encode(), about.encode(), "sha256")
 

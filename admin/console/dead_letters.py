@@ -1,4 +1,4 @@
-"""The pages and forms of dead letters, waiting events and phone conflicts."""
+"""Serves the pages and forms for dead letters, waiting events and phone conflicts."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -11,9 +11,8 @@ from admin.actions.refusals import Invalid, NotNow, checked_code
 from admin.actions.resolving import Action, Resolution, Selection
 from admin.api.guard import Actor
 from admin.api.inputs import Cursor
-from admin.console.acting import once
 from admin.console.rendering import ROWS, redirect, render
-from admin.console.session import Text, operator_router
+from admin.console.session import Text, operator_router, run_once
 from domain.events import Code
 
 router = operator_router()
@@ -70,7 +69,7 @@ def confirm(
     code: str | None = None,
     everything: Annotated[bool, Query(alias="all")] = False,
 ) -> Response:
-    """A dry run, with the form that makes it real."""
+    """Show a dry run of a replay or a discard, with the form that carries it out."""
     act = resolving.replay if action == "replay" else resolving.discard
     plan = act(
         Selection([] if id is None else [id], code, all=everything), actor, None, dry_run=True
@@ -91,6 +90,7 @@ def resolve(
     reason: Text = "",
     body: Text = "",
 ) -> Response:
+    """Replay or discard dead letters. If a corrected body is refused, show it again for editing."""
     chosen = Selection([] if id is None else [id], code, None, everything, confirmation)
 
     def act() -> str | None:
@@ -99,7 +99,7 @@ def resolve(
         return _notice(resolving.replay(chosen, actor, reason, body=body.encode() or None))
 
     try:
-        return once(actor, act, f"/dead-letters/{id}" if id else "/dead-letters")
+        return run_once(actor, act, f"/dead-letters/{id}" if id else "/dead-letters")
     except (Invalid, NotNow) as error:
         if id is None or not body:
             raise
@@ -115,7 +115,7 @@ def resolve(
 
 
 def _notice(done: Resolution) -> str | None:
-    """What the request's own page does not say."""
+    """Return what the operator must be told beyond what the request's audit page shows."""
     if not done.count:
         return "Nothing was changed: someone else has acted on it meanwhile, or it has closed by itself."
     return (
@@ -144,4 +144,4 @@ def take_number(
             raise Invalid("the box", "must be ticked: care has to check who owns the number")
         conflicts.take_number(id, actor, reason, holder)
 
-    return once(actor, act, "/conflicts")
+    return run_once(actor, act, "/conflicts")

@@ -1,6 +1,8 @@
-"""The pages that only show: the overview, search, a user or company, and the audit trail."""
+"""Serves the pages that change nothing: the overview, search, a user or company, and the audit trail."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from uuid import UUID
 
 from fastapi import Request, Response
@@ -11,7 +13,6 @@ from admin.actions.words import counted, duration
 from admin.api.guard import Actor
 from admin.api.inputs import Cursor, IdCursor
 from admin.console import browser
-from admin.console.charts import chart
 from admin.console.rendering import ROWS, redirect, render
 from admin.console.session import Text, operator_router
 from domain.events import AggregateType
@@ -19,12 +20,48 @@ from domain.events import AggregateType
 router = operator_router()
 
 
+CHART_HEIGHT = 100
+
+
+@dataclass(frozen=True)
+class Bar:
+    height: float
+    label: str
+    sampled: bool
+
+
+@dataclass(frozen=True)
+class Chart:
+    bars: list[Bar]
+    top: str
+    peak: str | None  # None if nothing was sampled.
+
+
+def _chart(
+    points: Sequence[tuple[datetime, float | None]],
+    format_value: Callable[[float], str],
+    lowest_top: float,
+) -> Chart:
+    """Compute a bar for each point, for an inline SVG. `lowest_top` keeps tiny values from filling it."""
+    peak = max((value for _, value in points if value is not None), default=None)
+    top = max(peak or 0, lowest_top)
+    bars = [
+        Bar(
+            height=round(max(CHART_HEIGHT * (value or 0) / top, 1.5), 1),
+            label=f"{at:%H:%M} UTC: {'no sample' if value is None else format_value(value)}",
+            sampled=value is not None,
+        )
+        for at, value in points
+    ]
+    return Chart(bars, format_value(top), None if peak is None else format_value(peak))
+
+
 @router.get("/")
 def overview(request: Request) -> Response:
     hour, now = status.last_hour(), status.status()
     lag = max(now.oldest_pending_seconds, now.oldest_unsent_seconds)
     lags = [(each.at, each.lag_seconds) for each in hour]
-    if lag >= 1:  # Workers take the samples, so there are none just when it matters most.
+    if lag >= 1:  # Workers take the samples, so stopped workers leave none. Show the lag now.
         lags[-1] = (hour[-1].at, max(lag, hour[-1].lag_seconds or 0))
     events = [(each.at, each.events) for each in hour]
     return render(
@@ -32,21 +69,22 @@ def overview(request: Request) -> Response:
         "overview",
         status=now,
         lag_now=duration(lag),
-        lag=chart(lags, duration, 10),
-        throughput=chart(events, lambda n: counted(int(n), "event"), 10),
+        lag=_chart(lags, duration, 10),
+        throughput=_chart(events, lambda n: counted(int(n), "event"), 10),
     )
 
 
 @router.post("/search")
 def search(request: Request, query: Text = "") -> Response:
-    found, sealed = searching.find(query).items, browser.seal(request, query)
+    """Redirect to the only match, or else to the list of matches."""
+    found, encrypted = searching.find(query).items, browser.encrypt(request, query)
     page = f"/aggregates/{found[0].aggregate_type}/{found[0].id}" if len(found) == 1 else "/search"
-    return redirect(f"{page}?q={sealed}")
+    return redirect(f"{page}?q={encrypted}")
 
 
 @router.get("/search")
 def matches(request: Request, q: str = "") -> Response:
-    query = browser.unseal(request, q)
+    query = browser.decrypt(request, q)
     return render(request, "matches", matches=searching.find(query) if query else None)
 
 
@@ -66,6 +104,7 @@ def aggregate(
     shown: UUID | None = None,
     cursor: IdCursor = None,
 ) -> Response:
+    """Show a user or a company. It is unmasked only if `shown` names this operator's reveal request."""
     it = (
         inspecting.as_revealed(kind, id, replace(actor, request_id=shown))
         if shown

@@ -1,4 +1,4 @@
-"""Templates to responses. Jinja escapes every value, and the browser is told to trust no other."""
+"""Renders templates into responses. Jinja escapes every value, and the browser may load only our files."""
 
 import re
 from datetime import UTC, datetime
@@ -54,22 +54,24 @@ _templates.globals |= {
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: object) -> Response:
-    notice, sealed = unquote(request.cookies.get(_NOTICE_COOKIE, "")), request.query_params.get("q")
+    """Render a page with the values that every page needs, and show any pending notice once."""
+    notice = unquote(request.cookies.get(_NOTICE_COOKIE, ""))
+    sealed = request.query_params.get("q")  # The encrypted search that led to this page.
     caller = getattr(request.state, "caller", None)
     page = _templates.get_template(f"{template}.html").render(
         path=request.url.path,
         operator=caller and caller.subject,
         can_sign_out=hasattr(request.state, "can_sign_out"),
-        csrf=caller and browser.csrf(request),
+        csrf=caller and browser.csrf_token(request),
         sealed=sealed,
-        query=(caller and sealed and browser.unseal(request, sealed)) or "",
+        query=(caller and sealed and browser.decrypt(request, sealed)) or "",
         flower_url=Admin.load().flower_url,
         notice=notice,
         **values,
     )
     response = HTMLResponse(page.encode(errors="backslashreplace"), status, _HEADERS)
     if caller:
-        browser.remember(request, response)
+        browser.store_secret(request, response)
     if notice:
         response.delete_cookie(_NOTICE_COOKIE)
     return response
@@ -81,7 +83,10 @@ def render_problem(request: Request, error: Exception) -> Response:
 
 
 def redirect(path: str, notice: str | None = None) -> Response:
-    """The next page shows the notice, once. In the URL, any link could put words on that page."""
+    """Redirect to `path`, which then shows the notice once.
+
+    The notice travels in a cookie. If it were in the URL, any link could put words on our page.
+    """
     response = RedirectResponse(path, 303)
     if notice:
         response.set_cookie(_NOTICE_COOKIE, quote(notice), max_age=60, httponly=True)

@@ -1,4 +1,4 @@
-"""The pages and forms of incidents, restoring roles and erasure."""
+"""Serves the pages and forms for incidents, restoring roles and erasure."""
 
 import re
 from datetime import datetime
@@ -12,9 +12,8 @@ from admin.actions.incidents import Action
 from admin.actions.refusals import Invalid, is_number
 from admin.api.guard import Actor
 from admin.api.inputs import Cursor
-from admin.console.acting import once
 from admin.console.rendering import ROWS, render
-from admin.console.session import Text, operator_router
+from admin.console.session import Text, operator_router, run_once
 from domain.events import NIL
 from domain.wire.spelling import identifier_or_nil
 
@@ -46,7 +45,7 @@ def settle(action: Action, actor: Actor, ids: Text = "", reason: Text = "") -> R
         done = incidents.settle(action, chosen, None, actor, reason)
         return done.summary if done.already_closed else None
 
-    return once(actor, act, "/incidents")
+    return run_once(actor, act, "/incidents")
 
 
 @router.get("/roles")
@@ -68,7 +67,7 @@ def restore_roles(
     def act() -> str:
         return role_recovery.restore(_user_ids(ids), since, actor, reason, until=until).summary
 
-    return once(actor, act, "/roles")
+    return run_once(actor, act, "/roles")
 
 
 @router.get("/erase")
@@ -85,7 +84,7 @@ def erase(actor: Actor, ids: Text = "", checked: Text = "", reason: Text = "") -
         done = erasing.erase(_user_ids(ids), actor, reason)
         return " ".join([warning for each in done.users for warning in each.warnings][:5])
 
-    return once(actor, act, "/erase")
+    return run_once(actor, act, "/erase")
 
 
 def _user_ids(text: str) -> list[UUID]:

@@ -1,7 +1,12 @@
-"""Who is at the console: a sign-on proxy's bearer token, or a pasted one that a cookie keeps."""
+"""Signs operators in to the console, and guards its forms against forgery and double submission.
+
+The token comes from a sign-on proxy with each request, or is pasted once and kept in a session.
+"""
 
 import hmac
 import re
+from collections.abc import Callable
+from threading import Lock
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -9,6 +14,9 @@ from fastapi import APIRouter, Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from admin import tokens
+from admin.actions import audit
+from admin.actions.audit import Actor
+from admin.actions.refusals import NotFound, NotNow
 from admin.api.guard import GuardedRoute, bearer_token
 from admin.api.problems import problem
 from admin.console import browser
@@ -22,8 +30,12 @@ COOKIE = "talent_sync_session"
 
 Text = Annotated[str, Form()]
 
+_request_locks = [Lock() for _ in range(64)]  # Two submissions of one form take the same lock.
+
 
 class OpenPage(GuardedRoute):
+    """Admits anyone, but refuses a form that was sent from another site."""
+
     async def admit(self, request: Request) -> None:
         # SameSite does not tell ports or sibling hosts apart. This header does.
         site = request.headers.get("Sec-Fetch-Site", "same-origin")
@@ -35,6 +47,8 @@ class OpenPage(GuardedRoute):
 
 
 class OperatorPage(OpenPage):
+    """Admits only operators, and checks each form's CSRF token. Sends anyone else to sign in."""
+
     async def admit(self, request: Request) -> None:
         request.state.caller = await run_in_threadpool(
             _operator, request, await bearer_token(request)
@@ -43,13 +57,13 @@ class OperatorPage(OpenPage):
         if request.method == "POST":
             form = await request.form()
             given = str(form.get("csrf"))
-            if not (given.isascii() and hmac.compare_digest(given, browser.csrf(request))):
+            if not (given.isascii() and hmac.compare_digest(given, browser.csrf_token(request))):
                 raise tokens.Forbidden("the form is not from this sign-in: reload its page")
             key = identifier_or_nil(str(form.get("request")))
             request.state.id = None if key == NIL else key
 
     def refuse(self, request: Request, error: Exception) -> Response:
-        # A proxy would only send the same token again.
+        # Do not send a proxy's user to sign in: the proxy would only send the same token again.
         if not isinstance(error, tokens.Unauthenticated) or _has_bearer(request):
             return super().refuse(request, error)
         wanted = request.url.path + (f"?{request.url.query}" if request.url.query else "")
@@ -64,6 +78,7 @@ def _has_bearer(request: Request) -> bool:
 
 
 def _operator(request: Request, from_proxy: str | None) -> tokens.Caller:
+    """Identify the operator by the proxy's token, or else by the session cookie."""
     if from_proxy:
         return tokens.operator(from_proxy)
     if not (cookie := request.cookies.get(COOKIE)):
@@ -73,6 +88,26 @@ def _operator(request: Request, from_proxy: str | None) -> tokens.Caller:
     caller = tokens.operator(token)
     request.state.can_sign_out = True
     return caller
+
+
+def run_once(actor: Actor, act: Callable[[], str | None], otherwise: str) -> Response:
+    """Run a form's action once, however often the form is sent, and redirect to its audit entry.
+
+    `act` returns a notice for the operator. If it leaves no audit entry, redirect to `otherwise`.
+    """
+    notice = None
+    with _request_locks[actor.request_id.int % len(_request_locks)]:
+        if audit.entry_of(actor) is None:
+            try:
+                notice = act()
+            except (NotFound, NotNow) as refusal:
+                if audit.entry_of(actor) is None:
+                    raise
+                # Either the action did a part of its work, or another `api` got the first click.
+                if isinstance(refusal, NotNow):
+                    notice = f"It stopped before the end: {refusal}."
+    entry = audit.entry_of(actor)
+    return redirect(f"/audit/{entry.id}" if entry else otherwise, notice)
 
 
 def operator_router() -> APIRouter:
@@ -97,8 +132,8 @@ def sign_in(request: Request, token: Text = "", next: Text = "/") -> Response:
         return render(request, "sign_in", problem(error).status, error=str(error), next=next)
     with transaction() as connection:
         cookie = console_sessions.begin(connection, token, caller.expires_at)
-    is_ours = re.fullmatch(r"/(?![/\\])[!-~]*", next)
-    response = redirect(next if is_ours else "/")
+    is_local_path = re.fullmatch(r"/(?![/\\])[!-~]*", next)
+    response = redirect(next if is_local_path else "/")
     browser.set_cookie(request, response, COOKIE, cookie)
     return response
 

@@ -1,1 +1,1 @@
-"""`talent-sync demo`: a short story, played through a throwaway stack."""
+"""Implements `talent-sync demo`, which plays a short story through a throwaway stack."""

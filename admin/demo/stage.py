@@ -1,4 +1,4 @@
-"""What the story acts through. It sees only what Talent, other PIN code and an operator can see."""
+"""Acts and checks for the demo's story, using only what Talent, PIN's code and an operator can see."""
 
 import json
 import subprocess
@@ -39,7 +39,7 @@ class Stage:
         self._sender.send([talent_record(event, self.topics)])
 
     def expect(self, where: str, read: Callable[[], object], expected: object) -> None:
-        """Wait until `read` gives what the story says, and show what it gave."""
+        """Wait until `read` returns the expected value, and print that value."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while (found := read()) != expected:
             self.pipeline.check()
@@ -52,7 +52,7 @@ class Stage:
             self.tell(where, f"{typer.style('✓', fg='green')} {line}")
 
     def sql(self, statement: str, **parameters: object) -> str | None:
-        """The first row of a query, as `column=value` pairs."""
+        """Run a statement, and return its first row as `column=value` pairs."""
         with self.engine.begin() as connection:
             result = connection.execute(text(statement), parameters)
             row = result.mappings().first() if result.returns_rows else None
@@ -62,7 +62,7 @@ class Stage:
         self.expect("PostgreSQL", lambda: self.sql(query, **parameters), expected)
 
     def expect_published(self, topic: str, key: str, *expected: str) -> None:
-        """The last messages for that key."""
+        """Wait until the topic's last messages for this key are the expected ones."""
 
         def last() -> list[str]:
             bodies = [each.body for each in read_topic(self._broker, topic) if each.key == key]
@@ -74,6 +74,7 @@ class Stage:
         self.expect("Kafka", last, [f"{topic}: {each}" for each in expected])
 
     def logged(self, key: str) -> list[dict[str, Any]]:
+        """Return the worker's log lines for the events of one aggregate."""
         lines = self.pipeline.roles["worker"].output().split("\n")[:-1]
         return [
             json.loads(line)
@@ -82,6 +83,7 @@ class Stage:
         ]
 
     def operator_runs(self, *arguments: str) -> None:
+        """Run a `talent-sync` command against the stack, and print its output."""
         self.tell("operator", "$ talent-sync " + subprocess.list2cmdline(arguments))
         done = subprocess.run(
             [*COMMAND, *arguments],

@@ -1,4 +1,4 @@
-"""The story. Every line with a tick is read back from the database, a topic or the log."""
+"""Tells the demo's story. Every line with a tick is read back from the database, a topic or the log."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -10,7 +10,7 @@ from talent_sync_client.news import Post, signatures
 
 NORTH, SOUTH, MANAGER, EARLY, NEWCOMER, INVESTOR = (str(uuid4()) for _ in range(6))
 
-MASS_CHANGE_LIMIT = 2  # In place of 100, so that a few people make a mass change.
+MASS_CHANGE_LIMIT = 2  # The default is 100. Here a few people must be enough for a mass change.
 
 _USER = "SELECT status, phone_number FROM identity.users WHERE id = :id"
 _SYNC_STATE = """

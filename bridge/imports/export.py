@@ -1,4 +1,4 @@
-"""An export of Talent's, from a file or from its API, read a batch at a time."""
+"""Reads an export of Talent's snapshots in batches, whether it comes from a file or from the API."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Export:
     settings: Reading
 
     def batches(self) -> Iterator[list[Arrival]]:
-        """If the source breaks off, all that came before is given first."""
+        """Yield the records in batches. If the source fails, yield what it gave before raising."""
         batch: list[Record] = []
         size, failure = 0, None
         try:

@@ -1,7 +1,7 @@
-"""Cuts an export file into records, in little memory however long the file or a line of it is.
+"""Splits an export file into records, using little memory however long the file or a line is.
 
-Streaming JSON parsers stop at the first error and build each value whole. Here a broken or
-oversized item must cost only itself, so the standard decoder runs on a sliding window.
+Streaming JSON parsers stop at the first error, and build each value whole. Here a broken or
+oversized item must not affect the others, so the standard decoder runs on a sliding window.
 """
 
 import io
@@ -14,11 +14,11 @@ from typing import IO
 from domain.records import SIZE_LIMIT, Record
 from runtime.errors import Failure
 
-_WINDOW = SIZE_LIMIT + 1  # Characters. An item that does not end within it is too large.
-_MOST_JUNK = 100  # So many items, and none of them JSON: it is some other kind of file.
+_WINDOW = SIZE_LIMIT + 1  # An item of more characters than this is too large.
+_MOST_JUNK = 100  # If none of this many items is JSON, the file is of some other kind.
 
 _ITEM_START = re.compile(r"[^\s,\ufeff]")  # Files that were joined keep their byte-order marks.
-# The next line that is not the inside of an indented object.
+# Finds the next line that is not inside an indented object.
 _NEXT_LINE = re.compile(r'\n[ \t]*+[^\s"}\]]')
 _WRAPPER = re.compile(r'\{\s*"\$id"\s*:\s*"\d+"\s*,\s*"\$values"')  # .NET's reference handling.
 _STRUCTURE = re.compile(r'\\.|["{}\[\],\n]')
@@ -27,7 +27,10 @@ _decode = json.JSONDecoder().raw_decode
 
 
 def records(stream: IO[bytes], name: str, errors: str = "strict") -> Iterator[Record]:
-    """Each item of JSON Lines or of an array. A broken one comes too, for the reader to refuse."""
+    """Yield each item of a JSON Lines file or a JSON array.
+
+    Broken items are yielded too, so that the reader can say what is wrong with them.
+    """
     junk: list[Record] | None = []  # Held back until an item shows that the file is JSON.
     for position, text, is_json in _items(_Window(stream, name, errors)):
         record = Record(
@@ -49,6 +52,7 @@ def records(stream: IO[bytes], name: str, errors: str = "strict") -> Iterator[Re
 
 
 def _items(window: "_Window") -> Iterator[tuple[str, str, bool]]:
+    """Yield each item's position, its text, and whether it looks like a JSON object."""
     if not window.next_item():
         raise Failure(f"{window.name} is empty")
     if _WRAPPER.match(window.text, window.at):
@@ -67,6 +71,8 @@ def _items(window: "_Window") -> Iterator[tuple[str, str, bool]]:
 
 
 class _Window:
+    """Holds a sliding part of the file, with the current position and line number."""
+
     def __init__(self, stream: IO[bytes], name: str, errors: str) -> None:
         self.name = name
         buffered = io.BufferedReader(stream)  # type: ignore[type-var]
@@ -75,11 +81,11 @@ class _Window:
         self.line, self.passed = 1, 0
 
     def next_item(self) -> str:
-        """Move to the next item, and return its first character, or nothing at the end."""
+        """Move to the next item and return its first character, or "" at the end of the file."""
         return self._seek(_ITEM_START)
 
     def take(self, first: str, in_array: bool) -> tuple[str, bool]:
-        """The item's text, as far as the limit, and whether it looks like a JSON object."""
+        """Move past an item. Return its text, cut at the limit, and whether it looks like a JSON object."""
         self._fill()
         text, start, before = self.text, self.at, self.passed
         try:
@@ -104,6 +110,7 @@ class _Window:
         return Failure(f"{self.name} is cut short or is not JSON: its array is never closed")
 
     def _skip_element(self) -> None:
+        """Move to the comma or bracket that ends a broken element of an array."""
         depth, quoted = 0, False
         while token := self._seek(_STRUCTURE):
             if token in '"\n':
@@ -116,7 +123,7 @@ class _Window:
         raise self.cut_short()
 
     def _seek(self, pattern: re.Pattern[str]) -> str:
-        """Move to the next match and return it, or move to the end and return nothing."""
+        """Move to the next match and return it, or move to the end of the file and return ""."""
         while not (found := pattern.search(self.text, self.at)):
             if self.ended:
                 self.advance(len(self.text))
@@ -127,6 +134,7 @@ class _Window:
         return found[0]
 
     def _fill(self) -> None:
+        """Read on, so that the window holds a whole item of the largest size."""
         if self.ended or len(self.text) - self.at >= _WINDOW:
             return
         try:

@@ -1,4 +1,4 @@
-"""Reads every snapshot from Talent's API, a page at a time. No message of it holds the token."""
+"""Reads every snapshot from Talent's API, a page at a time. No error or log line holds the token."""
 
 import json
 import re
@@ -24,8 +24,8 @@ _PAGING = re.compile("next|cursor|token|continu|more|paging|pagination|links")
 _ENDPOINTS: dict[str, AggregateType] = {"tenants": "Tenant", "users": "User"}
 
 
-def address(url: str) -> str:
-    """The URL, checked. It goes to the audit trail, so it may hold no secret."""
+def checked_url(url: str) -> str:
+    """Validate the API's URL. It goes into the audit trail, so it must not hold a password or a query."""
     with suppress(httpx.InvalidURL):
         parsed = httpx.URL(url)
         plain = not (parsed.userinfo or parsed.query or parsed.fragment)
@@ -35,23 +35,25 @@ def address(url: str) -> str:
 
 
 def records(url: str) -> Iterator[Record]:
+    """Yield a record for every tenant, and then for every user."""
     settings = TalentApi.load()
     headers = {"Authorization": f"Bearer {settings.talent_api_token}", "Accept": "application/json"}
     timeout = settings.talent_api_timeout_seconds
     with httpx.Client(base_url=url, headers=headers, timeout=timeout) as client:
         for endpoint, kind in _ENDPOINTS.items():
             for number, item in enumerate(_items(client, endpoint), 1):
-                # A lone surrogate goes back to its escape, and spoils only its own field.
+                # Write a lone surrogate as an escape, so that it spoils only its own field.
                 value = json.dumps(item, ensure_ascii=False).encode(errors="backslashreplace")
                 now = int(time.time() * 1000)
                 yield Record(f"/{endpoint} item {number}", value, now, kind, imported=True)
 
 
 def _items(client: httpx.Client, endpoint: str) -> Iterator[object]:
+    """Yield the items of every page of one endpoint."""
     query: dict[str, str | int] = {"limit": PAGE_SIZE}
     followed = set()
     while True:
-        items, cursor = _page(_get(client, endpoint, query), endpoint)
+        items, cursor = _parse_page(_get(client, endpoint, query), endpoint)
         yield from items
         if not cursor:
             return
@@ -61,13 +63,14 @@ def _items(client: httpx.Client, endpoint: str) -> Iterator[object]:
         query["cursor"] = cursor
 
 
-def _page(content: bytes, endpoint: str) -> tuple[list[object], str]:
+def _parse_page(content: bytes, endpoint: str) -> tuple[list[object], str]:
+    """Return a page's items and its next cursor, which is empty on the last page."""
     with suppress(ValueError, RecursionError, Flawed):
         document = json.loads(content)
         page = members(document, "the page")
         items, cursor = page.get("items"), page.get("nextcursor", "")
         if isinstance(items, list) and isinstance(cursor, str | int):
-            if "nextcursor" not in map(fold, document) and _may_go_on(page, len(items)):
+            if "nextcursor" not in map(fold, document) and _may_have_next_page(page, len(items)):
                 names = ", ".join(quoted(name).strip() or "another" for name in list(document)[:20])
                 raise Failure(
                     f"Talent's API answered /{endpoint} with a page that may not be the last, and has no "
@@ -80,25 +83,29 @@ def _page(content: bytes, endpoint: str) -> tuple[list[object], str]:
     )
 
 
-def _may_go_on(page: dict[str, object], count: int) -> bool:
-    """A serializer may leave a null cursor out, so a short page with no sign of another is the last."""
+def _may_have_next_page(page: dict[str, object], count: int) -> bool:
+    """Return whether a page without NextCursor is full, or has another field that suggests paging.
+
+    A serializer may leave out a null cursor, so any other page without one is the last.
+    """
     return count >= PAGE_SIZE or any(value and _PAGING.search(name) for name, value in page.items())
 
 
 class _LoggedRetry(Retry):
     def sleep(self, response: httpx.Response | Exception) -> None:
-        log.warning("retrying Talent's API", cause=_trouble(response))
+        log.warning("retrying Talent's API", cause=_describe_failure(response))
         super().sleep(response)
 
 
-def _trouble(answer: httpx.Response | Exception) -> str:
+def _describe_failure(answer: httpx.Response | Exception) -> str:
     if isinstance(answer, httpx.Response):
         return f"HTTP {answer.status_code}"
-    # Only a failure to connect is sure not to quote the request or the answer.
+    # Other errors may quote the request or the response, so give only their type.
     return type(answer).__name__ + (f": {answer}" if isinstance(answer, httpx.ConnectError) else "")
 
 
 def _get(client: httpx.Client, endpoint: str, query: dict[str, str | int]) -> bytes:
+    """Fetch one page, and retry after network errors and temporary HTTP errors."""
     retries = TalentApi.load().talent_api_retries
     retry = _LoggedRetry(
         total=retries,
@@ -111,11 +118,11 @@ def _get(client: httpx.Client, endpoint: str, query: dict[str, str | int]) -> by
     try:
         response = retry_request(client, "GET", endpoint, params=query, retry=retry)
     except httpx.RequestError as error:
-        trouble = _trouble(error)
+        trouble = _describe_failure(error)
     else:
         if response.is_success:
             return response.content
-        trouble = _trouble(response)
+        trouble = _describe_failure(response)
         if response.status_code in (401, 403):
             raise Failure(f"Talent's API refused the token ({trouble}): check TALENT_API_TOKEN")
         if response.status_code not in _RETRIED:

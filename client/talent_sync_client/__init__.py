@@ -1,1 +1,1 @@
-"""What a program that lives beside talent-sync needs of it."""
+"""Lets other programs read the data that talent-sync keeps."""

@@ -1,4 +1,4 @@
-"""The read side: who signs each post, and which posts a public feed may show."""
+"""Tells the news feed who signs each post, and which posts a public feed may show."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ company_replicas = table(
 
 @dataclass(frozen=True)
 class Post:
-    """The two ids that a post or a comment keeps, as UUIDs or as text."""
+    """Holds the author's ids that a post or a comment keeps, as UUIDs or as text."""
 
     author_user_id: UUID | str
     author_company_id: UUID | str | None = None
@@ -80,20 +80,25 @@ class Signature:
 
 
 def signatures(connection: Connection, posts: Sequence[Post]) -> list[Signature]:
-    """A signature for each post, in the same order, from at most two queries."""
+    """Return a signature for each post, in the same order, using at most two queries."""
     ids = [
-        (_id(post.author_user_id), _id(post.author_company_id) if post.author_company_id else None)
+        (
+            _as_uuid(post.author_user_id),
+            _as_uuid(post.author_company_id) if post.author_company_id else None,
+        )
         for post in posts
     ]
-    authors = _rows(connection, author_replicas, {author for author, _ in ids})
-    companies = _rows(connection, company_replicas, {company for _, company in ids if company})
+    authors = _load_by_id(connection, author_replicas, {author for author, _ in ids})
+    companies = _load_by_id(
+        connection, company_replicas, {company for _, company in ids if company}
+    )
     return [
         _signature(author, authors.get(author), companies.get(company)) for author, company in ids
     ]
 
 
 def is_public(author_company_id: SQLColumnExpression[Any]) -> ColumnElement[bool]:
-    """The condition that leaves suspended companies' posts out of a feed (INV-REP-003).
+    """Return the condition that leaves suspended companies' posts out of a feed (INV-REP-003).
 
         select(posts).where(is_public(posts.c.author_company_id))
 
@@ -105,19 +110,19 @@ def is_public(author_company_id: SQLColumnExpression[Any]) -> ColumnElement[bool
     return ~suspended.correlate_except(company)
 
 
-def _id(given: UUID | str) -> UUID:
+def _as_uuid(given: UUID | str) -> UUID:
     try:
         return UUID(str(given).strip())
     except ValueError:
         raise ValueError(f"a post's id is not a UUID: {given!r}") from None
 
 
-def _rows(
+def _load_by_id(
     connection: Connection, replicas: TableClause, ids: Collection[UUID]
 ) -> dict[UUID | None, Row[Any]]:
     if not ids:
         return {}
-    # One parameter of plain text, which every driver takes, however many ids there are.
+    # Pass all the ids as one text parameter, which every database driver accepts.
     query = replicas.select().where(text("id = ANY(CAST(string_to_array(:ids, ',') AS uuid[]))"))
     return {row.id: row for row in connection.execute(query, {"ids": ",".join(map(str, ids))})}
 
@@ -131,6 +136,7 @@ def _signature(author_id: UUID, author: Row[Any] | None, company: Row[Any] | Non
 
 
 def _author(row: Row[Any]) -> AuthorSignature:
+    """Build an author's signature. A row without a name is a placeholder, and gets the neutral name."""
     blocked, archived = row.status == "Blocked", row.status == "Archived"
     if not row.display_name:
         return AuthorSignature(row.id, blocked=blocked, archived=archived)

@@ -92,6 +92,7 @@ class Reader:
         }
 
     def _read_event(self, record: Record, parts: Parts) -> Event:
+        """Build the event from its envelope. Raise Flawed if its type, Id or Version cannot be read."""
         if (meaning := _event_type(parts)) is None or self._is_ignored(parts):
             name = spelling.type_names(parts.get("eventtype"))[0]
             detail = f"EventType{spelling.quoted(name)} is unknown, and not in IGNORED_EVENT_TYPES"

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from db.engine import engine
-from news import replicas, retention
+from news import ledger, replicas
 from news.events import Kind
 from news.subscriber import store
 from tests.support.news import News, has
@@ -165,7 +165,7 @@ def test_pruning_forgets_only_old_messages_and_no_more_than_its_limit(
     news: News, monkeypatch
 ) -> None:
     monkeypatch.setenv("TALENT_SYNC_RETENTION_DAYS", "1")
-    monkeypatch.setattr(retention, "BATCH_SIZE", 2)
+    monkeypatch.setattr(ledger, "PRUNE_BATCH_SIZE", 2)
     old = [user(1), user(2), user(3)]
     news.receive(*old, b"?", b"?")
     news.db.run("UPDATE news.seen_messages SET seen_at = now() - interval '2 days'")
@@ -174,7 +174,7 @@ def test_pruning_forgets_only_old_messages_and_no_more_than_its_limit(
 
     for left in (2, 1, 1):
         with engine().begin() as connection:
-            retention.prune(connection)
+            ledger.prune(connection)
         assert news.db.value("SELECT count(*) FROM news.seen_messages") == left
 
     assert news.db.value("SELECT count(*) FROM news.seen_messages") == len(news.rejections()) == 1

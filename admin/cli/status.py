@@ -1,4 +1,4 @@
-"""Gathers the operators' commands, and holds the short ones."""
+"""Defines the commands that report on the sync (status, awaiting, waiting and audit), and `token`."""
 
 from functools import partial
 from itertools import islice
@@ -6,15 +6,10 @@ from typing import Annotated
 
 import typer
 
-from admin.cli import conflicts, dlq, incidents, inspecting, user_roles
-from admin.cli.terminal import AsJson, fields, heading, listing, print_json, say, table
+from admin.cli import dlq
+from admin.cli.terminal import AsJson, fields, heading, print_json, say, start_listing, table
 
 app = typer.Typer()
-app.add_typer(inspecting.app)
-app.add_typer(dlq.app, name="dlq")
-app.add_typer(conflicts.app, name="conflicts")
-app.add_typer(incidents.app, name="incidents")
-app.add_typer(user_roles.app, name="roles")
 
 TOKEN_HOURS = 12
 
@@ -81,7 +76,9 @@ def awaiting(as_json: AsJson = False) -> None:
     from admin.actions.inspecting import awaiting as read_awaiting
     from admin.actions.paging import everything
 
-    if found := listing(everything(read_awaiting), as_json, "Nothing is awaiting a snapshot."):
+    if found := start_listing(
+        everything(read_awaiting), as_json, "Nothing is awaiting a snapshot."
+    ):
         rows = ((each.aggregate_type, each.id, each.version, each.occurred_at) for each in found)
         table(("TYPE", "ID", "VERSION", "OCCURRED"), rows)
 
@@ -95,7 +92,7 @@ def waiting(as_json: AsJson = False) -> None:
     from admin.actions import dead_letters
     from admin.actions.paging import everything
 
-    if found := listing(everything(dead_letters.waiting), as_json, "No event is waiting."):
+    if found := start_listing(everything(dead_letters.waiting), as_json, "No event is waiting."):
         rows = ((one.id, one.since, one.due_at, one.external_id, one.error) for one in found)
         table(("ID", "SINCE", "NEXT TRY", "EXTERNAL ID", "ERROR"), rows)
 
@@ -128,7 +125,7 @@ def audit(
     newest = islice(
         everything(partial(trail, actor=actor, action=action, about=about), PAGE_SIZE), limit
     )
-    if found := listing(newest, as_json, "No operator has done anything yet."):
+    if found := start_listing(newest, as_json, "No operator has done anything yet."):
         rows = (
             (one.id, one.at, one.actor, one.action, one.reason, in_brief(one.details))
             for one in found
@@ -137,6 +134,7 @@ def audit(
 
 
 def _print_request(entry_id: int, as_json: bool) -> None:
+    """Print one audit entry, and what has become of the events that it replayed."""
     from admin.actions import results
 
     found = results.request(entry_id)
