@@ -102,7 +102,8 @@ def _watch_every_child_again(pool: Any) -> None:
     When several children die together, Celery stops watching one of their replacements by mistake.
     It then crashes on that None at the next reconnect.
 
-    Upstream: https://github.com/celery/celery/issues/9250 reports the same crash on a reconnect.
+    Upstream: https://github.com/celery/kombu/issues/1649 has the traceback, and
+    https://github.com/celery/celery/issues/9250 reports the same error after a reconnect.
     Remove when Celery's pool accepts a `_sentinel_poll` of None as it starts to watch a child.
     """
     for child in getattr(getattr(pool, "_pool", None), "_pool", ()):
