@@ -4,6 +4,7 @@ import sys
 from devstack.process import Process
 from devstack.roles import environment
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.waiting import wait_for
 from worker.queues import MOST_TICKS
 
@@ -43,9 +44,8 @@ def test_a_clock_that_steps_back_does_not_stall_beat(deployment, pin):
 def test_ticks_do_not_pile_up_while_no_worker_runs(deployment):
     deployment.redis.lpush("outbox", *["tick"] * MOST_TICKS)
     deployment.start("beat")
-    seen = "SELECT seen_at FROM ops.heartbeats"
-    first = deployment.db.value(seen)
+    first = stored.last_heartbeat(deployment.db)
 
-    wait_for(lambda: deployment.db.value(seen) > first)
+    wait_for(lambda: stored.last_heartbeat(deployment.db) > first)
 
     assert deployment.redis.llen("outbox") == MOST_TICKS

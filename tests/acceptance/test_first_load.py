@@ -2,7 +2,7 @@
 
 import json
 
-from tests.support import broker
+from tests.support import broker, stored
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
@@ -30,7 +30,7 @@ def test_an_import_completes_a_user_whose_snapshot_was_compacted_away(deployment
     assert ran.returncode == 0, ran.stderr
     assert "created 1 updated 0 skipped 2 (stale 2)" in " ".join(ran.stdout.split())
     assert (pin.user()["status"], pin.user()["replica_version"]) == ("Blocked", 2)
-    assert not pin.db.rows("SELECT id FROM sync.aggregates WHERE snapshot < 0")
+    assert not stored.aggregates_without_snapshot(pin.db)
 
 
 def test_a_live_block_overtakes_an_import_that_was_queued_before_it(deployment, pin, export):
@@ -43,8 +43,4 @@ def test_a_live_block_overtakes_an_import_that_was_queued_before_it(deployment, 
 
     deployment.send(b.user_blocked(2))
     wait_for(lambda: pin.user()["status"] == "Blocked")
-    overtaken = pin.db.value("""
-        SELECT (SELECT count(*) FROM sync.inbox) + count(*) FROM sync.history
-        WHERE finished_at > (SELECT finished_at FROM sync.history WHERE event->>'kind' = 'Blocked')
-    """)
-    assert overtaken > 100
+    assert stored.count_overtaken_by_block(pin.db) > 100

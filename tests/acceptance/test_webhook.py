@@ -12,6 +12,7 @@ from devstack.ports import free_port
 from runtime.settings import Settings
 from tasks import dlq as task
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.waiting import wait_for
 
 SECRET = "hook-secret-path"
@@ -68,7 +69,7 @@ def notify(database, redis_server, monkeypatch):
     def run(url):
         monkeypatch.setenv("TALENT_SYNC_DLQ_WEBHOOK_URL", url)
         Settings.load.cache_clear()
-        task.dlq([row["letter_id"] for row in database.rows("SELECT * FROM sync.notifications")])
+        task.dlq([row["letter_id"] for row in stored.notifications(database)])
 
     return run
 
@@ -80,7 +81,7 @@ def test_a_conflict_and_its_ticket_arrive_after_a_timeout_and_errors(deployment,
 
     deployment.send(b.tenant(), b.user())
 
-    wait_for(lambda: len(webhook.taken) == 2 and not deployment.db.rows("TABLE sync.notifications"))
+    wait_for(lambda: len(webhook.taken) == 2 and not stored.notifications(deployment.db))
     [letter], code = pin.letters(), "IDENTITY_SYNC_PHONE_CONFLICT"
     assert sorted(webhook.taken, key=lambda body: body["kind"]) == [
         {
@@ -126,16 +127,16 @@ def test_a_webhook_that_drips_its_answer_gets_one_caller_a_deadline_and_no_trans
 
 def test_a_refused_notification_backs_off_and_holds_up_no_other(sync, database, notify, webhook):
     sync.together(b.tenant(Type="Bank"), b.tenant(id=b.OTHER_COMPANY, Type="Bank"))
-    database.run("UPDATE sync.notifications SET attempts = 8")
+    stored.set_notification_attempts(database, 8)
     webhook.answers = [500]
 
     notify(webhook.url)
     notify(webhook.url)
 
     assert (len(webhook.tried), len(webhook.taken)) == (2, 1)
-    assert database.value("SELECT attempts FROM sync.notifications") == 9
+    assert [each["attempts"] for each in stored.notifications(database)] == [9]
 
-    database.run("UPDATE sync.notifications SET due_at = now()")
+    stored.make_notifications_due(database)
     notify(webhook.url)
 
     assert {body["external_id"] for body in webhook.taken} == {b.COMPANY, b.OTHER_COMPANY}
@@ -143,13 +144,11 @@ def test_a_refused_notification_backs_off_and_holds_up_no_other(sync, database, 
 
 def test_each_failure_doubles_the_wait_up_to_five_minutes(sync, database):
     sync.together(b.tenant(Type="Bank"))
-    ids, waits = [database.value("SELECT id FROM sync.notifications")], []
+    ids, waits = [each["id"] for each in stored.notifications(database)], []
     with database.engine.begin() as connection:  # In one transaction, now() stands still.
         for _ in range(11):
             notifications.postpone(connection, ids, task.LONGEST_BACKOFF_SECONDS)
-            wait = connection.exec_driver_sql(
-                "SELECT due_at - now() FROM sync.notifications"
-            ).scalar()
+            wait = connection.exec_driver_sql(stored.NOTIFICATION_WAIT).scalar()
             waits.append(wait.total_seconds())
 
     assert waits == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
@@ -163,7 +162,7 @@ def test_a_closed_port_keeps_the_notification_and_its_url_out_of_the_log(
     notify(f"http://user:{SECRET}@127.0.0.1:{free_port()}/{SECRET}")
 
     log = capfd.readouterr().err
-    assert database.value("SELECT attempts FROM sync.notifications") == 1
+    assert [each["attempts"] for each in stored.notifications(database)] == [1]
     assert '"dead letter"' in log
     assert SECRET not in log
 
@@ -174,4 +173,4 @@ def test_without_a_webhook_the_log_line_is_the_notification(sync, database, noti
     notify("")
 
     assert "IDENTITY_SYNC_UNKNOWN_ENUM" in capfd.readouterr().err
-    assert database.rows("TABLE sync.notifications") == []
+    assert stored.notifications(database) == []

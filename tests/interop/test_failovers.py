@@ -47,7 +47,7 @@ def test_a_failover_that_loses_only_what_the_relay_sent_is_an_incident_too(deplo
     pair.promote()
     pair.rejoin()
 
-    assert wait_for(lambda: deployment.db.value("SELECT kind FROM ops.incidents")) == "RESTORED"
+    assert wait_for(pin.incident_kinds) == ["RESTORED"]
 
 
 def test_the_operators_commands_and_flower_work_on_the_replicated_servers(deployment):

@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.deployment import Deployment
 from tests.support.pgbouncer import PgBouncer
 from tests.support.rig import ROLES, Rig
@@ -39,7 +40,11 @@ def test_every_role_works_through_a_restart_of_the_server_and_of_the_pooler(depl
     rig.verify()
 
     assert "talent_sync_lag_seconds" in httpx.get(deployment.process("api").url + "/metrics").text
-    assert not deployment.db.rows("SELECT 1 FROM sync.history WHERE code ~ 'INTERNAL'")
+    assert not [
+        each
+        for each in stored.finished_entries(deployment.db)
+        if "INTERNAL" in (each["code"] or "")
+    ]
 
 
 def test_every_command_works_and_leaves_nothing_in_a_session(deployment, pooler, pin, tmp_path):

@@ -19,6 +19,7 @@ from devstack.ports import HOST, free_port
 from runtime.settings import Topics
 from runtime.topics import create_topics
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.deployment import Deployment
 from tests.support.pin import Pin
 from tests.support.released import ROOT
@@ -134,8 +135,7 @@ def leaked(deployment, text):
 
 
 def trouble(deployment, role):
-    query = "SELECT max(trouble) FROM ops.heartbeats WHERE role = :role"
-    return deployment.db.value(query, role=role) or ""
+    return stored.trouble(deployment.db, role)
 
 
 def flower_pages(deployment):

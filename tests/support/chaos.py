@@ -7,6 +7,7 @@ from random import Random
 from shutil import rmtree
 from tempfile import mkdtemp
 
+from tests.support import stored
 from tests.support.deployment import Deployment
 from tests.support.failovers import FAILOVERS, replicated_servers
 from tests.support.injections import FAULTS
@@ -47,7 +48,7 @@ def main():
         on_kafka = sum(deployment.ends(*rig.topics.outgoing).values()) + sum(
             map(len, rig.deleted_records.values())
         )
-        written = rig.db.value("SELECT count(*) FROM identity.outbox")
+        written = len(stored.written_messages(rig.db))
         restores = deployment.logs("worker").count("every outgoing Version is raised")
     rmtree(folder)
     print(

@@ -13,6 +13,7 @@ from admin.api.app import create_app
 from admin.cli.main import main
 from runtime.settings import Settings
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.credentials import SECRET, bearer, token
 
 
@@ -50,9 +51,8 @@ def conflict(sync, pin):
 
 @pytest.fixture
 def trail(database):
-    return lambda: database.rows(
-        "SELECT actor, action, reason, details FROM sync.audit ORDER BY id"
-    )
+    shown = ("actor", "action", "reason", "details")
+    return lambda: [{name: row[name] for name in shown} for row in stored.audit(database)]
 
 
 @pytest.fixture

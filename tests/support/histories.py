@@ -4,6 +4,7 @@ import uuid
 from collections import defaultdict
 
 from tests.support import builders as b
+from tests.support import stored
 
 
 def history(random, length, companies, users, first_number=0):
@@ -136,7 +137,7 @@ def assert_tables_match(db, ends):
             if end["CompaniesSinceDeletion"] is None or len(end["CompaniesSinceDeletion"]) > 1
         },
     )
-    assert db.rows("SELECT id, state, error FROM sync.inbox") == []
+    assert stored.open_entries(db) == []
     assert db.rows("SELECT * FROM identity.care_tickets WHERE status = 'Open'") == []
 
 

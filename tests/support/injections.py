@@ -10,8 +10,8 @@ from sqlalchemy import text
 
 from devstack.process import start_all, stop_all
 from runtime.topics import create_topics
+from tests.support import stored
 from tests.support.broker import group_offsets, move_offsets
-from tests.support.pin import ENTRIES
 from tests.support.rig import PATIENCE_SECONDS
 from tests.support.waiting import wait_for
 
@@ -81,7 +81,7 @@ def kill_a_bridge(rig):
 
 @fault
 def kill_the_bridges_before_they_commit(rig):
-    with caught_at(rig, "INSERT", "sync.inbox"):
+    with caught_at(rig, *stored.BRIDGE_STORES):
         killed = _kill_all(rig.processes("bridge"))
     start_all(killed)
 
@@ -106,7 +106,7 @@ def kill_a_beat(rig):
 
 @fault
 def kill_the_relay_between_sending_and_marking(rig):
-    with caught_at(rig, "UPDATE", "identity.outbox"):
+    with caught_at(rig, *stored.RELAY_FINISHES):
         for worker in rig.processes("worker"):
             _kill_children(worker)
 
@@ -119,8 +119,7 @@ def kill_news_between_its_two_commits(rig):
         rig.deployment.send(*rig.new_history(16))
         for process in rig.processes("news"):
             process.freeze()
-        stored = rig.db.value("SELECT sum(next_offset) FROM ops.positions WHERE consumer = 'news'")
-        return (stored or 0) > sum(
+        return sum(stored.positions(rig.db, consumer="news").values()) > sum(
             each.offset for each in group_offsets(rig.deployment, rig.topics.news_group)
         )
 
@@ -142,8 +141,7 @@ def flush_redis_with_tasks_queued(rig):
     # Nothing else will come for these aggregates, so only the sweeper can save them.
     rig.deployment.send(*(events := rig.new_history(40)))
     ids = list({event["EventId"] for event in events})
-    stored = f"SELECT count(*) FROM {ENTRIES} WHERE key = ANY(CAST(:ids AS uuid[]))"
-    wait_for(lambda: rig.db.value(stored, ids=ids) == len(ids), PATIENCE_SECONDS)
+    wait_for(lambda: stored.count_stored(rig.db, ids) == len(ids), PATIENCE_SECONDS)
     rig.deployment.redis.flushdb()
     for worker in rig.processes("worker"):
         worker.thaw()
@@ -236,8 +234,12 @@ def have_a_trigger_refuse_some_users(rig):
     chosen = list(dict.fromkeys(users))[:3]
     rig.db.run("INSERT INTO refused SELECT unnest(CAST(:ids AS uuid[]))", ids=chosen)
     rig.deployment.send(*events)
-    failing = "SELECT count(*) FROM sync.inbox WHERE code ~ 'INTERNAL' AND aggregate_id IN (TABLE refused)"
-    wait_for(lambda: rig.db.value(failing), PATIENCE_SECONDS)
+
+    def has_failed():
+        entries = [each for key in chosen for each in stored.open_entries(rig.db, aggregate_id=key)]
+        return any("INTERNAL" in (each["code"] or "") for each in entries)
+
+    wait_for(has_failed, PATIENCE_SECONDS)
     rig.see_events_flow()
     rig.db.run("DELETE FROM refused")
 
@@ -246,8 +248,7 @@ def have_a_trigger_refuse_some_users(rig):
 def throttle_the_broker(rig):
     def is_held_back():
         rig.deployment.send(*rig.new_history(40))
-        oldest = "SELECT min(occurred_at) FROM identity.outbox WHERE sent_at IS NULL"
-        return rig.db.value(f"SELECT ({oldest}) < now() - interval '2 seconds'")
+        return stored.has_unsent_messages(rig.db, older_than="2 seconds")
 
     rig.deployment.kafka.set_producer_quota("talent-sync", 10_000)
     try:
@@ -266,7 +267,7 @@ def kill_kafka(rig):
 @fault
 def delete_an_outgoing_topic_for_a_while(rig):
     topic, admin = rig.topics.pin_access_topic, rig.deployment.kafka.admin()
-    with caught_at(rig, "UPDATE", "identity.outbox"):  # Nothing is in flight, so nothing is unseen.
+    with caught_at(rig, *stored.RELAY_FINISHES):  # Nothing is in flight, so nothing is unseen.
         rig.deleted_records[topic] += rig.deployment.published(topic)
         admin.delete_topics([topic])[topic].result()
     rig.deployment.send(*rig.new_history(40))

@@ -1,12 +1,7 @@
 """What other PIN code does to the shared tables, and what a test reads back from them."""
 
+from tests.support import stored
 from tests.support.builders import COMPANY, INVESTOR, PHONE, USER, new_id
-
-_SHARED = "id, key, aggregate_id, source, position, event, record, state, code, error, dead_at"
-# Open and finished alike.
-ENTRIES = f"""(
-    SELECT {_SHARED}, NULL AS reason FROM sync.inbox UNION ALL SELECT {_SHARED}, reason FROM sync.history
-) entries"""
 
 
 class Pin:
@@ -93,33 +88,27 @@ class Pin:
         return [tuple(row.values()) for row in rows]
 
     def letters(self):
-        return self.db.rows("SELECT * FROM sync.inbox WHERE state = 'dead' ORDER BY id")
+        return stored.dead_letters(self.db)
 
     def letter_codes(self):
         return [letter["code"].removeprefix("IDENTITY_SYNC_") for letter in self.letters()]
 
     def incidents(self):
-        return self.db.rows("SELECT * FROM ops.incidents WHERE closed_at IS NULL ORDER BY id")
+        return stored.open_incidents(self.db)
 
     def incident_kinds(self):
         return [each["kind"] for each in self.incidents()]
 
     def history(self, id=USER):
         """What became of each record: its reason if it has one, or else its state."""
-        query = f"SELECT coalesce(reason, state) AS end FROM {ENTRIES} WHERE aggregate_id = :id ORDER BY id"
-        return [row["end"] for row in self.db.rows(query, id=id)]
+        return [row["reason"] or row["state"] for row in stored.entries(self.db, aggregate_id=id)]
 
     def outbox(self, id=USER):
-        return self.db.rows("SELECT * FROM identity.outbox WHERE key = :id ORDER BY id", id=id)
+        return stored.written_messages(self.db, key=id)
 
     def counter(self, name):
-        return (
-            self.db.value("SELECT sum(value) FROM ops.counters WHERE name = :name", name=name) or 0
-        )
+        return stored.counter(self.db, name)
 
     def quiet(self):
         """Nothing is pending, due or unsent. Dead letters and later retries may remain."""
-        return not self.db.value(
-            "SELECT EXISTS (SELECT FROM sync.inbox WHERE due_at <= now()) "
-            "OR EXISTS (SELECT FROM identity.outbox WHERE sent_at IS NULL AND parked_at IS NULL)"
-        )
+        return not stored.has_work_in_flight(self.db)

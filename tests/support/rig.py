@@ -8,6 +8,7 @@ from random import Random
 from unittest.mock import ANY
 
 from tasks.relay.publishing import topic_of
+from tests.support import stored
 from tests.support.histories import assert_same, assert_tables_match, delivery, history, model
 from tests.support.pin import Pin
 from tests.support.waiting import wait_for
@@ -25,6 +26,7 @@ class Rig:
         self.events = []
         self.caused = set()  # The kinds of incident that the faults should have opened.
         self.deleted_records = defaultdict(list)  # What was on a topic when a fault deleted it.
+        stored.keep_written_messages(self.db)
 
     def processes(self, role):
         return [each for each in self.deployment.processes if each.name == role]
@@ -62,21 +64,16 @@ class Rig:
         self.deployment.send(*pending)
 
     def read_to_the_end(self, role, topics):
-        rows = self.db.rows("SELECT * FROM ops.positions WHERE consumer = :role", role=role)
-        stored = {(row["topic"], row["partition"]): row["next_offset"] for row in rows}
+        positions = stored.positions(self.db, consumer=role)
         return all(
-            stored.get(place, 0) == end for place, end in self.deployment.ends(*topics).items()
+            positions.get(place, 0) == end for place, end in self.deployment.ends(*topics).items()
         )
 
     def settle(self, seconds=90):
         """Wait until every queue is empty, from the first to the last."""
         outgoing = (self.topics.pin_companies_topic, self.topics.pin_users_topic)
-        unfinished = """
-            SELECT (SELECT count(*) FROM sync.inbox WHERE state <> 'dead')
-                + (SELECT count(*) FROM ops.recovery)
-        """
         wait_for(lambda: self.read_to_the_end("bridge", self.topics.incoming), seconds)
-        wait_for(lambda: self.db.value(unfinished) == 0 and Pin(self.db).quiet(), seconds)
+        wait_for(lambda: not stored.has_unfinished_work(self.db) and Pin(self.db).quiet(), seconds)
         wait_for(lambda: self.read_to_the_end("news", outgoing), seconds)
 
     def see_events_flow(self):
@@ -99,15 +96,12 @@ class Rig:
         dead_letters = Pin(self.db).counter("talent_sync_dlq_total")
         assert dead_letters == 0, dead_letters
         # The counter rises with each application, and the inbox has each EventId once.
-        applied = self.db.one(
-            "SELECT count(*) AS rows, count(DISTINCT event->>'id') AS ids "
-            "FROM sync.history WHERE state = 'applied'"
+        applied = stored.count_finished(self.db, state="applied")
+        counted = sum(
+            stored.counter(self.db, "talent_sync_events_total", label=label)
+            for label in ("created", "updated")
         )
-        counted = self.db.value(
-            "SELECT sum(value) FROM ops.counters "
-            "WHERE name = 'talent_sync_events_total' AND label IN ('created', 'updated')"
-        )
-        assert applied["rows"] == applied["ids"] == counted, (applied, counted)
+        assert applied == stored.count_applied_event_ids(self.db) == counted
 
     def first_deliveries(self, topic):
         """By EventId, in their order. A redelivery must be the very same message."""
@@ -119,15 +113,13 @@ class Rig:
 
     def verify_topics(self):
         """Each row of the outbox is there, in order. Only a restore may have left anything else."""
-        written = self.db.rows(
-            "SELECT event_id::text, event_type, key::text, payload FROM identity.outbox ORDER BY id"
-        )
+        written = stored.written_messages(self.db)
         seen_by_readers = {}
         for topic in self.topics.outgoing:
             first, rows, sent = self.first_deliveries(topic), defaultdict(list), defaultdict(list)
             for row in written:
                 if topic_of(row["event_type"], self.topics) == topic:
-                    rows[row["key"]].append((row["event_id"], row["payload"]))
+                    rows[str(row["key"])].append((str(row["event_id"]), row["payload"]))
             surviving = {event_id for each in rows.values() for event_id, _ in each}
             for event_id, record in first.items():
                 if event_id in surviving or "RESTORED" not in self.caused:
@@ -193,7 +185,7 @@ class Rig:
         )
 
     def verify_roles(self):
-        opened = {row["kind"]: row["detail"] for row in self.db.rows("SELECT * FROM ops.incidents")}
+        opened = {row["kind"]: row["detail"] for row in stored.incidents(self.db)}
         assert opened.keys() == self.caused, opened
         ended = [each.name for each in self.deployment.processes if not each.running]
         assert not ended, ended

@@ -11,6 +11,7 @@ from admin.actions.audit import Actor
 from admin.actions.refusals import NotFound
 from tasks import republishing
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.waiting import wait_for
 
 
@@ -51,7 +52,7 @@ def test_news_follows_again_after_a_restore_and_a_republish(deployment, pin):
     wait_for(lambda: author() == ("Образец v7", version + 1))
     access = deployment.published(deployment.topics.pin_access_topic)[-1].body["Payload"]
     assert (access["Version"], len(access["Roles"])) == (version, 1)
-    assert db.value("SELECT reason FROM sync.audit WHERE action = 'republish'") == "restored"
+    assert [each["reason"] for each in stored.audit(db, action="republish")] == ["restored"]
 
 
 def test_every_replica_goes_once_with_companies_first_and_pins_own_left_out(
@@ -65,11 +66,11 @@ def test_every_replica_goes_once_with_companies_first_and_pins_own_left_out(
         "INSERT INTO identity.users (id, type, status) VALUES (:id, 'Investor', 'Active')",
         id=b.INVESTOR,
     )
-    database.run("DELETE FROM identity.outbox")
+    before = len(stored.written_messages(database))
 
     assert republish() == action.Republished(companies=1, users=5, refused={}, pending=0)
 
-    rows = database.rows("SELECT event_type, key::text, payload FROM identity.outbox ORDER BY id")
+    rows = [row | {"key": str(row["key"])} for row in stored.written_messages(database)[before:]]
     assert [(row["event_type"], row["key"]) for row in rows] == [
         ("CompanyUpsertedKafkaEvent", b.COMPANY),
         *[(f"User{kind}KafkaEvent", id) for id in ids for kind in ("Upserted", "AccessChanged")],
@@ -146,11 +147,10 @@ def test_it_adds_no_more_to_the_outbox_than_the_relay_sends_in_a_moment(
 ):
     monkeypatch.setattr(action, "QUIET_SECONDS", 0)
     sync.together(b.tenant(), *[renamed(1, b.new_id(), None) for _ in range(1_600)])
-    send = "UPDATE identity.outbox SET sent_at = now() WHERE sent_at IS NULL"
-    database.run(send)
+    stored.mark_messages_sent(database)
     queued = []
 
-    done = republish(tell=lambda _: queued.append(database.run(send)))
+    done = republish(tell=lambda _: queued.append(stored.mark_messages_sent(database)))
 
     assert (done.users, len(queued)) == (1_600, 3)
     assert max(queued) < republishing.CROWDED_ROWS + 2 * republishing.BATCH_SIZE

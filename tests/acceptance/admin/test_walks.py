@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.credentials import bearer
 from tests.support.deployment import Deployment
 from tests.support.waiting import wait_for
@@ -91,4 +92,4 @@ def test_a_worker_whose_processes_are_frozen_is_not_called_well(deployment):
 
 
 def test_beat_has_the_charts_sampled(deployment):
-    assert wait_for(lambda: deployment.db.rows("SELECT * FROM sync.samples"))
+    assert wait_for(lambda: stored.samples(deployment.db))

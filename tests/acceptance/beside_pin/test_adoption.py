@@ -8,6 +8,7 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.pin import Pin
 from tests.support.waiting import wait_for
 
@@ -105,7 +106,7 @@ def test_an_earlier_syncs_rows_keep_their_versions_and_their_blocks(unmigrated, 
     unmigrated.send(
         b.tenant(), b.user(4), b.user_blocked(4, b.OTHER_USER), b.user(3, gone, Status="Deleted")
     )
-    wait_for(lambda: pin.db.value("SELECT count(*) FROM sync.history") == 4)
+    wait_for(lambda: stored.count_finished(pin.db) == 4)
     assert (pin.user(b.OTHER_USER)["status"], pin.user(gone)["first_name"]) == ("Active", None)
     lift = "SELECT identity.set_user_status(:id, 'Active')"
     assert pin.db.value(lift, id=b.USER) == "Blocked"

@@ -7,6 +7,7 @@ import pytest
 
 from devstack.postgres import Postgres
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.database import Database
 from tests.support.pin import Pin
 from tests.support.waiting import wait_for
@@ -56,7 +57,7 @@ def test_news_lives_apart_is_seen_by_operators_and_holds_up_nothing(unmigrated, 
     metrics = api.get("/metrics").text
     assert 'news_replica_applied_total{replica="author"} 1' in metrics
 
-    news.run("INSERT INTO ops.incidents (kind, subject, detail) VALUES ('GAP', 'news', 'A gap.')")
+    stored.open_gap_incident(news, "news")
     [incident] = api.get("/api/v1/incidents").json()["items"]
     assert 'talent_sync_open_incidents{kind="GAP"} 1' in api.get("/metrics").text
     assert not status()["healthy"]
@@ -94,5 +95,5 @@ def test_news_moves_to_a_new_database_and_fills_it_from_the_topics(deployment, e
     wait_for(
         lambda: news.value("SELECT display_name FROM news.author_replicas") == "Образец Образцова"
     )
-    assert news.rows("SELECT * FROM ops.incidents") == []
+    assert stored.incidents(news) == []
     news.close()

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.credentials import token
 from tests.support.deployment import Deployment
 from tests.support.pin import Pin
@@ -38,7 +39,7 @@ def browser():
 def tab(browser, deployment, pin):
     """Not signed in. It fails the test on a script's error, or a request to another site."""
     wait_for(pin.quiet)
-    deployment.db.run("DELETE FROM sync.inbox; DELETE FROM ops.incidents; DELETE FROM sync.losses")
+    stored.forget_all_that_is_set_aside(deployment.db)
     url, complaints = deployment.process("api").url, []
     with browser.new_context(base_url=url) as context:
         context.set_default_timeout(60_000)

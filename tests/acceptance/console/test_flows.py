@@ -6,6 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.credentials import token
 from tests.support.waiting import wait_for
 
@@ -56,11 +57,7 @@ def make_conflict(deployment, pin):
 def test_a_replay_shows_what_failed_again_and_what_is_still_waiting(deployment, pin, page):
     deployment.send(new_user(TenantId=b.OTHER_COMPANY))
     make_letters(deployment, pin, new_user(Status="Odd"), new_user(Status="Odd"))
-    wait_for(
-        lambda: deployment.db.run(
-            "UPDATE sync.inbox SET state = 'dead', dead_at = now(), due_at = NULL WHERE state = 'waiting'"
-        )
-    )
+    wait_for(lambda: stored.give_up_waiting(deployment.db))
 
     click(page, "Dead letters")
     click(page, "Replay all…")
@@ -179,10 +176,9 @@ def test_back_leads_to_results_and_to_a_revealed_page_with_no_person_in_the_addr
     says(page, "Matched by")
     expect(page.get_by_label("Search")).to_have_value(phone)
     assert not [each for each in addresses if phone[2:] in each]
-    assert (
-        deployment.db.value("SELECT count(*) FROM sync.audit WHERE details->>'id' = :id", id=holder)
-        == 1
-    )
+    assert [each["details"].get("id") for each in stored.audit(deployment.db)].count(
+        str(holder)
+    ) == 1
 
 
 def test_care_finds_a_company_by_its_inn_and_reads_its_own_words(deployment, pin, page):
@@ -279,7 +275,7 @@ def test_no_page_needs_sideways_scrolling_on_a_phone(deployment, pin, page):
     page.goto(f"/dead-letters/{letter}")
     confirm(page, "Reveal", long)
     says(page, "Replay corrected")
-    revealed, entry = page.url, deployment.db.value("SELECT max(id) FROM sync.audit")
+    revealed, entry = page.url, stored.audit(deployment.db)[-1]["id"]
     search(page, user["Payload"]["PhoneNumber"])
     says(page, "Matched by")
     pages = [

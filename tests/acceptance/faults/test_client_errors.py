@@ -1,10 +1,12 @@
 import time
+from datetime import timedelta
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from runtime import kafka as clients
 from runtime.settings import PREFIX
+from tests.support import stored
 from tests.support.injections import caught_at
 from tests.support.waiting import wait_for
 
@@ -57,7 +59,7 @@ def test_a_producer_that_is_ended_in_the_middle_of_a_request_logs_nothing(
 def test_a_bridge_that_loses_kafka_with_a_commit_unanswered_says_so_and_stays_alive(rig):
     deployment, kafka = rig.deployment, rig.deployment.kafka
     deployment.start("bridge")
-    with caught_at(rig, "INSERT", "sync.inbox"):
+    with caught_at(rig, *stored.BRIDGE_STORES):
         deployment.send(*rig.new_history(100))
         time.sleep(2)  # The client fetches that next batch.
         kafka.freeze()
@@ -66,8 +68,7 @@ def test_a_bridge_that_loses_kafka_with_a_commit_unanswered_says_so_and_stays_al
         kafka.kill()
         wait_for(lambda: "Kafka is unavailable" in deployment.logs("bridge"))
         since = rig.db.value("SELECT now()")
-        beaten = "SELECT 1 FROM ops.heartbeats WHERE seen_at > :since + interval '15 seconds'"
-        assert wait_for(lambda: rig.db.value(beaten, since=since))
+        assert wait_for(lambda: stored.last_heartbeat(rig.db) > since + timedelta(seconds=15))
     finally:
         kafka.kill()
         kafka.start()

@@ -2,16 +2,16 @@
 
 import pytest
 
+from tests.support import stored
 from tests.support.injections import FAULTS
 from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize("inject", FAULTS, ids=lambda inject: inject.__name__)
 def test_nothing_is_lost_doubled_or_reordered_when_we(pairs, inject):
-    applied = "SELECT count(*) FROM sync.history WHERE state = 'applied'"
-    before = pairs.db.value(applied)
+    before = stored.count_finished(pairs.db, state="applied")
     with pairs.load(600, seconds=6):
-        wait_for(lambda: pairs.db.value(applied) > before)
+        wait_for(lambda: stored.count_finished(pairs.db, state="applied") > before)
         inject(pairs)
     pairs.verify()
 

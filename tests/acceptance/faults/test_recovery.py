@@ -7,6 +7,7 @@ from devstack.process import start_all, stop_all
 from runtime import kafka as clients
 from runtime.topics import create_topics
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.injections import reset_the_offsets_to_zero
 from tests.support.rig import ROLES
 from tests.support.waiting import wait_for
@@ -37,7 +38,7 @@ def test_roles_that_start_before_their_services_say_so_once_and_wait(deployment,
 
 def test_redis_dying_just_as_a_worker_is_ready_is_an_outage_and_no_error(deployment, pin):
     with deployment.db.engine.begin() as holder:  # The first heartbeat comes before the first poll.
-        holder.exec_driver_sql("LOCK ops.heartbeats")
+        holder.exec_driver_sql(stored.LOCK_HEARTBEATS)
         deployment.start("worker")
         deployment.redis_server.kill()
     wait_for(lambda: outages(deployment, "worker"))
@@ -58,7 +59,10 @@ def test_a_database_that_is_made_anew_is_filled_from_the_topics(deployment, rig)
     deployment.postgres.drop_database(name)
     deployment.postgres.create_database(name)
     wait_for(lambda: any("migrate" in cause for cause in outages(deployment, "bridge")))
+    deployment.process("worker").freeze()  # Until its messages are copied again.
     assert deployment.cli("migrate").returncode == 0
+    stored.keep_written_messages(rig.db)
+    deployment.process("worker").thaw()
 
     rig.caused.add("RESTORED")
     wait_for(lambda: "every outgoing Version is raised" in deployment.logs("worker"))
@@ -69,10 +73,7 @@ def test_a_database_that_goes_back_with_no_connection_lost_is_noticed_too(deploy
     deployment.start(*ROLES)
     deployment.send(*rig.new_history(200))
     rig.settle()
-    rig.db.run(
-        "TRUNCATE news.author_replicas, news.company_replicas, news.seen_messages; "
-        "DELETE FROM ops.positions WHERE consumer = 'news'"
-    )
+    stored.empty_news(rig.db)
     rig.verify()
 
 
@@ -88,12 +89,10 @@ def test_an_offset_reset_reads_everything_again_and_changes_and_publishes_nothin
         tables = (
             "identity.users",
             "identity.talent_sync_states",
-            "identity.outbox",
-            "sync.inbox",
-            "sync.history",
             "news.author_replicas",
         )
         rows = [rig.db.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables]
+        rows += stored.everything(rig.db)
         return rows, deployment.ends(*rig.topics.outgoing), pin.counter("talent_sync_dlq_total")
 
     before = everything()
@@ -136,14 +135,13 @@ def test_a_kafka_outage_uses_up_no_attempt_of_a_waiting_user(deployment, pin):
     deployment.send(b.user())
     wait_for(lambda: pin.history() == ["waiting"])
     deployment.kafka.kill()
-    wait_for(
-        lambda: deployment.db.value("SELECT trouble FROM ops.heartbeats WHERE role = 'bridge'")
-    )
+    wait_for(lambda: stored.trouble(deployment.db, "bridge"))
 
     def attempts_after_more_tries():
         tries = deployment.logs("worker").count('"waiting"')
         wait_for(lambda: deployment.logs("worker").count('"waiting"') > tries + 3)
-        return deployment.db.value("SELECT attempts FROM sync.inbox")
+        [entry] = stored.open_entries(deployment.db)
+        return entry["attempts"]
 
     assert attempts_after_more_tries() == attempts_after_more_tries()
 
@@ -156,15 +154,8 @@ def test_the_sweeper_sends_nothing_for_work_that_is_merely_queued(deployment, pi
     # Work that is older than the queued task has lost its own, and shows that the sweeper has run.
     deployment.send(b.tenant(id=b.OTHER_COMPANY))
     wait_for(lambda: deployment.redis.llen("sync") == 2)
-    wait_for(
-        lambda: deployment.db.value(
-            "SELECT max(due_at) < now() - interval '9 seconds' FROM sync.inbox"
-        )
-    )
-    deployment.db.run(
-        "UPDATE sync.inbox SET due_at = due_at - interval '1 minute' WHERE aggregate_id = :id",
-        id=b.OTHER_COMPANY,
-    )
+    wait_for(lambda: stored.all_overdue(deployment.db, seconds=9))
+    stored.make_overdue(deployment.db, b.OTHER_COMPANY, seconds=60)
 
     wait_for(lambda: deployment.redis.llen("sync") > 2)
     [newest, *older] = deployment.redis.lrange("sync", 0, -1)
@@ -185,9 +176,9 @@ def test_a_bridge_notices_an_emptied_database_before_it_has_told_kafka_any_offse
     partitions = [TopicPartition(topic, 0)]
     bookmarks.take_up(consumer, partitions, ids, kept=())
     bookmarks.advanced({(topic, 0): 5})
-    deployment.db.run("DELETE FROM ops.positions")
+    stored.forget_positions(deployment.db, "bridge")
 
     bookmarks.take_up(consumer, partitions, ids, kept=())
 
     consumer.close()
-    assert deployment.db.rows("SELECT kind FROM ops.incidents") == [{"kind": "RESTORED"}]
+    assert [each["kind"] for each in stored.incidents(deployment.db)] == ["RESTORED"]

@@ -4,6 +4,7 @@ import sys
 
 from devstack.process import Process, start_all, stop_all
 from devstack.roles import environment
+from tests.support import stored
 from tests.support.rig import ROLES
 from tests.support.waiting import wait_for
 
@@ -41,12 +42,9 @@ def test_sigterm_ends_every_role_with_0_even_when_its_services_are_frozen(deploy
 
 def test_beat_stops_while_its_heartbeat_waits_for_a_frozen_database(deployment):
     (beat,) = deployment.start("beat")
-    waiting = (
-        "SELECT count(*) FROM pg_locks WHERE relation = 'ops.heartbeats'::regclass AND NOT granted"
-    )
     with deployment.db.engine.begin() as holder:
-        holder.exec_driver_sql("LOCK ops.heartbeats")
-        wait_for(lambda: deployment.db.value(waiting))
+        holder.exec_driver_sql(stored.LOCK_HEARTBEATS)
+        wait_for(lambda: stored.is_heartbeat_blocked(deployment.db))
         deployment.postgres.freeze()
         try:
             assert beat.stop(seconds=10) == 0

@@ -7,7 +7,7 @@ from confluent_kafka import Producer
 
 from devstack.process import start_all, stop_all
 from devstack.records import Sender, talent_record
-from tests.support import broker
+from tests.support import broker, stored
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
@@ -122,8 +122,7 @@ def test_an_expired_transaction_marker_and_an_offset_reset_open_nothing(deployme
     producer.begin_transaction()
     producer.produce(topic, json.dumps(b.user()), b.USER)
     producer.commit_transaction(30)
-    position = "SELECT sum(next_offset) FROM ops.positions WHERE topic = :topic"
-    wait_for(lambda: deployment.db.value(position, topic=topic) == 2)
+    wait_for(lambda: sum(stored.positions(deployment.db, topic=topic).values()) == 2)
     stop_all([bridge])
     broker.expire(deployment, topic)
     broker.move_offsets(

@@ -1,13 +1,14 @@
 """The relay makes progress at whatever pace and message size the broker allows."""
 
 import json
+import time
 from collections import defaultdict
 
 import pytest
 
 from devstack.kafka import Kafka
 from tasks.periodic import prune
-from tests.support import broker
+from tests.support import broker, stored
 from tests.support import builders as b
 from tests.support.deployment import Deployment
 from tests.support.pin import Pin
@@ -81,15 +82,12 @@ def test_a_topic_with_a_low_size_limit_takes_every_row_once(deployment, pin, lim
 
 
 def test_a_parked_row_is_pruned_only_once_its_incident_is_closed(database, pin):
-    database.run("""
-        INSERT INTO identity.outbox (event_type, key, payload, parked_at, sent_at)
-        SELECT 'UserBlockedKafkaEvent', gen_random_uuid(), '{}', now() - interval '15 days', NULL;
-        INSERT INTO ops.incidents (kind, subject, detail) SELECT 'UNPUBLISHABLE', id, '' FROM identity.outbox
-    """)
+    stored.add_parked_message(database, age="15 days")
     prune()
-    assert database.run("UPDATE ops.incidents SET closed_at = now() FROM identity.outbox") == 1
+    assert len(stored.parked_messages(database)) == 1
+    stored.close_incidents(database)
     prune()
-    assert database.rows("TABLE identity.outbox") == []
+    assert stored.parked_messages(database) == []
 
 
 @pytest.fixture(scope="module")
@@ -134,9 +132,10 @@ def test_a_producer_quota_gives_a_steady_drain_with_no_duplicates(
 
         deployment.start("worker", "beat")
 
+        wait_for(lambda: stored.count_unsent_messages(deployment.db) < 4_500)
+        first_sent = time.monotonic()
         wait_for(Pin(deployment.db).quiet, 120)
+        assert time.monotonic() - first_sent > 5, "the quota did not bite"
         versions, again = first_deliveries(deployment)
         assert (sum(map(len, versions.values())), again) == (4_500, 0)
         assert '"outage"' not in deployment.logs()
-        marks = "SELECT max(sent_at) - min(sent_at) > interval '5 seconds' FROM identity.outbox"
-        assert deployment.db.value(marks), "the quota did not bite"

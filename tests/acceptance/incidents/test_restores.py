@@ -9,7 +9,7 @@ from db import restores
 from db.engine import transaction
 from devstack.process import start_all, stop_all
 from tasks.recovery import recover
-from tests.support import broker
+from tests.support import broker, stored
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
@@ -104,23 +104,20 @@ def test_the_recovery_waits_for_the_re_read_and_for_a_locked_row_and_publishes_o
     sync, pin, database
 ):
     locked, unchanged = b.new_id(), b.new_id()
+    stored.keep_written_messages(database)
     sync.together(
         b.tenant(), b.user(), *[b.user(id=key, PhoneNumber=None) for key in (locked, unchanged)]
     )
-    database.run("UPDATE identity.outbox SET sent_at = now() - interval '1 day'")
-    database.run(
-        "INSERT INTO ops.positions (consumer, topic, partition, next_offset) VALUES ('bridge', 't', 0, 1)"
-    )
+    stored.mark_messages_sent(database)
+    stored.age(database, "sent messages", by="1 day")
+    stored.set_bridge_position(database, 1)
     with transaction() as connection:
         restores.notice(connection, "bridge")
     sync.together(b.user_blocked(2, locked))
     sync.store(b.user_blocked(2))
 
-    for behind in (
-        "end_at_joining = 2",
-        "next_offset = 2",
-    ):  # First the bridge, and then the workers.
-        database.run(f"UPDATE ops.positions SET checked_at = now(), {behind}")
+    for next_offset in (1, 2):  # First the bridge is behind, and then the workers.
+        stored.set_bridge_position(database, next_offset, end_at_joining=2)
         recover()
         assert pin.user(unchanged)["version"] == 1
     sync.work()
@@ -142,4 +139,4 @@ def test_the_recovery_waits_for_the_re_read_and_for_a_locked_row_and_publishes_o
         (each[-1]["Status"], each[-1]["Version"] > 10**12, len(each)) for each in last.values()
     ] == [("Blocked", True, 3)] * 2
     assert (len(pin.outbox(unchanged)), pin.company()["version"] > 10**12) == (2, True)
-    assert database.rows("TABLE ops.recovery") == []
+    assert not stored.is_recovering(database)

@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import text
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.waiting import wait_for
 
 
@@ -54,6 +55,7 @@ def test_no_task_waits_for_the_locked_company_of_new_users(deployment, pin, mana
 
 
 def test_a_locked_user_has_one_retry_however_many_events_it_gets(deployment, pin, managers, status):
+    stored.keep_written_messages(deployment.db)
     deployment.start("bridge", "worker", task_size=1)
     [key] = managers(1)
 

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.waiting import wait_for
 
 
@@ -21,7 +22,7 @@ def test_a_live_event_overtakes_due_retries(deployment, pin, source):
         assert deployment.cli("import", export).returncode == 0
     else:
         deployment.send(*early)
-    wait_for(lambda: db.value("SELECT count(*) FROM sync.inbox WHERE state = 'waiting'") == 2)
+    wait_for(lambda: len(stored.open_entries(db, state="waiting")) == 2)
 
     db.run("""
         CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -36,10 +37,7 @@ def test_a_live_event_overtakes_due_retries(deployment, pin, source):
         wait_for(
             lambda: db.value("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
         )
-        retry_is_due = (
-            "SELECT max(due_at) < now() - interval '1 second' FROM sync.inbox WHERE attempts > 0"
-        )
-        wait_for(lambda: db.value(retry_is_due))
+        wait_for(lambda: stored.all_overdue(db, seconds=1, state="waiting"))
         deployment.send(b.user())
         wait_for(lambda: deployment.redis.llen("sync") == 1 or is_prefetched(deployment))
         before = len(actions(deployment))

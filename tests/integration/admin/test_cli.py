@@ -7,6 +7,7 @@ import pytest
 from db.heartbeats import Heartbeat
 from runtime.liveness import ROLES
 from tests.support import builders as b
+from tests.support import stored
 
 
 class Terminal(io.StringIO):
@@ -26,7 +27,7 @@ def test_status_tells_a_held_up_sync_from_one_that_needs_a_person(cli, sync, dat
     assert "1 aggregate awaiting a snapshot" in ran.out
     assert b.USER in cli("awaiting").out
     sync.store(b.tenant())
-    database.run("UPDATE sync.inbox SET received_at = now() - interval '10 minutes'")
+    stored.age(database, "open entries", by="10 minutes")
     assert "The oldest pending event is 10 min old." in cli("status").out
     assert cli("status", "--json").json["healthy"] is False
 

@@ -7,6 +7,7 @@ from db import samples
 from db.engine import engine
 from tasks.periodic import sample
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.credentials import bearer
 
 
@@ -70,14 +71,14 @@ def test_a_body_is_corrected_in_a_form(console, sync, pin, conflict):
 
 def test_samples_give_the_last_hours_throughput_and_lag(console, sync, database):
     sample()
-    database.run("UPDATE sync.samples SET at = at - interval '2 hours'")
+    stored.age(database, "samples", by="2 hours")
     sample()
     sync.together(b.tenant(), b.user(), b.user(id=b.OTHER_USER, TenantId=b.OTHER_COMPANY))
     database.run("UPDATE identity.outbox SET occurred_at = now() - interval '7 minutes'")
     sample()
     with engine().connect() as connection:
         assert len(samples.last_hour(connection)) == 60
-    assert database.value("SELECT count(*) FROM sync.samples") == 2
+    assert len(stored.samples(database)) == 2
     page = console.get("/").text
     assert "peak 2 events" in page
     assert "peak 7 min" in page
@@ -105,6 +106,6 @@ def test_a_revealed_page_is_only_for_whoever_asked_and_only_for_a_while(
         assert (
             b.PHONE not in console.get(f"/aggregates/User/{b.INVESTOR}", params=address.params).text
         )
-        database.run("UPDATE sync.audit SET at = at - interval '16 minutes'")
+        stored.age(database, "audit", by="16 minutes")
         assert b.PHONE not in console.get(address).text
     assert len(trail()) == 2

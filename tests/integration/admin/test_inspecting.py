@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import builders as b
+from tests.support import stored
 
 PERSONAL = ("Образец", "Образцов", "Примеров", "9161234567", "sample.manager")
 
@@ -55,7 +56,7 @@ def test_each_event_has_its_fate_and_a_pruned_one_is_left_out(cli, sync, databas
         "dead",
         "pending",
     ]
-    database.run("UPDATE sync.history SET event = NULL WHERE reason = 'duplicate'")
+    stored.strip_finished_events(database, reason="duplicate")
     assert len(cli("inspect", b.USER, "--json").json["events"]) == 4
 
 

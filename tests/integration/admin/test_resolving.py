@@ -11,6 +11,7 @@ from admin.actions.resolving import Selection
 from db import aggregates
 from db.engine import engine
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.inline import record
 from tests.support.waiting import wait_for
 
@@ -101,8 +102,8 @@ def test_a_correction_applies_under_the_same_event_id(correct, sync, pin, databa
     sync.work()
     assert (pin.user()["phone_number"], pin.state()["status"]) == (b.PHONE, "Synced")
     assert pin.history() == ["replaced", "applied"]
-    original = database.value("SELECT record FROM sync.history WHERE reason = 'replaced'")
-    assert b"call me" in bytes(original)
+    [original] = stored.finished_entries(database, reason="replaced")
+    assert b"call me" in bytes(original["record"])
 
 
 def test_a_correction_keeps_the_ticket_until_the_conflict_is_gone(correct, sync, pin, conflict):
@@ -189,7 +190,7 @@ def test_five_thousand_letters_clear_with_one_command(cli, sync, database, setti
 
 
 def test_an_old_letter_that_is_replayed_does_not_make_the_sync_look_late(cli, database, conflict):
-    database.run("UPDATE sync.inbox SET received_at = now() - interval '3 days'")
+    stored.age(database, "open entries", by="3 days")
     cli("dlq", "replay", conflict)
     status = cli("status", "--json").json
     assert status["pending"] == 1

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from sqlalchemy import text
 
 from admin.actions import refusals, resolving
 from tests.integration.admin.test_cli import Terminal
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.credentials import OPERATOR
 
 WHY = {"reason": "checked"}
@@ -72,9 +74,7 @@ def test_a_terminal_acts_on_what_it_asked_about(cli, sync, pin, database):
     class Slow(Terminal):
         def readline(self, *_):
             sync.together(*odd_tenants(2))
-            database.run(
-                "INSERT INTO ops.incidents (kind, subject, detail) VALUES ('GAP', random(), '')"
-            )
+            stored.open_gap_incident(database, subject=b.new_id())
             return "y\n"
 
     sync.together(*odd_tenants(1))
@@ -184,7 +184,7 @@ def test_a_request_that_stops_halfway_says_so(console, sync, database, monkeypat
     monkeypatch.setattr(refusals, "LOCK_TRIES", 1)
     sync.one_by_one(*odd_tenants(1), b.tenant(Status="Odd"))
     with database.engine.begin() as other:
-        other.exec_driver_sql(f"SELECT FROM sync.aggregates WHERE id = '{b.COMPANY}' FOR UPDATE")
+        other.execute(text(stored.LOCK_AGGREGATE), {"id": b.COMPANY})
         page = console.submit("/resolve/discard", all="true", reason="noise").text
 
     assert "Discarded 1 dead letter" in page

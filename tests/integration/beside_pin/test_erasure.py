@@ -9,6 +9,7 @@ from db import outbox
 from db.engine import transaction
 from tasks.relay.failover_check import Witness
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.waiting import wait_for
 
 NAME = b.full_name("Стираемая", "Забытова", "Удаленовна")
@@ -77,11 +78,11 @@ def test_an_erased_user_is_nowhere_and_no_reread_import_or_repair_brings_it_back
     assert traces_in(everywhere(deployment)) == []
 
     bridge.stop()
-    pin.db.run("UPDATE ops.positions SET next_offset = 0 WHERE consumer = 'bridge'")
-    pin.db.run("DELETE FROM sync.history")  # As after RETENTION_DAYS: no event is known any more.
+    stored.rewind_positions(pin.db, "bridge")
+    stored.forget_finished_entries(pin.db)  # As after RETENTION_DAYS: no event is known any more.
     deployment.start("bridge")
     deployment.send(b.tenant(2))
-    wait_for(lambda: pin.db.value("SELECT count(*) FROM sync.history") >= 7 and pin.quiet())
+    wait_for(lambda: stored.count_finished(pin.db) >= 7 and pin.quiet())
     assert traces_in(everywhere(deployment)) == []
 
     export = tmp_path / "export.jsonl"

@@ -12,6 +12,7 @@ from db.engine import connect
 from tests.support import builders as b
 from tests.support.database import Database
 from tests.support.pin import Pin
+from tests.support.stored import MESSAGES_OF_KEY
 
 
 @pytest.fixture(autouse=True)
@@ -52,10 +53,7 @@ def test_a_block_is_published_as_the_sync_publishes_it(sync, pin):
 def test_archiving_is_published_as_the_sync_publishes_a_deletion(sync, pin):
     with pin.db.engine.connect() as connection:  # Rolled back, so that both start from one row.
         connection.execute(text(f"SELECT identity.set_user_status('{b.USER}', 'Archived')"))
-        query = (
-            f"SELECT event_type, payload FROM identity.outbox WHERE key = '{b.USER}' ORDER BY id"
-        )
-        ours = [tuple(row) for row in connection.execute(text(query))]
+        ours = [tuple(row) for row in connection.execute(text(MESSAGES_OF_KEY), {"key": b.USER})]
 
     sync.together(b.user_deleted(2))
 

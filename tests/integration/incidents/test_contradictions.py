@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tasks.periodic import prune
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.inline import record
 
 HUGE = 638712864000000000
@@ -35,7 +36,7 @@ def with_id_of(first, event):
 
 
 def age_and_prune(database):
-    database.run("UPDATE sync.history SET finished_at = now() - interval '15 days'")
+    stored.age(database, "finished entries", by="15 days")
     prune()
 
 
@@ -166,7 +167,7 @@ def test_only_a_snapshot_above_the_replicas_version_closes_it_by_itself(
     sync.one_by_one(b.user(2), b.user_blocked(2, at=LATER), b.user_unblocked(3, at=LATER))
     assert pin.incident_kinds() == ["CONTRADICTION"]
     getattr(sync, deliver)(b.user_blocked(1, at=LATER), b.user(4, at=LATER))
-    assert (pin.incidents(), database.rows("SELECT id FROM sync.history WHERE kept")) == ([], [])
+    assert (pin.incidents(), stored.entries_kept_for_contradictions(database)) == ([], [])
     assert [(each["actor"], each["action"]) for each in trail()] == [("system", "close")]
 
 

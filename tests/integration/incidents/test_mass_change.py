@@ -6,6 +6,7 @@ import pytest
 
 from admin import prometheus
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.inline import record
 
 DEFAULT = ("developer-manager", b.COMPANY)
@@ -95,7 +96,7 @@ def test_blocks_moves_cleared_phones_and_a_company_in_use_all_count(
 def test_each_user_counts_once_and_only_for_ten_minutes(sync, pin, signed_in, database):
     first, second, third, fourth = signed_in(4)
     sync.one_by_one(b.user_blocked(2, first), b.user_blocked(2, second), b.user_deleted(3, first))
-    database.run("UPDATE sync.losses SET at = at - interval '601 seconds'")
+    stored.age(database, "losses", by="601 seconds")
     sync.one_by_one(b.user_deleted(2, third), b.user_deleted(2, fourth), b.user_deleted(2, fourth))
     assert pin.incidents() == []
 
@@ -104,7 +105,7 @@ def test_those_who_never_signed_in_and_their_companies_are_no_loss(sync, pin, da
     keys = [b.new_id() for _ in range(5)]
     sync.together(*[b.user(id=key, PhoneNumber=b.new_phone()) for key in keys])
     sync.together(*[b.user_deleted(2, key) for key in keys], b.tenant_deleted(2))
-    assert (pin.incidents(), database.rows("TABLE sync.losses")) == ([], [])
+    assert (pin.incidents(), stored.counted_losses(database)) == ([], [])
 
 
 def test_a_limit_of_zero_turns_it_off(sync, pin, signed_in, setting):

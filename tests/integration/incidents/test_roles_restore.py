@@ -4,6 +4,7 @@ import pytest
 
 from tasks.periodic import prune
 from tests.support import builders as b
+from tests.support import stored
 
 DEFAULT = ("developer-manager", b.COMPANY)
 PROJECT = b.new_id()
@@ -44,7 +45,7 @@ def test_the_user_has_exactly_its_old_roles_even_after_pruning(
     sync, pin, database, restore, trail, mistake, deliver
 ):
     getattr(sync, deliver)(*mistake, b.user(4))
-    database.run("UPDATE sync.history SET finished_at = now() - interval '15 days'")
+    stored.age(database, "finished entries", by="15 days")
     prune()
     before = pin.roles()
     assert (restore("--dry-run")["users"], pin.roles(), trail()) == (1, before, [])

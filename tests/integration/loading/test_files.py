@@ -12,6 +12,7 @@ from bridge.imports import files
 from domain.records import SIZE_LIMIT
 from runtime.errors import Failure
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.released import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -120,7 +121,7 @@ def test_a_wrong_file_gets_one_line_and_leaves_nothing(
     ran = cli(*command, "export")
     assert (ran.code, ran.out, ran.err.count("\n")) == (code, "", 1)
     assert problem in ran.err
-    assert not database.rows("SELECT id FROM sync.inbox UNION ALL SELECT id FROM sync.audit")
+    assert (stored.open_entries(database), stored.audit(database)) == ([], [])
 
 
 def test_validate_needs_no_server_and_prints_no_personal_data(cli):

@@ -7,6 +7,7 @@ import pytest
 
 from admin.actions.audit import os_user
 from tests.support import builders as b
+from tests.support import stored
 
 
 def bare(*events):
@@ -91,14 +92,15 @@ def test_a_dry_run_reports_and_writes_nothing(cli, export, database):
     ran = cli("import", export(b.tenant(), b.user(Status="Frozen")), "--dry-run", "--wait")
     assert (ran.code, counts(ran)) == (1, {})
     assert "tenants 1, users 0" in ran.out
-    assert not database.rows("SELECT id FROM sync.inbox UNION ALL SELECT id FROM sync.audit")
+    assert (stored.open_entries(database), stored.audit(database)) == ([], [])
 
 
 def test_an_import_is_recorded_with_who_and_why(cli, export, database):
     path = export(b.tenant())
     cli("import", path, "--reason", "first load")
-    entry = database.one("SELECT actor, action, reason, details->>'origin' AS path FROM sync.audit")
-    assert tuple(entry.values()) == (os_user(), "import", "first load", str(path))
+    [entry] = stored.audit(database)
+    assert (entry["actor"], entry["action"], entry["reason"]) == (os_user(), "import", "first load")
+    assert entry["details"]["origin"] == str(path)
 
 
 def test_waiting_reports_this_runs_items_by_cause(cli, export, sync, pin, request):

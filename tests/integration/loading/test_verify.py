@@ -6,6 +6,7 @@ import pytest
 
 from admin import prometheus
 from tests.support import builders as b
+from tests.support import stored
 
 TENANT = b.tenant()["Payload"]
 
@@ -207,12 +208,14 @@ def test_only_a_repair_writes_and_neither_prints_personal_data(cli, export, pin,
     assert ran.out.splitlines()[0] == (
         f"differs  User   {b.USER}  Talent v1, PIN v1  first_name, last_name, middle_name, email"
     )
-    assert (pin.history(), pin.db.value("SELECT action FROM sync.audit")) == (["applied"], None)
+    assert (pin.history(), stored.audit(pin.db)) == (["applied"], [])
 
     ran = cli("verify", path, "--repair", "--wait", "--reason", "nightly")
     assert "updated 1" in " ".join(ran.out.split())
     assert "changed" not in (ran.out + ran.err).lower()
-    assert pin.db.value("SELECT action || ' ' || reason FROM sync.audit") == "repair nightly"
+    assert [(each["action"], each["reason"]) for each in stored.audit(pin.db)] == [
+        ("repair", "nightly")
+    ]
 
 
 def test_only_looks_at_those_named_and_calls_nobody_else_absent(cli, export, sync, pin):

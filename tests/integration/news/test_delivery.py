@@ -13,6 +13,7 @@ from news.events import Kind
 from news.subscriber import store
 from tests.support.news import News, has
 from tests.support.news_messages import USER, Body, blocked, company, suspended, user
+from tests.support.stored import reset_counters
 from tests.support.waiting import wait_for
 
 IDS = [UUID(int=number) for number in range(1, 9)]
@@ -39,7 +40,7 @@ def take_replicas(news: News) -> list[dict[str, object]]:
     rows = [read(id) | {"updated_at": None} for id in IDS for read in (news.author, news.company)]
     for table in ("author_replicas", "company_replicas", "seen_messages", "rejected_messages"):
         news.db.run(f"DELETE FROM news.{table}")
-    news.db.run("DELETE FROM ops.counters")
+    reset_counters(news.db)
     return rows
 
 

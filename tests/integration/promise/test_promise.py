@@ -1,10 +1,12 @@
 """Whatever the timing and the redeliveries, the tables end as the model says."""
 
 import os
+from collections import defaultdict
 from random import Random
 
 import pytest
 
+from tests.support import stored
 from tests.support.histories import assert_tables_match, delivery, history, model
 
 
@@ -24,11 +26,8 @@ def test_any_delivery_of_a_random_history_ends_as_the_model_says(sync, database,
     sync.work()
 
     assert_tables_match(database, model(events))
-    gaps = database.rows("""
-        SELECT key FROM (
-            SELECT key, (payload->>'Version')::int AS version,
-                row_number() OVER (PARTITION BY key ORDER BY id) AS place
-            FROM identity.outbox WHERE event_type <> 'UserAccessChangedKafkaEvent'
-        ) numbered WHERE version <> place
-    """)
-    assert gaps == []
+    versions = defaultdict(list)
+    for row in stored.written_messages(database):
+        if row["event_type"] != "UserAccessChangedKafkaEvent":
+            versions[row["key"]].append(row["payload"]["Version"])
+    assert [each for each in versions.values() if each != list(range(1, len(each) + 1))] == []

@@ -20,6 +20,7 @@ from admin.actions.resolving import Selection
 from db.engine import transaction
 from db.incidents import Evidence, open_
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.inline import record
 from tests.support.reference import ReferenceUser, World, said_by
 
@@ -180,7 +181,7 @@ class Sync(RuleBasedStateMachine):
     def pin_is_as_the_model_says(self):
         model, pin, row = self.model, self.pin, self.pin.user(self.id)
         company = row.get("company_id") and str(row["company_id"])
-        letters = pin.db.rows("SELECT code FROM sync.inbox WHERE aggregate_id = :id", id=self.id)
+        letters = stored.open_entries(pin.db, aggregate_id=self.id)
         assert {
             "row": (company, row["phone_number"], row["last_name"]) if row else None,
             "status": row and (row["status"], row["replica_version"]),

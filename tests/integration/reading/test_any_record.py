@@ -12,6 +12,7 @@ from domain.inbox import Arrival, Entry
 from domain.records import Record
 from domain.wire.reader import Reader
 from tests.support import builders as b
+from tests.support.stored import PARSE_STORED_EVENTS
 
 seeded = settings(
     derandomize=True,
@@ -92,7 +93,7 @@ def check(database, pairs):
         assert not any(part in shown for part in ("Sample", "sample", "916"))
     with engine().connect() as connection:
         stored, _ = inbox.add(connection, arrivals)
-        connection.exec_driver_sql("SELECT event::jsonb FROM sync.inbox")  # Unescapes each text.
+        connection.exec_driver_sql(PARSE_STORED_EVENTS)  # Unescapes each text.
         ids = {each.event.aggregate_id for each in stored}
         back = [
             entry.event

@@ -14,6 +14,7 @@ from domain.records import Record
 from runtime.errors import Outage
 from runtime.kafka import outage
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.inline import record
 
 MISSING = b.new_id()
@@ -63,12 +64,9 @@ def test_records_that_are_read_again_change_nothing_dead_letters_and_resends_inc
     wrong = b.user(2, Status="Frozen")
     records = [record(each) for each in (b.user(), wrong, wrong, b"junk")]
     sync.one_by_one(*records)
-    tables = ("sync.inbox", "identity.outbox", "ops.counters", "sync.notifications", "sync.history")
-    before = [database.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables]
+    before = stored.everything(database), stored.counters(database)
     sync.together(*records)
-    assert [
-        database.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables
-    ] == before
+    assert (stored.everything(database), stored.counters(database)) == before
 
 
 def test_r4_a_user_waits_for_the_company_with_no_sync_state_and_then_is_a_dead_letter(sync, pin):
@@ -106,7 +104,7 @@ def test_a_duplicate_task_uses_no_attempt(sync, database):
     sync.together(b.user(TenantId=MISSING))
     for _ in range(5):
         sync.task("User", b.USER)
-    assert database.value("SELECT attempts FROM sync.inbox WHERE state = 'waiting'") == 1
+    assert [each["attempts"] for each in stored.open_entries(database, state="waiting")] == [1]
 
 
 def test_no_attempt_is_used_while_the_bridge_is_cut_off_from_kafka(sync, pin):
@@ -123,7 +121,7 @@ def test_no_attempt_is_used_while_the_bridge_is_cut_off_from_kafka(sync, pin):
 def test_no_attempt_is_used_while_the_companys_event_is_in_our_own_queue(sync, pin, database):
     sync.store(b.user(TenantId=MISSING), b.tenant(id=MISSING))
     for _ in range(5):
-        database.run("UPDATE sync.inbox SET due_at = now() WHERE state = 'waiting'")
+        stored.make_retries_due(database)
         sync.task("User", b.USER)
     assert pin.history() == ["waiting"]
 
@@ -366,9 +364,7 @@ def test_a_stopped_bridge_uses_up_no_attempt(sync, pin, database):
     heartbeat.stop()
     sync.together(b.user(TenantId=MISSING))
     sync.retry(5)
-    database.run(
-        "UPDATE ops.heartbeats SET stopped = false, seen_at = now() - interval '1 minute'"
-    )  # Killed.
+    stored.make_roles_look_killed(database)
     sync.retry(5)
     assert pin.history() == ["waiting"]
     Heartbeat("bridge").beat()

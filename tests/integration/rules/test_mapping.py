@@ -7,6 +7,7 @@ from uuid import UUID
 from sqlalchemy import text
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.waiting import wait_for
 
 OCCURRED = datetime(2026, 12, 1, 6, 30, 0, 123456, UTC)
@@ -202,5 +203,6 @@ def test_a_row_that_pins_own_constraint_refuses_is_not_quoted_in_postgres_log(
 
     sync.one_by_one(b.tenant(), b.user(PhoneNumber=phone))
 
-    assert database.value("SELECT error FROM sync.inbox").endswith("CheckViolation on no_samples")
+    [entry] = stored.open_entries(database)
+    assert entry["error"].endswith("CheckViolation on no_samples")
     assert phone not in postgres.log.read_text()

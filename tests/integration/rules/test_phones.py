@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy.exc import IntegrityError
 
 from tests.support import builders as b
+from tests.support import stored
 
 
 def colleague(version=1, **fields):
@@ -94,12 +95,7 @@ def test_two_tasks_that_claim_the_same_numbers_at_once_leave_one_owner_each(sync
         list(pool.map(lambda batch: sync.task("User", *batch), batches))
     sync.retry()  # A claim that met the other's uncommitted one may have been put off.
     assert database.value("SELECT count(*) FROM identity.users") == 30
-    assert (
-        database.value(
-            "SELECT count(*) FROM sync.inbox WHERE code = 'IDENTITY_SYNC_PHONE_CONFLICT'"
-        )
-        == 30
-    )
+    assert len(stored.open_entries(database, code="IDENTITY_SYNC_PHONE_CONFLICT")) == 30
 
 
 def test_other_events_use_no_attempt_of_a_restoring_snapshot_that_waits(sync, pin):

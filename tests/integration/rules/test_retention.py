@@ -1,24 +1,20 @@
 from tasks.periodic import prune
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.inline import record
 
 
 def grow_old_and_prune(database):
-    database.run(
-        "UPDATE sync.history SET finished_at = finished_at - interval '15 days'; "
-        "UPDATE sync.inbox SET received_at = now() - interval '15 days'"
-    )
-    database.run("UPDATE identity.outbox SET sent_at = sent_at - interval '15 days'")
+    stored.age(database, "finished entries", "open entries", "sent messages", by="15 days")
     prune()
 
 
 def test_old_finished_rows_go_and_with_them_their_personal_data(sync, pin, database):
     sync.one_by_one(b.user(FullName=None), b.user(2))
-    database.run("UPDATE identity.outbox SET sent_at = now()")
+    stored.mark_messages_sent(database)
     grow_old_and_prune(database)
-    assert database.rows("SELECT event, record FROM sync.history") == [
-        {"event": None, "record": None}
-    ]
+    left = stored.finished_entries(database)
+    assert [(each["event"], each["record"]) for each in left] == [(None, None)]
     assert pin.outbox() == []
 
 

@@ -1,0 +1,352 @@
+"""The only place where tests name the product's private tables and columns.
+
+Each helper is named for what it means, so a new layout of the tables changes this file alone.
+`db` is a `Database`. Keywords, where a helper takes any, keep the rows with those column values.
+"""
+
+# The tables on which a test can trap a role, as (statement, table).
+BRIDGE_STORES = ("INSERT", "sync.inbox")
+RELAY_FINISHES = ("UPDATE", "identity.outbox")
+
+# Statements for a transaction that the test keeps open.
+LOCK_HEARTBEATS = "LOCK ops.heartbeats"
+LOCK_AGGREGATE = "SELECT FROM sync.aggregates WHERE id = :id FOR UPDATE"
+PARSE_STORED_EVENTS = "SELECT event::jsonb FROM sync.inbox"
+MESSAGES_OF_KEY = "SELECT event_type, payload FROM identity.outbox WHERE key = :key ORDER BY id"
+NOTIFICATION_WAIT = "SELECT due_at - now() FROM sync.notifications"
+
+_ENTRY = "id, key, aggregate_id, source, position, event, record, state, code, error, dead_at"
+_OPEN = "sync.inbox"
+_FINISHED = "sync.history"
+_ALL = f"""(
+    SELECT {_ENTRY}, NULL AS reason FROM sync.inbox
+    UNION ALL SELECT {_ENTRY}, reason FROM sync.history
+) entries"""
+_MESSAGE = "id, event_id, event_type, key, payload, correlation_id, traceparent, occurred_at"
+_UNSENT = "sent_at IS NULL AND parked_at IS NULL"
+
+
+def _where(equal):
+    return " AND ".join(["true", *(f"{name} = :{name}" for name in equal)])
+
+
+def _rows(db, source, equal, order="id"):
+    return db.rows(f"SELECT * FROM {source} WHERE {_where(equal)} ORDER BY {order}", **equal)
+
+
+def _count(db, source, equal):
+    return db.value(f"SELECT count(*) FROM {source} WHERE {_where(equal)}", **equal)
+
+
+def everything(db):
+    """Return all that storing and applying an event writes to private tables, to compare later."""
+    tables = ("sync.inbox", "sync.history", "sync.notifications")
+    rows = [db.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables]
+    return rows, written_messages(db)
+
+
+# Entries: one for each record that the sync has stored.
+
+
+def entries(db, **equal):
+    """Return open and finished entries alike, oldest first."""
+    return _rows(db, _ALL, equal)
+
+
+def open_entries(db, **equal):
+    """Return the entries that are pending, waiting, dead or replayed, oldest first."""
+    return _rows(db, _OPEN, equal)
+
+
+def dead_letters(db):
+    return open_entries(db, state="dead")
+
+
+def finished_entries(db, **equal):
+    return _rows(db, _FINISHED, equal)
+
+
+def count_finished(db, **equal):
+    return _count(db, _FINISHED, equal)
+
+
+def count_stored(db, event_ids):
+    """Return how many entries, open or finished, have one of these EventIds."""
+    query = f"SELECT count(*) FROM {_ALL} WHERE key = ANY(CAST(:ids AS uuid[]))"
+    return db.value(query, ids=list(event_ids))
+
+
+def count_applied_event_ids(db):
+    query = "SELECT count(DISTINCT event->>'id') FROM sync.history WHERE state = 'applied'"
+    return db.value(query)
+
+
+def count_overtaken_by_block(db):
+    """Return how many entries were still open when the only block finished."""
+    return db.value("""
+        SELECT (SELECT count(*) FROM sync.inbox) + count(*) FROM sync.history
+        WHERE finished_at > (SELECT finished_at FROM sync.history WHERE event->>'kind' = 'Blocked')
+    """)
+
+
+def entries_kept_for_contradictions(db):
+    return finished_entries(db, kept=True)
+
+
+def has_work_in_flight(db):
+    """Return whether an entry is due or a message is unsent. One snapshot answers for both."""
+    return db.value(f"""
+        SELECT EXISTS (SELECT FROM sync.inbox WHERE due_at <= now())
+            OR EXISTS (SELECT FROM identity.outbox WHERE {_UNSENT})
+    """)
+
+
+def has_unfinished_work(db):
+    """Return whether an entry is pending or waiting, or a recovery from a restore is under way."""
+    return db.value("""
+        SELECT EXISTS (SELECT FROM sync.inbox WHERE state <> 'dead') OR EXISTS (TABLE ops.recovery)
+    """)
+
+
+def all_overdue(db, seconds, **equal):
+    """Return whether there are open entries, and each has been due for that long."""
+    query = f"""
+        SELECT max(due_at) < now() - :seconds * interval '1 second' FROM sync.inbox
+        WHERE {_where(equal)}
+    """
+    return db.value(query, seconds=seconds, **equal)
+
+
+def make_retries_due(db):
+    """Bring the next try of each waiting entry forward to now."""
+    db.run("UPDATE sync.inbox SET due_at = now() WHERE state = 'waiting'")
+
+
+def make_overdue(db, aggregate_id, seconds):
+    statement = """
+        UPDATE sync.inbox SET due_at = due_at - :seconds * interval '1 second' WHERE aggregate_id = :id
+    """
+    db.run(statement, seconds=seconds, id=aggregate_id)
+
+
+def give_up_waiting(db):
+    """Turn the waiting entries into dead letters, and return how many there were."""
+    return db.run(
+        "UPDATE sync.inbox SET state = 'dead', dead_at = now(), due_at = NULL WHERE state = 'waiting'"
+    )
+
+
+def strip_finished_events(db, reason):
+    """Remove the event from the entries that finished for that reason, as pruning may."""
+    db.run("UPDATE sync.history SET event = NULL WHERE reason = :reason", reason=reason)
+
+
+def forget_finished_entries(db):
+    db.run("DELETE FROM sync.history")
+
+
+def forget_all_that_is_set_aside(db):
+    """Remove the open entries, the incidents and the count of losses."""
+    db.run("DELETE FROM sync.inbox; DELETE FROM ops.incidents; DELETE FROM sync.losses")
+
+
+def aggregates_without_snapshot(db):
+    return db.rows("SELECT id FROM sync.aggregates WHERE snapshot < 0")
+
+
+def counted_losses(db):
+    """Return the aggregates that count towards the mass-change limit."""
+    return db.rows("TABLE sync.losses")
+
+
+# Time.
+
+_TIMES = {
+    "open entries": ("sync.inbox", "received_at"),
+    "finished entries": ("sync.history", "finished_at"),
+    "sent messages": ("identity.outbox", "sent_at"),
+    "losses": ("sync.losses", "at"),
+    "samples": ("sync.samples", "at"),
+    "audit": ("sync.audit", "at"),
+}
+
+
+def age(db, *things, by):
+    """Make the things older by an interval: `age(db, "open entries", by="15 days")`."""
+    for table, column in map(_TIMES.__getitem__, things):
+        db.run(f"UPDATE {table} SET {column} = {column} - CAST(:by AS interval)", by=by)
+
+
+# Outgoing messages.
+
+
+def keep_written_messages(db):
+    """Copy each new row of the outbox to a table of the test's own, which no relay touches."""
+    db.run(f"""
+        CREATE SCHEMA test;
+        CREATE TABLE test.written_messages AS SELECT {_MESSAGE} FROM identity.outbox;
+        CREATE FUNCTION test.copy_messages() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
+        BEGIN
+            INSERT INTO test.written_messages SELECT {_MESSAGE} FROM written;
+            RETURN NULL;
+        END $$;
+        CREATE TRIGGER copy_messages AFTER INSERT ON identity.outbox REFERENCING NEW TABLE AS written
+        FOR EACH STATEMENT EXECUTE FUNCTION test.copy_messages()
+    """)
+
+
+def written_messages(db, **equal):
+    """Return the messages that were written to the outbox, in order.
+
+    Sent ones are sure to be among them only after `keep_written_messages`.
+    """
+    table = db.value("SELECT to_regclass('test.written_messages')::text") or "identity.outbox"
+    return _rows(db, f"(SELECT {_MESSAGE} FROM {table}) messages", equal)
+
+
+def count_unsent_messages(db):
+    return db.value(f"SELECT count(*) FROM identity.outbox WHERE {_UNSENT}")
+
+
+def has_unsent_messages(db, older_than):
+    oldest = f"SELECT min(occurred_at) FROM identity.outbox WHERE {_UNSENT}"
+    return db.value(f"SELECT ({oldest}) < now() - CAST(:age AS interval)", age=older_than)
+
+
+def mark_messages_sent(db):
+    """Do what the relay does once Kafka has acknowledged, and return how many messages it took."""
+    return db.run(f"UPDATE identity.outbox SET sent_at = now() WHERE {_UNSENT}")
+
+
+def add_parked_message(db, age):
+    """Add a message that Kafka refused that long ago, with its open incident."""
+    statement = """
+        WITH parked AS (
+            INSERT INTO identity.outbox (event_type, key, payload, parked_at)
+            VALUES ('UserBlockedKafkaEvent', gen_random_uuid(), '{}', now() - CAST(:age AS interval))
+            RETURNING id
+        )
+        INSERT INTO ops.incidents (kind, subject, detail) SELECT 'UNPUBLISHABLE', id, '' FROM parked
+    """
+    db.run(statement, age=age)
+
+
+def parked_messages(db):
+    return db.rows("SELECT * FROM identity.outbox WHERE parked_at IS NOT NULL")
+
+
+# Notifications for the webhook.
+
+
+def notifications(db):
+    return _rows(db, "sync.notifications", {})
+
+
+def set_notification_attempts(db, attempts):
+    db.run("UPDATE sync.notifications SET attempts = :attempts", attempts=attempts)
+
+
+def make_notifications_due(db):
+    db.run("UPDATE sync.notifications SET due_at = now()")
+
+
+# What operators see.
+
+
+def audit(db, **equal):
+    return _rows(db, "sync.audit", equal)
+
+
+def samples(db):
+    return _rows(db, "sync.samples", {}, order="at")
+
+
+def incidents(db):
+    """Return open and closed incidents alike, oldest first."""
+    return _rows(db, "ops.incidents", {})
+
+
+def open_incidents(db):
+    return [each for each in incidents(db) if not each["closed_at"]]
+
+
+def open_gap_incident(db, subject):
+    statement = (
+        "INSERT INTO ops.incidents (kind, subject, detail) VALUES ('GAP', :subject, 'A gap.')"
+    )
+    db.run(statement, subject=subject)
+
+
+def close_incidents(db):
+    db.run("UPDATE ops.incidents SET closed_at = now()")
+
+
+def counter(db, name, **equal):
+    equal |= {"name": name}
+    return db.value(f"SELECT sum(value) FROM ops.counters WHERE {_where(equal)}", **equal) or 0
+
+
+def counters(db):
+    return _rows(db, "ops.counters", {}, order="name, label, shard")
+
+
+def reset_counters(db):
+    db.run("DELETE FROM ops.counters")
+
+
+# The roles' health and their positions in Kafka.
+
+
+def last_heartbeat(db):
+    return db.value("SELECT max(seen_at) FROM ops.heartbeats")
+
+
+def trouble(db, role):
+    """Return the outage that the role says it is waiting out, or an empty text."""
+    return db.value("SELECT max(trouble) FROM ops.heartbeats WHERE role = :role", role=role) or ""
+
+
+def is_heartbeat_blocked(db):
+    return db.value(
+        "SELECT count(*) FROM pg_locks WHERE relation = 'ops.heartbeats'::regclass AND NOT granted"
+    )
+
+
+def make_roles_look_killed(db):
+    db.run("UPDATE ops.heartbeats SET stopped = false, seen_at = now() - interval '1 minute'")
+
+
+def positions(db, **equal):
+    """Return the next offset to read, by topic and partition."""
+    rows = _rows(db, "ops.positions", equal, order="topic")
+    return {(row["topic"], row["partition"]): row["next_offset"] for row in rows}
+
+
+def set_bridge_position(db, next_offset, end_at_joining=0):
+    """Record that the bridge has just checked its position in a made-up partition."""
+    statement = """
+        INSERT INTO ops.positions (consumer, topic, partition, next_offset, end_at_joining)
+        VALUES ('bridge', 't', 0, :next, :end) ON CONFLICT (consumer, topic, partition)
+        DO UPDATE SET next_offset = :next, end_at_joining = :end, checked_at = now()
+    """
+    db.run(statement, next=next_offset, end=end_at_joining)
+
+
+def rewind_positions(db, consumer):
+    db.run("UPDATE ops.positions SET next_offset = 0 WHERE consumer = :name", name=consumer)
+
+
+def forget_positions(db, consumer):
+    db.run("DELETE FROM ops.positions WHERE consumer = :name", name=consumer)
+
+
+def empty_news(db):
+    """Remove the news replicas and news' positions in one transaction, as a restore would."""
+    db.run("""
+        TRUNCATE news.author_replicas, news.company_replicas, news.seen_messages;
+        DELETE FROM ops.positions WHERE consumer = 'news'
+    """)
+
+
+def is_recovering(db):
+    return bool(db.rows("TABLE ops.recovery"))
