@@ -18,7 +18,8 @@ NOTIFICATION_WAIT = "SELECT due_at - now() FROM sync.notifications"
 _ENTRY = "id, key, aggregate_id, source, position, event, record, state, code, error, dead_at"
 _OPEN = "sync.inbox"
 _FINISHED = "sync.history"
-_ALL = f"""(
+# Open and finished entries alike, to select from.
+ENTRIES = f"""(
     SELECT {_ENTRY}, NULL AS reason FROM sync.inbox
     UNION ALL SELECT {_ENTRY}, reason FROM sync.history
 ) entries"""
@@ -50,7 +51,7 @@ def everything(db):
 
 def entries(db, **equal):
     """Return open and finished entries alike, oldest first."""
-    return _rows(db, _ALL, equal)
+    return _rows(db, ENTRIES, equal)
 
 
 def open_entries(db, **equal):
@@ -72,7 +73,7 @@ def count_finished(db, **equal):
 
 def count_stored(db, event_ids):
     """Return how many entries, open or finished, have one of these EventIds."""
-    query = f"SELECT count(*) FROM {_ALL} WHERE key = ANY(CAST(:ids AS uuid[]))"
+    query = f"SELECT count(*) FROM {ENTRIES} WHERE key = ANY(CAST(:ids AS uuid[]))"
     return db.value(query, ids=list(event_ids))
 
 

@@ -7,8 +7,9 @@ import pytest
 from devstack.process import stop_all
 from tests.support import builders as b
 from tests.support.deployment import Deployment
-from tests.support.pin import ENTRIES, Pin
+from tests.support.pin import Pin
 from tests.support.released import FORMAT_1, check_out
+from tests.support.stored import ENTRIES
 from tests.support.waiting import wait_for
 
 LATE, NEVER, TRAPPED, OWN = (b.new_id() for _ in range(4))
