@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,8 @@ from tests.support.database import Database, create_database, drop_database
 from tests.support.deployment import Deployment
 from tests.support.inline import InlineSync
 from tests.support.pin import Pin
+from tests.support.released import check_out
+from tests.support.webhook import Webhook, running_webhook
 
 pytest_plugins = ["tests.support.faces", "tests.support.registry"]
 
@@ -40,6 +43,12 @@ def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
     server = Kafka(tmp_path_factory.mktemp("kafka")).start()
     yield server
     server.kill()
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], dict[str, str]]:
+    """Return a function that checks a commit out once, and gives the variable that runs its code."""
+    return cache(lambda commit: check_out(commit, tmp_path_factory.mktemp(commit)))
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +98,12 @@ def deployment(
 ) -> Iterator[Deployment]:
     with Deployment(tmp_path_factory.mktemp("roles"), postgres, redis_server, kafka) as deployment:
         yield deployment
+
+
+@pytest.fixture
+def webhook() -> Iterator[Webhook]:
+    with running_webhook() as server:
+        yield server
 
 
 @pytest.hookimpl(wrapper=True)

@@ -3,6 +3,9 @@
 import subprocess
 from pathlib import Path
 
+from devstack.roles import COMMAND, environment
+from devstack.variables import variables
+
 FORMAT_1 = "d55a75b"  # Release 0.1.0.
 FORMAT_2 = "00dd491"  # Release 0.2.0.
 ROOT = Path(__file__).parents[2]
@@ -15,3 +18,9 @@ def check_out(commit, folder):
     )
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return {"PYTHONPATH": str(folder)}
+
+
+def run_migrate(code, database_url):
+    """Run the `migrate` of the code that `check_out` returned."""
+    env = environment(variables(database_url=database_url) | code)
+    subprocess.run([*COMMAND, "migrate"], env=env, cwd=code["PYTHONPATH"], check=True)

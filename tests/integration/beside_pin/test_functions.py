@@ -6,12 +6,10 @@ import pytest
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
-from admin.actions.migrating import bring_up_to_date
-from db import schema
-from db.engine import connect
 from tests.support import builders as b
-from tests.support.database import Database
+from tests.support.database import Database, migrate
 from tests.support.pin import Pin
+from tests.support.released import FORMAT_1, run_migrate
 from tests.support.stored import MESSAGES_OF_KEY
 
 
@@ -165,10 +163,9 @@ def test_a_new_number_must_be_e164(pin, phone):
         pin.update_user(phone_number=phone)
 
 
-def test_rows_of_format_1_stay_updatable_and_their_blocks_are_guarded(empty_database_url):
-    pool, old = connect(empty_database_url), Pin(Database(empty_database_url))
-    with pool.begin() as connection:
-        schema.run_alembic(connection, stamp=False, to="0001")
+def test_rows_of_format_1_stay_updatable_and_their_blocks_are_guarded(empty_database_url, released):
+    run_migrate(released(FORMAT_1), empty_database_url)
+    old = Pin(Database(empty_database_url))
     old.add_investor("8 (916) 123-45-67")
     for id, status in (
         (b.USER, "Blocked"),
@@ -181,9 +178,7 @@ def test_rows_of_format_1_stay_updatable_and_their_blocks_are_guarded(empty_data
             "VALUES (:id, 'User', 1, 2, true, 2)",
             id=id,
         )
-    with pool.begin() as connection:
-        bring_up_to_date(connection)
-    pool.dispose()
+    migrate(empty_database_url)
 
     old.update_user(b.INVESTOR, first_name="Новое", phone_number="8 (916) 123-45-67")
     old.update_user(b.OTHER_USER, password_hash="new")
