@@ -1,4 +1,4 @@
-"""The broker's pinned jars, fetched once into the user's cache: `python -m devstack.jars`."""
+"""Fetches the broker's pinned jars, once, into the user's cache: `python -m devstack.jars`."""
 
 import hashlib
 import subprocess
@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from devstack import programs
-from devstack.folders import cache_folder
+from devstack.machine import cache_folder
 from runtime.errors import Failure
 
 _COPY_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy"
@@ -45,7 +45,7 @@ class Jar(NamedTuple):
 
 
 def class_path() -> list[Path]:
-    """Every pinned jar, after fetching those that are absent or damaged."""
+    """Return every pinned jar, after fetching those that are absent or damaged."""
     folder = cache_folder() / "jars"
     lines = files("devstack").joinpath("jars.txt").read_text(encoding="utf-8").splitlines()
     jars = [Jar(*line.replace(":", " ").split()) for line in lines if not line.startswith("#")]

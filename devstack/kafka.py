@@ -1,10 +1,8 @@
-"""A real Apache Kafka broker: one KRaft node, sized for a laptop."""
+"""Runs a real Apache Kafka broker: one KRaft node, sized for a laptop."""
 
 import base64
 import os
 import shutil
-import socket
-import struct
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,10 +10,8 @@ from pathlib import Path
 from confluent_kafka.admin import AdminClient
 
 from devstack import jars, programs
-from devstack.folders import write_private
-from devstack.ports import HOST, free_port
+from devstack.machine import HOST, free_port, write_private
 from devstack.process import Process
-from runtime.errors import Failure
 
 _JVM = [
     "-Xms128m",
@@ -68,7 +64,7 @@ def new_cluster_id() -> str:
 
 
 class Kafka(Process):
-    """Clients use the listener `CLIENT`. `properties` add to the broker's own, or replace them."""
+    """Runs a broker whose clients use the listener `CLIENT`. `properties` override its defaults."""
 
     def __init__(
         self,
@@ -111,23 +107,6 @@ class Kafka(Process):
 
     def admin(self) -> AdminClient:
         return AdminClient({"bootstrap.servers": self.bootstrap_servers, "log_level": 0})
-
-    def set_producer_quota(self, client_id: str, bytes_per_second: int | None) -> None:
-        """None lifts it. The Python client has no such call, so this sends AlterClientQuotas by hand."""
-
-        def text(value: str) -> bytes:
-            return struct.pack(">h", len(value)) + value.encode()
-
-        one = struct.pack(">i", 1)
-        header = struct.pack(">hhi", 49, 0, 1) + text("devstack")
-        entity = one + text("client-id") + text(client_id)
-        rate = struct.pack(">d?", bytes_per_second or 0, bytes_per_second is None)
-        request = header + one + entity + one + text("producer_byte_rate") + rate + b"\0"
-        with socket.create_connection((HOST, self.port), timeout=60) as broker:
-            broker.sendall(struct.pack(">i", len(request)) + request)
-            [error] = struct.unpack(">16xh", broker.recv(18, socket.MSG_WAITALL))
-        if error:
-            raise Failure(f"Kafka refused the quota with error {error}")
 
     def _prepare(self) -> None:
         lines = [f"{name}={value}\n" for name, value in self.properties.items()]

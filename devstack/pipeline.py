@@ -1,4 +1,4 @@
-"""The whole product on a local stack: what `up` keeps and `demo` throws away."""
+"""Runs the whole product on a local stack, for `up` and `demo`."""
 
 import fcntl
 import json
@@ -12,12 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
 
-from devstack.folders import kept_secret, write_private
-from devstack.ports import HOST, free_port
+from devstack.machine import HOST, free_port, read_or_create_secret, write_private
 from devstack.process import start_all, stop_all
-from devstack.roles import ROLES, Role, migrate
+from devstack.roles import ROLES, Role, migrate, variables
 from devstack.stack import Stack
-from devstack.variables import variables
 from runtime.errors import Failure, WrongCall
 
 ENV_FILE = "env"
@@ -34,7 +32,7 @@ class Pipeline:
     env: Mapping[str, str]
 
     def check(self) -> None:
-        """Fail, with the cause, if a server or a role has stopped."""
+        """Raise a Failure with the cause if a server or a role has stopped."""
         for process in (*self.stack.servers, *self.roles.values()):
             if not process.running:
                 raise process.failure(f"stopped with exit code {process.exit_code}")
@@ -47,15 +45,15 @@ class Pipeline:
 
 @contextmanager
 def pipeline(folder: Path, **settings: object) -> Iterator[Pipeline]:
-    """Every server and role, ready. The data stays in `folder`. Enter it in the main thread."""
-    with _signals_interrupt(), _claimed(folder):
-        kept = _kept_ports(folder)
+    """Run every server and role, with their data in `folder`. Enter it in the main thread."""
+    with _interrupt_on_signals(), _lock_folder(folder):
+        kept = _read_saved_ports(folder)
         ports = {name: free_port(kept.get(name)) for name in _LISTENERS}
         write_private(folder / _PORTS_FILE, json.dumps(ports))
         with Stack(folder, ports) as stack:
             secrets = variables(
-                jwt_secret=kept_secret(folder / "jwt-secret"),
-                flower_password=kept_secret(folder / FLOWER_PASSWORD_FILE),
+                jwt_secret=read_or_create_secret(folder / "jwt-secret"),
+                flower_password=read_or_create_secret(folder / FLOWER_PASSWORD_FILE),
             )
             links = variables(flower_url=f"http://{HOST}:{ports['flower']}")
             env = variables(**settings) | stack.env | secrets | links
@@ -74,7 +72,7 @@ def pipeline(folder: Path, **settings: object) -> Iterator[Pipeline]:
 
 @contextmanager
 def throwaway_pipeline(**settings: object) -> Iterator[Pipeline]:
-    """A pipeline whose data and logs are deleted afterwards."""
+    """Run a pipeline, and delete its data and logs afterwards."""
     with (
         TemporaryDirectory(prefix="talent-sync-") as folder,
         pipeline(Path(folder), **settings) as running,
@@ -83,13 +81,13 @@ def throwaway_pipeline(**settings: object) -> Iterator[Pipeline]:
 
 
 def running_broker(folder: Path) -> str:
-    """The address of the broker that `up` is running in that folder. No setting can change it."""
-    if _in_use(folder) and (port := _kept_ports(folder).get("kafka")):
+    """Return the address of the broker that `up` runs in that folder, whatever the settings say."""
+    if _in_use(folder) and (port := _read_saved_ports(folder).get("kafka")):
         return f"{HOST}:{port}"
     raise Failure(f"No local stack is running in {folder}: start one with `talent-sync up`")
 
 
-def _kept_ports(folder: Path) -> dict[str, int]:
+def _read_saved_ports(folder: Path) -> dict[str, int]:
     try:
         return dict(json.loads((folder / _PORTS_FILE).read_bytes()))
     except (FileNotFoundError, ValueError):
@@ -97,15 +95,15 @@ def _kept_ports(folder: Path) -> dict[str, int]:
 
 
 @contextmanager
-def _claimed(folder: Path) -> Iterator[None]:
-    """Hold the folder by a lock that the system lets go of however this process ends."""
-    with ExitStack() as held:
+def _lock_folder(folder: Path) -> Iterator[None]:
+    """Lock the folder. The system releases the lock however this process ends."""
+    with ExitStack() as cleanup:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             if any(folder.iterdir()) and not (folder / _LOCK_FILE).exists():
                 raise WrongCall(f"{folder} holds other files: give --data a new or empty folder")
             folder.chmod(0o700)
-            lock = held.enter_context((folder / _LOCK_FILE).open("a"))
+            lock = cleanup.enter_context((folder / _LOCK_FILE).open("a"))
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Failure(
@@ -129,7 +127,7 @@ def _in_use(folder: Path) -> bool:
 
 
 @contextmanager
-def _signals_interrupt() -> Iterator[None]:
+def _interrupt_on_signals() -> Iterator[None]:
     """Make SIGTERM and a closed terminal unwind as Ctrl-C does, so that all stops in order."""
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup means what it says.

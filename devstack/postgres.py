@@ -1,4 +1,4 @@
-"""A local PostgreSQL server, as durable as a production one."""
+"""Runs a local PostgreSQL server, with the durability settings of a production one."""
 
 import os
 import pwd
@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,8 +14,7 @@ import psycopg
 from psycopg.errors import DuplicateDatabase
 
 from devstack import programs
-from devstack.folders import kept_secret, write_private
-from devstack.ports import HOST, free_port
+from devstack.machine import HOST, free_port, read_or_create_secret
 from devstack.process import Process
 from runtime.errors import Failure
 
@@ -32,19 +31,16 @@ class Postgres(Process):
         folder: Path,
         port: int | None = None,
         *,
-        copy_of: "Postgres | None" = None,
         settings: Sequence[str] = (),
     ) -> None:
-        """With `copy_of`, its first start makes it a standby of that server."""
-        self.port, self.copy_of = port or free_port(), copy_of
+        self.port = port or free_port()
         self.programs = programs.postgres_folder()
         self._user = unprivileged_user()
         self._home = folder.absolute() / "postgres"
         self.data = self._home / "data"
-        if copy_of:
-            write_private(self._home / "password", copy_of.password)
-        self.password: str = kept_secret(self._home / "password")
+        self.password = read_or_create_secret(self._home / "password")
         home, handles = self._hand_over_home()
+        self._home_for_server = home
         log = folder.absolute() / "postgres.log"
         # Outside PG* variables are meant for some other server.
         env = {name: value for name, value in os.environ.items() if not name.startswith("PG")}
@@ -60,18 +56,6 @@ class Postgres(Process):
             "--no-instructions",
         ]
         self._initdb = Process("initdb", initdb, log, env=env, user=self._user, pass_fds=handles)
-        self._copy: Callable[[Postgres], Process] = lambda source: Process(
-            "pg_basebackup",
-            [
-                *(str(self.programs / "pg_basebackup"), f"--pgdata={home}/data.new"),
-                *(f"--host={HOST}", f"--port={source.port}", "--username=postgres"),
-                *("--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"),
-            ],
-            log,
-            env=env | {"PGPASSWORD": self.password},
-            user=self._user,
-            pass_fds=handles,
-        )
         server = [
             str(self.programs / "postgres"),
             *("-D", f"{home}/data"),
@@ -107,7 +91,7 @@ class Postgres(Process):
             connection.execute(statement)
 
     def _hand_over_home(self) -> tuple[str, list[int]]:
-        """The path by which the server reaches its folder, and the handles that the path needs."""
+        """Give the folder to the server's user. Return its path for that user, and the handles it needs."""
         if self._user is None:
             return str(self._home), []
         for path in (self._home, self._home / "password"):
@@ -120,15 +104,19 @@ class Postgres(Process):
         weakref.finalize(self, os.close, handle)
         return f"/proc/self/fd/{handle}", [handle]
 
+    def _fill_new_data_folder(self) -> None:
+        self._initdb.run()
+
     def _prepare(self) -> None:
         if not self.data.exists():
-            # Built aside, so that an interrupted first start leaves no half-made cluster.
+            # Build it under another name, so that an interrupted first start leaves no half-made cluster.
             shutil.rmtree(self._home / "data.new", ignore_errors=True)
-            (self._copy(self.copy_of) if self.copy_of else self._initdb).run()
+            self._fill_new_data_folder()
             (self._home / "data.new").rename(self.data)
 
 
 def unprivileged_user() -> pwd.struct_passwd | None:
+    """Return the user to run PostgreSQL as if we are root, or else None."""
     if os.geteuid() != 0:
         return None
     try:

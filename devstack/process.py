@@ -1,4 +1,4 @@
-"""A child process that can be stopped, killed, frozen and started again."""
+"""Runs a child process that can be stopped, killed, frozen and started again."""
 
 import os
 import pwd
@@ -43,7 +43,7 @@ class Process:
         user: pwd.struct_passwd | None = None,
         pass_fds: Sequence[int] = (),
     ) -> None:
-        """`ready` is asked with what the process has logged since it was last started."""
+        """Describe the process. `ready` is given its output since the last start."""
         self.name = name
         self.command = list(command)
         self.log = log
@@ -69,18 +69,18 @@ class Process:
         return self._child.poll() if self._child else None
 
     def output(self) -> str:
-        """What the process has logged since it was last started."""
+        """Return what the process has logged since it was last started."""
         with self.log.open("rb") as log:
             log.seek(self._log_start)
             return log.read().decode(errors="replace")
 
     def start(self) -> Self:
-        """Start it, and wait until it is ready."""
+        """Start the process, and wait until it is ready."""
         start_all([self])
         return self
 
     def launch(self) -> Self:
-        """Start it, and do not wait."""
+        """Start the process, and do not wait."""
         if not self.running:
             self.log.parent.mkdir(parents=True, exist_ok=True)
             self._prepare()
@@ -88,7 +88,7 @@ class Process:
         return self
 
     def run(self) -> None:
-        """Run it to its end, which must be a success."""
+        """Run the process to its end, and raise a Failure unless it exits 0."""
         try:
             if self.launch().wait(START_SECONDS) != 0:
                 raise self.failure("failed")
@@ -96,20 +96,20 @@ class Process:
             self.kill()
 
     def wait(self, seconds: float) -> int | None:
-        """The exit code, or None if the process is still running after that long."""
+        """Return the exit code, or None if the process is still running after that long."""
         if self._child:
             with suppress(subprocess.TimeoutExpired):
                 return self._child.wait(seconds)
         return None
 
     def stop(self, seconds: float = STOP_SECONDS) -> int | None:
-        """Ask it to stop, kill it after that long, and return its exit code."""
+        """Ask the process to stop, kill it after that long, and return its exit code."""
         stop_all([self], seconds)
         return self.exit_code
 
     def kill(self) -> None:
-        """End it and all its descendants at once, with no chance to clean up."""
-        # Frozen first, so that a supervisor cannot replace the children as they die.
+        """Kill the process and all its descendants, with no chance to clean up."""
+        # Freeze it first, so that a supervisor cannot replace the children as they die.
         self._send(signal.SIGSTOP)
         _kill(self.tree())
         self.wait(STOP_SECONDS)
@@ -122,7 +122,7 @@ class Process:
         _signal(self.tree(), signal.SIGCONT)
 
     def tree(self) -> list[psutil.Process]:
-        """The process, then its descendants. PostgreSQL's leave the process group."""
+        """Return the process and its descendants. PostgreSQL's children leave the process group."""
         if self.running:
             with suppress(psutil.NoSuchProcess):
                 root = psutil.Process(self.pid)
@@ -130,7 +130,7 @@ class Process:
         return []
 
     def failure(self, what: str) -> Failure:
-        """An error that gives the likeliest cause in the log."""
+        """Build an error that quotes the likeliest cause from the log."""
         lines = [line for line in self.output().splitlines() if line[:1].strip()]
         alarms = [line for line in lines if any(word in line for word in _ALARMS)]
         ours = [line for line in lines if line.startswith("talent-sync: ")]
@@ -139,7 +139,7 @@ class Process:
         return Failure(f"{self.name} {what}: {cause} (log: {self.log})")
 
     def _prepare(self) -> None:
-        """Make whatever must be on disk before a start."""
+        """Write whatever must be on disk before a start."""
 
     def _spawn(self) -> None:
         command = self.command
@@ -170,7 +170,7 @@ class Process:
 
 
 def start_all(processes: Sequence[Process]) -> None:
-    """Start them side by side. If one fails, none is left running."""
+    """Start the processes side by side. If one fails, none is left running."""
     try:
         for process in processes:
             process.launch()
@@ -181,7 +181,7 @@ def start_all(processes: Sequence[Process]) -> None:
 
 
 def stop_all(processes: Sequence[Process], seconds: float = STOP_SECONDS) -> None:
-    """Stop them side by side, and kill whatever is left after that long."""
+    """Stop the processes side by side, and kill whatever is left after that long."""
     # An interrupt can leave a launch in flight: let it land, so that it is stopped too.
     with suppress(RuntimeError):
         _spawner.submit(int).result()
@@ -214,7 +214,7 @@ def _signal(members: Iterable[psutil.Process], number: signal.Signals) -> None:
 
 
 def _kill(members: Sequence[psutil.Process]) -> None:
-    """Return only once they have let go of their ports and shared memory."""
+    """Kill the processes, and wait until they have released their ports and shared memory."""
     _signal(members, signal.SIGKILL)
     deadline = time.monotonic() + STOP_SECONDS
     for member in members:

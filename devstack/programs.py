@@ -17,7 +17,7 @@ def _missing(what: str, package: str) -> Failure:
 
 
 def postgres_folder() -> Path:
-    """The folder with `initdb`, `postgres` and `pg_dump`. Debian keeps it off the PATH."""
+    """Find the folder with `initdb`, `postgres` and `pg_dump`. Debian keeps it off the PATH."""
     if initdb := shutil.which("initdb"):
         return Path(initdb).resolve().parent
     if found := list(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
@@ -31,12 +31,6 @@ def redis_server() -> str:
     raise _missing("Redis", "redis-server")
 
 
-def pgbouncer() -> str:
-    if found := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin"):
-        return found
-    raise _missing("PgBouncer", "pgbouncer")
-
-
 def maven() -> str:
     if found := shutil.which("mvn"):
         return found
@@ -44,7 +38,7 @@ def maven() -> str:
 
 
 def java() -> str:
-    """The first Java that is new enough for Kafka 4. The default one may not be."""
+    """Find the first Java that is new enough for Kafka 4. The default one may not be."""
     homes = [os.environ.get("JAVA_HOME"), *sorted(Path("/usr/lib/jvm").glob("*"))]
     for name in ["java", *(f"{home}/bin/java" for home in homes if home)]:
         if (found := shutil.which(name)) and _java_version(found) >= _OLDEST_JAVA:

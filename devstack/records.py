@@ -46,7 +46,7 @@ def envelope(event_type: str, key: str, version: int, **fields: object) -> dict[
 
 
 def talent_record(event: Mapping[str, Any], topics: Topics) -> Record:
-    """An envelope as Talent would send it: on its aggregate's topic, keyed by the id."""
+    """Build the record in which Talent would send the event: on its aggregate's topic, keyed by the id."""
     match event:
         case {"EventType": str(kind), "Payload": {"Id": key}}:
             topic = topics.tenants_topic if "Tenant" in kind else topics.users_topic
@@ -74,7 +74,7 @@ class Sender:
         )
 
     def send(self, records: Iterable[Record]) -> None:
-        """Return once the broker has acknowledged them all."""
+        """Send the records, and wait until the broker has acknowledged them all."""
         errors: list[KafkaError] = []
 
         def report(error: KafkaError | None, _: Message) -> None:
@@ -97,7 +97,7 @@ class Sender:
 
 
 def read_topic(bootstrap_servers: str, topic: str) -> list[Record]:
-    """Everything now on the topic, in order within each partition."""
+    """Return every record now on the topic, in order within each partition."""
     consumer = Consumer(
         {
             "bootstrap.servers": bootstrap_servers,

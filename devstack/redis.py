@@ -1,16 +1,15 @@
-"""A local Redis server. It saves nothing, so a restart finds it empty."""
+"""Runs a local Redis server. It saves nothing, so a restart finds it empty."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from devstack import programs
-from devstack.folders import kept_secret, write_private
-from devstack.ports import HOST, free_port
+from devstack.machine import HOST, free_port, read_or_create_secret, write_private
 from devstack.process import Process
 
 
 class Redis(Process):
-    """`settings` are further lines of its configuration, in which `{port}` is its port."""
+    """Runs Redis. `settings` are more lines for its configuration, where `{port}` is its port."""
 
     DATABASES = 256
 
@@ -23,9 +22,8 @@ class Redis(Process):
         settings: Sequence[str] = (),
     ) -> None:
         self.port = port or free_port()
-        self.replica_of: Redis | None = None
         home = folder.absolute() / "redis"
-        self.password = password or kept_secret(home / "password")
+        self.password = password or read_or_create_secret(home / "password")
         self._config, self._settings = home / "redis.conf", settings
         super().__init__(
             "Redis",
@@ -37,21 +35,20 @@ class Redis(Process):
     def url(self, number: int = 0) -> str:
         return f"redis://:{self.password}@{HOST}:{self.port}/{number}"
 
-    def _prepare(self) -> None:
-        lines = [
+    def _config_lines(self) -> list[str]:
+        return [
             f"requirepass {self.password}",
-            f"masterauth {self.password}",
-            *([f"replicaof {HOST} {self.replica_of.port}"] if self.replica_of else []),
             f"databases {self.DATABASES}",
             'save ""',
             "appendonly no",
-            "repl-diskless-sync-delay 0",
+            *self._settings,
         ]
-        write_config(self._config, self.port, [*lines, *self._settings])
-        self.log.with_name("dump.rdb").unlink(missing_ok=True)  # A replica's first copy.
+
+    def _prepare(self) -> None:
+        write_config(self._config, self.port, self._config_lines())
 
 
 def write_config(file: Path, port: int, lines: Sequence[str]) -> None:
-    """In a file, because every local user can read a command line."""
+    """Write a configuration file. A command line would show the password to every local user."""
     text = "\n".join([f"bind {HOST}", f"port {port}", *lines, ""])
     write_private(file, text.replace("{port}", str(port)))

@@ -1,14 +1,15 @@
 """Runs the product's own commands as child processes."""
 
+import json
 import os
 import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from devstack.ports import HOST, answers, free_port
+from devstack.machine import HOST, free_port, is_listening
 from devstack.process import Process
-from devstack.variables import without_settings
+from runtime.settings import PREFIX
 
 ROLES = ("bridge", "worker", "beat", "news", "api", "flower")
 COMMAND = (sys.executable, "-m", "admin.cli.main")
@@ -17,8 +18,26 @@ _WEB_ROLES = ("api", "flower")
 _READY = re.compile(r'"event": ?"ready"')
 
 
+def variables(**settings: object) -> dict[str, str]:
+    """Turn settings into environment variables: `task_size=1` becomes TALENT_SYNC_TASK_SIZE=1.
+
+    None becomes an empty value, which the product reads as not set.
+    """
+    return {PREFIX + name.upper(): _text(value) for name, value in settings.items()}
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict | list):
+        return json.dumps(value)
+    return "" if value is None else str(value)
+
+
+def without_settings(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not name.upper().startswith(PREFIX)}
+
+
 def environment(settings: Mapping[str, str]) -> dict[str, str]:
-    """This process's environment, with these settings in place of any that it was given."""
+    """Return this process's environment, with its own settings replaced by these."""
     # Children run in another folder, away from any .env, and must still import this same code.
     paths = [str(Path(__file__).resolve().parents[1]), os.environ.get("PYTHONPATH")]
     return {
@@ -35,7 +54,7 @@ def migrate(folder: Path, settings: Mapping[str, str]) -> None:
 
 
 class Role(Process):
-    """`role` is a command, and may carry its options: "worker --queues sync"."""
+    """Runs one role. `role` is its command, with any options: "worker --queues sync"."""
 
     def __init__(
         self, role: str, log: Path, settings: Mapping[str, str], port: int | None = None
@@ -48,7 +67,9 @@ class Role(Process):
             name,
             [*COMMAND, name, *options],
             log.absolute(),
-            ready=lambda output: answers(self.port) if self.port else bool(_READY.search(output)),
+            ready=lambda output: (
+                is_listening(self.port) if self.port else bool(_READY.search(output))
+            ),
             env=environment(settings),
         )
 

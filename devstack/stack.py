@@ -1,4 +1,4 @@
-"""PostgreSQL, Redis and Kafka together, with the database and the topics made."""
+"""Runs PostgreSQL, Redis and Kafka together, and creates the database and the topics."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,7 +8,7 @@ from devstack.kafka import Kafka
 from devstack.postgres import Postgres
 from devstack.process import start_all, stop_all
 from devstack.redis import Redis
-from devstack.variables import variables
+from devstack.roles import variables
 from runtime.settings import Topics
 from runtime.topics import create_topics
 
@@ -25,13 +25,13 @@ class Stack:
         self.postgres = Postgres(folder, ports.get("postgres"))
         self.redis = Redis(folder, ports.get("redis"))
         self.kafka = Kafka(folder, ports.get("kafka"))
-        # The slowest first: the others are made ready while it starts.
+        # Kafka is the slowest to start, so it goes first and the others start meanwhile.
         self.servers = [self.kafka, self.postgres, self.redis]
         self.topics = Topics.model_construct()
 
     @property
     def env(self) -> dict[str, str]:
-        """Defaults are spelled out too, to override a .env that is meant for another cluster."""
+        """Return the settings for these servers. Defaults are included, to override any .env."""
         return variables(
             database_url=self.postgres.url(DATABASE),
             news_database_url=self.postgres.url(DATABASE),

@@ -14,7 +14,7 @@ import typer
 from admin.actions.words import counted
 from admin.cli.status import TOKEN_HOURS
 from admin.cli.terminal import note
-from devstack.folders import data_folder
+from devstack.machine import data_folder
 from runtime.errors import WrongCall
 
 if TYPE_CHECKING:
@@ -111,8 +111,8 @@ def _welcome(running: "Pipeline") -> str:
     """Return the text that `up` prints: the addresses, a sign-in link and some commands to try."""
     from admin import tokens
     from admin.actions.audit import os_user
+    from devstack.machine import HOST
     from devstack.pipeline import ENV_FILE, FLOWER_PASSWORD_FILE
-    from devstack.ports import HOST
     from runtime.settings import PREFIX, Admin
 
     stack, folder = running.stack, running.stack.folder

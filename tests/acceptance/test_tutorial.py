@@ -4,7 +4,7 @@ import re
 import subprocess
 import sys
 
-from devstack.folders import cache_folder
+from devstack.machine import cache_folder
 from devstack.process import Process
 from devstack.roles import environment
 from tests.support.released import ROOT

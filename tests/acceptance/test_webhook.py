@@ -3,7 +3,7 @@
 import pytest
 
 from db import notifications
-from devstack.ports import free_port
+from devstack.machine import free_port
 from runtime.settings import Settings
 from tasks import dlq as task
 from tests.support import builders as b

@@ -15,7 +15,7 @@ from confluent_kafka.admin import (
 from sqlalchemy import make_url
 
 from devstack.kafka import Kafka
-from devstack.ports import HOST, free_port
+from devstack.machine import HOST, free_port
 from runtime.settings import Topics
 from runtime.topics import create_topics
 from tests.support import builders as b

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from db.engine import connect
-from devstack.ports import HOST, free_port
+from devstack.machine import HOST, free_port
 from devstack.postgres import Postgres
 from devstack.redis import Redis
 from runtime import settings

@@ -1,10 +1,13 @@
 """What an administrator, or time, does to a deployment's topics."""
 
+import socket
+import struct
 from contextlib import suppress
 
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
+from devstack.machine import HOST
 from runtime.topics import create_topics
 from tests.support.waiting import wait_for
 
@@ -60,3 +63,25 @@ def move_offsets(deployment, group, offsets):
             return not any(each.error for each in done.topic_partitions)
 
     wait_for(moved)
+
+
+def set_producer_quota(kafka, client_id, bytes_per_second):
+    """Limit how fast a client may produce, or lift the limit with None.
+
+    The Python client has no such call, so this sends AlterClientQuotas by hand.
+    """
+
+    def text(value):
+        return struct.pack(">h", len(value)) + value.encode()
+
+    one = struct.pack(">i", 1)
+    header = struct.pack(">hhi", 49, 0, 1) + text("tests")
+    entity = one + text("client-id") + text(client_id)
+    rate = struct.pack(">d?", bytes_per_second or 0, bytes_per_second is None)
+    request = header + one + entity + one + text("producer_byte_rate") + rate + b"\0"
+    with socket.create_connection(
+        (HOST, getattr(kafka, "members", [kafka])[0].port), timeout=60
+    ) as broker:
+        broker.sendall(struct.pack(">i", len(request)) + request)
+        [error] = struct.unpack(">16xh", broker.recv(18, socket.MSG_WAITALL))
+    assert not error, f"Kafka refused the quota with error {error}"

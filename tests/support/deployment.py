@@ -18,8 +18,7 @@ from devstack.postgres import Postgres
 from devstack.process import start_all
 from devstack.records import Record, Sender, read_topic, talent_record
 from devstack.redis import Redis
-from devstack.roles import COMMAND, Role, environment
-from devstack.variables import variables
+from devstack.roles import COMMAND, Role, environment, variables
 from runtime.settings import Topics
 from runtime.topics import create_topics
 from tests.support.database import Database, create_database, drop_database

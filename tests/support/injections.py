@@ -11,7 +11,7 @@ from sqlalchemy import text
 from devstack.process import start_all, stop_all
 from runtime.topics import create_topics
 from tests.support import stored
-from tests.support.broker import group_offsets, move_offsets
+from tests.support.broker import group_offsets, move_offsets, set_producer_quota
 from tests.support.rig import PATIENCE_SECONDS
 from tests.support.waiting import wait_for
 
@@ -250,11 +250,11 @@ def throttle_the_broker(rig):
         rig.deployment.send(*rig.new_history(40))
         return stored.has_unsent_messages(rig.db, older_than="2 seconds")
 
-    rig.deployment.kafka.set_producer_quota("talent-sync", 10_000)
+    set_producer_quota(rig.deployment.kafka, "talent-sync", 10_000)
     try:
         wait_for(is_held_back, PATIENCE_SECONDS)
     finally:
-        rig.deployment.kafka.set_producer_quota("talent-sync", None)
+        set_producer_quota(rig.deployment.kafka, "talent-sync", None)
 
 
 @fault

@@ -1,12 +1,17 @@
 """PgBouncer in transaction mode, for the tests."""
 
+import shutil
 from pathlib import Path
 
-from devstack import programs
-from devstack.folders import write_private
-from devstack.ports import HOST, free_port
+from devstack.machine import HOST, free_port, write_private
 from devstack.postgres import Postgres, unprivileged_user
 from devstack.process import Process
+
+
+def _find_program():
+    found = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    assert found, "PgBouncer is not installed (Debian, Ubuntu: apt install pgbouncer)"
+    return found
 
 
 class PgBouncer(Process):
@@ -34,7 +39,7 @@ class PgBouncer(Process):
         write_private(home / "pgbouncer.ini", "\n".join([*lines, ""]))
         super().__init__(
             "PgBouncer",
-            [programs.pgbouncer(), str(home / "pgbouncer.ini")],
+            [_find_program(), str(home / "pgbouncer.ini")],
             folder.absolute() / "pgbouncer.log",
             ready=lambda output: "process up" in output,
         )

@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 
 from devstack import programs
 from devstack.kafka import Kafka, new_cluster_id
-from devstack.ports import HOST, free_port
+from devstack.machine import HOST, free_port, write_private
 from devstack.postgres import Postgres
 from devstack.process import START_SECONDS, Process, start_all, stop_all
 from devstack.redis import Redis, write_config
@@ -80,18 +80,41 @@ class KafkaCluster(Group[Kafka]):
     def admin(self) -> AdminClient:
         return AdminClient({"bootstrap.servers": self.bootstrap_servers, "log_level": 0})
 
-    def set_producer_quota(self, client_id: str, bytes_per_second: int | None) -> None:
-        self.members[0].set_producer_quota(client_id, bytes_per_second)
+
+class ReplicatedPostgres(Postgres):
+    """Becomes a standby of `copy_of`, if that is set when it starts with no data."""
+
+    def __init__(self, folder: Path, copy_of: Postgres | None = None) -> None:
+        self.copy_of = copy_of
+        if copy_of:
+            write_private(folder / "postgres/password", copy_of.password)
+        # Keep WAL, or a checkpoint may remove what the standby still needs.
+        super().__init__(folder, settings=["--wal_keep_size=1GB"])
+
+    def _fill_new_data_folder(self) -> None:
+        if not self.copy_of:
+            super()._fill_new_data_folder()
+            return
+        command = [
+            *(str(self.programs / "pg_basebackup"), f"--pgdata={self._home_for_server}/data.new"),
+            *(f"--host={HOST}", f"--port={self.copy_of.port}", "--username=postgres"),
+            *("--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"),
+        ]
+        env, handles = (
+            self._options["env"] | {"PGPASSWORD": self.password},
+            self._options["pass_fds"],
+        )
+        Process(
+            "pg_basebackup", command, self.log, env=env, user=self._user, pass_fds=handles
+        ).run()
 
 
-class PostgresPair(Group[Postgres]):
+class PostgresPair(Group[ReplicatedPostgres]):
     """A primary and its asynchronous standby. `url` names both, the standby first at the start."""
 
     def __init__(self, folder: Path) -> None:
-        # Or a checkpoint may remove what the standby still needs.
-        settings = ["--wal_keep_size=1GB"]
-        self.primary = Postgres(folder / "first", settings=settings)
-        self.standby = Postgres(folder / "second", copy_of=self.primary, settings=settings)
+        self.primary = ReplicatedPostgres(folder / "first")
+        self.standby = ReplicatedPostgres(folder / "second", copy_of=self.primary)
         self.programs = self.primary.programs
         super().__init__([self.standby, self.primary])
 
@@ -121,6 +144,22 @@ class PostgresPair(Group[Postgres]):
         shutil.rmtree(self.standby.data)
         self.standby.copy_of = self.primary
         self.standby.start()
+
+
+class ReplicatedRedis(Redis):
+    """Starts as a replica of `replica_of`, if that is set."""
+
+    replica_of: Redis | None = None
+
+    def _config_lines(self) -> list[str]:
+        lines = [f"masterauth {self.password}", "repl-diskless-sync-delay 0"]
+        if self.replica_of:
+            lines.append(f"replicaof {HOST} {self.replica_of.port}")
+        return [*lines, *super()._config_lines()]
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self.log.with_name("dump.rdb").unlink(missing_ok=True)  # A replica's first copy.
 
 
 class Sentinel(Process):
@@ -155,14 +194,14 @@ class Sentinel(Process):
         return bool(re.search(rf"known-replica \S+ \S+ {replica.port}", self._config.read_text()))
 
 
-class RedisWithSentinels(Group[Redis]):
+class RedisWithSentinels(Group[ReplicatedRedis]):
     """A master, a replica and three Sentinels. What is done to the group leaves the Sentinels alone."""
 
     MASTER = "talent-sync"
 
     def __init__(self, folder: Path, settings: Sequence[str] = ()) -> None:
-        first = Redis(folder / "first", settings=settings)
-        second = Redis(folder / "second", password=first.password, settings=settings)
+        first = ReplicatedRedis(folder / "first", settings=settings)
+        second = ReplicatedRedis(folder / "second", password=first.password, settings=settings)
         super().__init__([first, second])
         self.sentinels = [
             Sentinel(folder / f"sentinel-{n}", self.MASTER, first, settings) for n in range(3)

@@ -7,7 +7,7 @@ import threading
 import psutil
 import pytest
 
-from devstack.ports import HOST, answers
+from devstack.machine import HOST, is_listening
 from devstack.postgres import Postgres
 from devstack.process import Process
 from devstack.redis import Redis
@@ -67,7 +67,7 @@ def test_a_server_outlives_the_thread_that_started_it(tmp_path):
     thread = threading.Thread(target=server.start)
     thread.start()
     thread.join()
-    assert answers(server.port)
+    assert is_listening(server.port)
     assert server.stop() == 0
 
 

@@ -123,7 +123,7 @@ def test_no_client_of_ours_creates_a_topic(tmp_path, postgres, redis_server, own
 def test_a_producer_quota_gives_a_steady_drain_with_no_duplicates(
     tmp_path, postgres, redis_server, own_broker
 ):
-    own_broker.set_producer_quota("throttled", 100_000)
+    broker.set_producer_quota(own_broker, "throttled", 100_000)
     options = {"client.id": "throttled"}
     with Deployment(
         tmp_path, postgres, redis_server, own_broker, kafka_options=options

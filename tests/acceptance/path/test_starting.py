@@ -4,8 +4,7 @@ import subprocess
 
 import pytest
 
-from devstack.roles import COMMAND, environment
-from devstack.variables import variables
+from devstack.roles import COMMAND, environment, variables
 from runtime.errors import WrongCall
 from runtime.settings import Database, Reading, Work
 
