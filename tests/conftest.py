@@ -24,6 +24,20 @@ pytest_plugins = ["tests.support.faces", "tests.support.registry"]
 _LOG_TAIL_LINES = 30
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--slow", action="store_true", help="Run the slow suites, and only them.")
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Keep the slow tests with --slow, and all the others without it."""
+    kept, left_out = [], []
+    for item in items:
+        is_slow = item.get_closest_marker("slow") is not None
+        (kept if is_slow == config.getoption("slow") else left_out).append(item)
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = kept
+
+
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
     server = Postgres(tmp_path_factory.mktemp("postgres")).start()

@@ -2,13 +2,14 @@
 
 import pytest
 
-from tests.acceptance.faults.conftest import BRIEF
 from tests.support import builders as b
 from tests.support.deployment import Deployment
 from tests.support.failovers import FAILOVERS, replicated_servers, wait_for_the_standby
 from tests.support.pin import Pin
-from tests.support.rig import ROLES, Rig
+from tests.support.rig import BRIEF, ROLES, Rig
 from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -15,6 +15,8 @@ from tests.support.waiting import wait_for
 
 ROLES = ("bridge", "worker", "beat", "news")
 PATIENCE_SECONDS = 180
+# Kafka options that are shorter than the defaults, so that a killed consumer's partitions move sooner.
+BRIEF = {"session.timeout.ms": 3000, "max.poll.interval.ms": 5000}
 RAISED = 10**12  # No Version that was counted up is so high.
 AUTHOR_STATUS = {"Invited": "Active", "Blocked": "Blocked", "Archived": "Archived"}
 

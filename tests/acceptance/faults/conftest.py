@@ -1,10 +1,11 @@
+from contextlib import ExitStack
+
 import pytest
 
 from tests.support.deployment import Deployment
-from tests.support.rig import ROLES, Rig
+from tests.support.rig import BRIEF, ROLES, Rig
 
-# Shorter than the defaults, so that a killed consumer's partitions move on sooner.
-BRIEF = {"session.timeout.ms": 3000, "max.poll.interval.ms": 5000}
+MOST_SHARED_EVENTS = 4_000
 
 
 @pytest.fixture
@@ -13,10 +14,27 @@ def rig(deployment):
     return Rig(deployment, seed=1)
 
 
+@pytest.fixture(scope="module")
+def shared():
+    """Holds the rig that one test of `pairs` leaves running for the next."""
+    rigs = []
+    yield rigs
+    for rig in rigs:
+        rig.deployment.close()
+
+
 @pytest.fixture
-def pairs(tmp_path_factory, postgres, redis_server, kafka):
-    """A new deployment, with two of each role running."""
-    folder = tmp_path_factory.mktemp("roles")
-    with Deployment(folder, postgres, redis_server, kafka, kafka_options=BRIEF) as deployment:
-        deployment.start(*ROLES, *ROLES)
-        yield Rig(deployment, seed=2)
+def pairs(request, shared, tmp_path_factory, postgres, redis_server, kafka):
+    """A deployment with two of each role running. The next test reuses it while it is sound."""
+    if not shared:
+        folder = tmp_path_factory.mktemp("roles")
+        deployment = Deployment(folder, postgres, redis_server, kafka, kafka_options=BRIEF)
+        with ExitStack() as on_failure:
+            on_failure.enter_context(deployment).start(*ROLES, *ROLES)
+            shared.append(Rig(deployment, seed=2))
+            on_failure.pop_all()
+    [rig], failures = shared, request.session.testsfailed
+    yield rig
+    # After a restore, `verify` has to allow more. It also reads every event since the start.
+    if request.session.testsfailed > failures or rig.caused or len(rig.events) > MOST_SHARED_EVENTS:
+        shared.pop().deployment.close()

@@ -9,6 +9,8 @@ from talent_sync_client.news import Post, signatures
 from tests.support import news_messages as messages
 from tests.support.plans import ROWS, SIZES, WORK, walking_no_table
 
+pytestmark = pytest.mark.slow
+
 
 def fill(database, rows):
     database.run(f"""

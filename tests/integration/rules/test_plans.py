@@ -14,6 +14,8 @@ from tests.support import builders as b
 from tests.support.inline import record
 from tests.support.plans import ROWS, SIZES, WORK, collect_statistics, walking_no_table
 
+pytestmark = pytest.mark.slow
+
 EVENT = "to_json(repeat('x', 400))"  # As wide as a real one: the planner judges by pages.
 
 
