@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable, Generator, Iterator
 from functools import cache
 from pathlib import Path
@@ -11,9 +12,11 @@ import pytest
 from devstack.kafka import Kafka
 from devstack.postgres import Postgres
 from devstack.redis import Redis
+from devstack.roles import COMMAND, environment
 from runtime.settings import PREFIX, Settings
 from tests.support.database import Database, create_database, drop_database
 from tests.support.deployment import Deployment
+from tests.support.forking import ForkServer
 from tests.support.inline import InlineSync
 from tests.support.pin import Pin
 from tests.support.released import check_out
@@ -39,6 +42,22 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 @pytest.fixture(scope="session")
+def fork_server() -> Iterator[None]:
+    """Let every deployment start its processes by forking, which only works on Linux."""
+    if sys.platform == "linux":
+        Deployment.fork_server = ForkServer(COMMAND, environment({}), PREFIX)
+    yield
+    if Deployment.fork_server:
+        Deployment.fork_server.close()
+
+
+@pytest.fixture
+def new_interpreters(monkeypatch: pytest.MonkeyPatch, fork_server: None) -> None:
+    """Start each process as a user would, for a test that measures memory or how a process ends."""
+    monkeypatch.setattr(Deployment, "fork_server", None)
+
+
+@pytest.fixture(scope="session")
 def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
     server = Postgres(tmp_path_factory.mktemp("postgres")).start()
     yield server
@@ -46,7 +65,8 @@ def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
 
 
 @pytest.fixture(scope="session")
-def redis_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Redis]:
+def redis_server(tmp_path_factory: pytest.TempPathFactory, fork_server: None) -> Iterator[Redis]:
+    """Every deployment needs Redis, so this is where the fork server is asked for too."""
     server = Redis(tmp_path_factory.mktemp("redis")).start()
     yield server
     server.kill()

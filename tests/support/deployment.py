@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import secrets
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -22,10 +23,28 @@ from devstack.roles import COMMAND, Role, environment, variables
 from runtime.settings import Topics
 from runtime.topics import create_topics
 from tests.support.database import Database, create_database, drop_database
+from tests.support.forking import ForkServer
 from tests.support.replicated import RedisWithSentinels, Sentinel
 from tests.support.waiting import wait_for
 
 _redis_numbers = itertools.cycle(range(1, Redis.DATABASES))
+
+
+class ForkedRole(Role):
+    """Starts from the fork server if that can start it, and otherwise as a new interpreter."""
+
+    fork_server: ForkServer | None = None
+
+    def _spawn(self) -> None:
+        env = self._options["env"]
+        if not (self.fork_server and self.fork_server.can_start(self.command, env)):
+            super()._spawn()
+            return
+        with Path(os.devnull).open("rb") as nothing, self.log.open("ab") as log:
+            self._log_start = log.tell()
+            self._child = self.fork_server.start(
+                self.command, env, self.log.parent, (nothing, log, log)
+            )
 
 
 class Deployment:
@@ -33,6 +52,9 @@ class Deployment:
 
     Settings are keywords everywhere: `retry_base_seconds=0.1`. None takes one away.
     """
+
+    # The test suite sets it. With None, as in the benchmark, each process is a new interpreter.
+    fork_server: ForkServer | None = None
 
     def __init__(
         self,
@@ -110,7 +132,9 @@ class Deployment:
         for role in roles:
             log = self.folder / f"{role.split()[0]}-{len(self.processes)}.log"
             log.touch()
-            self.processes.append(Role(role, log, self.env | variables(**settings)))
+            process = ForkedRole(role, log, self.env | variables(**settings))
+            process.fork_server = self.fork_server
+            self.processes.append(process)
         return self.processes[first:]
 
     def process(self, role: str) -> Role:
@@ -120,10 +144,13 @@ class Deployment:
     def cli(
         self, *args: object, input: str | None = None, **settings: object
     ) -> subprocess.CompletedProcess[str]:
+        command, env = [*COMMAND, *map(str, args)], environment(self.env | variables(**settings))
+        if self.fork_server and self.fork_server.can_start(command, env):
+            return self.fork_server.run(command, env, self.folder, input or "", timeout=300)
         return subprocess.run(
-            [*COMMAND, *map(str, args)],
+            command,
             input=input or "",
-            env=environment(self.env | variables(**settings)),
+            env=env,
             cwd=self.folder,
             capture_output=True,
             encoding="utf-8",

@@ -3,8 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from devstack.roles import COMMAND, environment
-from devstack.variables import variables
+from devstack.roles import COMMAND, environment, variables
 
 FORMAT_1 = "d55a75b"  # Release 0.1.0.
 FORMAT_2 = "00dd491"  # Release 0.2.0.

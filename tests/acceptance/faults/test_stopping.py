@@ -2,11 +2,15 @@
 
 import sys
 
+import pytest
+
 from devstack.process import Process, start_all, stop_all
 from devstack.roles import environment
 from tests.support import stored
 from tests.support.rig import ROLES
 from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.usefixtures("new_interpreters")
 
 DEAF_TO_SIGNALS = """
 from confluent_kafka import Producer

@@ -1,8 +1,12 @@
 """Large records do not make large processes. The benchmark runs these at their full size."""
 
+import pytest
+
 from tests.support import builders as b
 from tests.support.memory import largest_peak, run_measured
 from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.usefixtures("new_interpreters")
 
 MOST_MEGABYTES = 400
 
