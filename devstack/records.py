@@ -97,7 +97,7 @@ class Sender:
 
 
 def read_topic(bootstrap_servers: str, topic: str) -> list[Record]:
-    """Return every record now on the topic, in order within each partition."""
+    """Return every record now on the topic, one partition after another."""
     consumer = Consumer(
         {
             "bootstrap.servers": bootstrap_servers,
@@ -115,7 +115,7 @@ def read_topic(bootstrap_servers: str, topic: str) -> list[Record]:
             raise Failure(f"Cannot read {topic}: {found.error.str()}")
         unread = set(found.partitions)
         consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unread])
-        records = []
+        records: dict[int | None, list[Record]] = {number: [] for number in sorted(unread)}
         deadline = time.monotonic() + _SECONDS
         while unread:
             if time.monotonic() > deadline:
@@ -125,10 +125,11 @@ def read_topic(bootstrap_servers: str, topic: str) -> list[Record]:
                     headers = {
                         name: _text(raw) for name, raw in dict(message.headers() or ()).items()
                     }
-                    records.append(Record(topic, _text(message.key()), message.value(), headers))
+                    record = Record(topic, _text(message.key()), message.value(), headers)
+                    records[message.partition()].append(record)
                 elif error.code() == KafkaError._PARTITION_EOF:
                     unread -= {message.partition()}
-        return records
+        return [record for partition in records.values() for record in partition]
     finally:
         consumer.close()
 
