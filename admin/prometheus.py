@@ -14,8 +14,8 @@ from db.engine import transaction
 from db.reports import overview
 from domain.changes import Loss
 from domain.drift import DriftKind
+from domain.entries import Action
 from domain.events import AGGREGATE_TYPES, Code
-from domain.inbox import Action
 from runtime import metrics
 from runtime.liveness import ROLES
 from runtime.metrics import Metric

@@ -1,1 +1,1 @@
-"""Gets Talent's events into the inbox."""
+"""Gets Talent's events into the queue."""

@@ -1,37 +1,44 @@
-"""The bridge: Talent's topics to the inbox, and the aggregates' ids to Celery. It applies no rule."""
+"""The bridge: stores the records of Talent's topics in the queue, and sends their ids to Celery.
+
+It applies no rule, and looks nothing up.
+"""
+
+import time
+from contextlib import suppress
 
 from confluent_kafka import Message
 from sqlalchemy import Connection
 
 from bridge import intake
-from bridge.late_decoding import LateDecoding
 from consumer.polling import AfterCommit, Fetched, Subscription, consume
 from consumer.positions import PositionTracker
-from db import inbox, reading_settings
-from domain.inbox import Arrival, Entry
+from db import queue, reading_settings, set_aside
+from domain.entries import Arrival
 from domain.records import Record
 from runtime import tracing
-from runtime.kafka import headers_of, place_of
+from runtime.errors import Outage
+from runtime.kafka import headers_of
 from runtime.settings import Reading, Topics
-from tasks.event_log import log_events, span_of
+from tasks.event_log import span_of
+from tasks.running import one_turn
 from worker import queues
 
 
 def run() -> None:
-    topics = Topics.load()
+    topics, late_decoding = Topics.load(), LateDecoding()
     advice = "Run `talent-sync verify --repair` against a fresh export, and close this."
-    bookmarks, late = PositionTracker("bridge", advice), LateDecoding()
-    intake.registry()  # Refuses wrong options now.
+    intake.registry()  # This refuses wrong options now.
 
     def upkeep(connection: Connection) -> None:
         reading_settings.record(connection)
-        late.take_a_turn(connection)
+        late_decoding.take_a_turn(connection)
 
+    positions = PositionTracker("bridge", advice)
     consume(
         Subscription(
             topics.bridge_group,
             topics.incoming,
-            bookmarks,
+            positions,
             _store,
             upkeep,
             queues.live_backlog_seconds,
@@ -40,31 +47,64 @@ def run() -> None:
 
 
 def _store(connection: Connection, batch: Fetched) -> AfterCommit:
-    tenants_topic = Topics.load().tenants_topic
-    records = (_record(message, tenants_topic) for message in batch.messages)
-    arrivals = intake.read(records, Reading.load(), "kafka")
-    for index, message in enumerate(batch.messages):
-        place, first = place_of(message), arrivals[index]
-        if (message.offset() or 0) < batch.read_before[place]:
-            arrivals[index] = Arrival(first.record, Entry(first.event, "reread"))
-    stored, known = inbox.add(connection, arrivals)
+    tenants_topic, read = Topics.load().tenants_topic, intake.reader(Reading.load())
+
+    def arrival(message: Message) -> Arrival:
+        topic, partition, offset = (
+            message.topic() or "",
+            message.partition() or 0,
+            message.offset() or 0,
+        )
+        record = Record(
+            f"{topic}/{partition}/{offset}",
+            message.value(),
+            message.timestamp()[1],
+            "Tenant" if topic == tenants_topic else "User",
+            message.key(),
+            headers_of(message),
+        )
+        is_reread = offset < batch.read_before[topic, partition]
+        return read(record, "kafka", "reread" if is_reread else "ordinary")
+
+    arrivals = [arrival(message) for message in batch.messages]
+    queue.add(connection, arrivals)
 
     def after_commit() -> None:
-        intake.enqueue(stored, batched=batch.burst)
+        intake.enqueue(arrivals, batched=batch.burst)
         spans = (span_of(each.event, position=each.record.position) for each in arrivals)
         tracing.record("read", batch.began_ns, spans)
-        log_events((each.event, "skipped", "duplicate") for each in known)
 
     return after_commit
 
 
-def _record(message: Message, tenants_topic: str) -> Record:
-    topic = message.topic()
-    return Record(
-        position=f"{topic}/{message.partition()}/{message.offset()}",
-        value=message.value(),
-        timestamp=message.timestamp()[1],
-        aggregate_type="Tenant" if topic == tenants_topic else "User",
-        key=message.key(),
-        headers=headers_of(message),
+class LateDecoding:
+    """Adds the JSON to dead letters whose schema could not be had when they came.
+
+    Only the bridge is sure to have the registry's credentials, so it does this for whoever replays.
+    """
+
+    PAGE_SIZE, TURN_SECONDS, PAUSE_SECONDS = 100, 1, 15
+    MISSES = (
+        3  # The registry is asked for only a few unknown ids, and live records get most of those.
     )
+
+    def __init__(self) -> None:
+        self.after, self.not_before = 0, 0.0
+
+    def take_a_turn(self, connection: Connection) -> None:
+        if time.monotonic() < self.not_before or not (registry := intake.registry()):
+            return
+        with suppress(Outage):  # Live records report the outage, if it matters to them.
+            for _ in one_turn(self.TURN_SECONDS):
+                if not (page := set_aside.lock_undecoded(connection, self.after, self.PAGE_SIZE)):
+                    break
+                undecoded = {key: each for key, each in page.items() if each.needs_schema}
+                tried = {
+                    key: registry.decoded(each, self.MISSES) for key, each in undecoded.items()
+                }
+                decoded = {key: each for key, each in tried.items() if each.decoded}
+                set_aside.replace_records(connection, decoded)
+                self.after = max(page)
+            else:
+                return
+        self.after, self.not_before = 0, time.monotonic() + self.PAUSE_SECONDS

@@ -7,7 +7,7 @@ from confluent_kafka import Consumer, TopicPartition
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from db import counters, incidents, positions, restores
+from db import counters, incidents, positions
 from db.engine import has_news_database, transaction
 from db.incidents import Evidence
 from db.positions import Partition, Position
@@ -87,7 +87,7 @@ class PositionTracker:
             if went_back and self.is_news and has_news_database():
                 incidents.open_(connection, [_NEWS_RESTORED])
             elif went_back:
-                restores.notice(connection, self.role)
+                positions.note_restore(connection, self.role)
             incidents.open_(connection, list(gaps.values()))
             # The partition's previous owner may have stored one more batch meanwhile.
             for partition, newest in positions.read(connection, self.role, locking=taken).items():

@@ -1,91 +1,96 @@
-"""One row for each aggregate: its lock, its status versions, and the size of its largest event."""
+"""Each aggregate's state. Whoever changes an aggregate or its entries holds the lock on this row."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from uuid import UUID
 
+from msgspec import Struct
 from sqlalchemy import Connection
 
-from db.bulk import BATCH_BYTES, as_array, as_json, load, run
-from domain.events import Aggregate, AggregateType
-from domain.status import StatusVersions
+from db.bulk import BATCH_BYTES, as_array, as_json, load, run, try_lock_rows
+from domain.events import AggregateType
+from domain.status import AggregateState
 
-_USUAL_BYTES = 2_048  # Smaller events count as this large, so that most rows never change size.
-_VERSIONS = ", ".join(StatusVersions.__struct_fields__)
-_DEFAULTS = as_json(StatusVersions())
-_CHOSEN = "FROM sync.aggregates WHERE id = ANY(:ids) AND type = :kind"
+USUAL_BYTES = 2_048  # Smaller events count as this large, so that most states need not note a size.
+
+States = dict[UUID, AggregateState]
 
 
-class Stored(StatusVersions, frozen=True, kw_only=True, omit_defaults=True):
+class _Row(Struct, gc=False):
     id: UUID
-    type: AggregateType
-    size: int
-
-
-def add(connection: Connection, sizes: Mapping[Aggregate, int]) -> None:
-    """Make the rows of those that have none. It waits for a task only if an aggregate has grown."""
-    statement = """
-        INSERT INTO sync.aggregates (type, id, size)
-        SELECT * FROM unnest(CAST(:kinds AS text[]), CAST(:ids AS uuid[]), CAST(:sizes AS int[]))
-            new (type, id, size)
-        WHERE NOT EXISTS (
-            SELECT FROM sync.aggregates WHERE (id, type) = (new.id, new.type) AND size >= new.size
-        )
-        ORDER BY id, type
-        ON CONFLICT (id, type) DO UPDATE SET size = greatest(aggregates.size, excluded.size)
-    """
-    run(
-        connection,
-        statement,
-        kinds=as_array([kind for kind, _ in sizes]),
-        ids=as_array([key for _, key in sizes]),
-        sizes=as_array([max(size, _USUAL_BYTES) for size in sizes.values()]),
-    )
+    state: AggregateState
 
 
 def read(
     connection: Connection, kind: AggregateType, ids: Collection[UUID], locking: str = ""
-) -> dict[UUID, Stored]:
-    query = f"SELECT id, type, size, {_VERSIONS} {_CHOSEN} {locking}"
-    return {row.id: row for row in load(connection, Stored, query, kind=kind, ids=as_array(ids))}
+) -> States:
+    """Return the states of those aggregates that a task has worked on."""
+    query = f"SELECT id, state FROM sync.aggregates WHERE id = ANY(:ids) AND type = :kind {locking}"
+    rows = load(connection, _Row, query, kind=kind, ids=as_array(ids))
+    return {row.id: row.state for row in rows}
 
 
-def lock(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> dict[UUID, Stored]:
-    """Whoever changes an aggregate or its entries holds its lock. An operator waits for it."""
+def lock(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> States:
+    """Lock the aggregates, waiting for any task that has one, and return their states."""
     return read(connection, kind, ids, "ORDER BY id FOR UPDATE")
 
 
-def lock_free(
+def try_lock(
     connection: Connection, kind: AggregateType, ids: Collection[UUID]
-) -> tuple[dict[UUID, Stored], set[UUID]]:
-    """A task does not wait. Returns those that it now holds, and those that someone else does."""
-    held = read(connection, kind, ids, "FOR UPDATE SKIP LOCKED")
-    others = set(ids) - held.keys()
-    return held, set(read(connection, kind, others) if others else ())
+) -> tuple[States, set[UUID]]:
+    """Lock the aggregates without waiting. Return their states, and the ids that others hold."""
+    rows, busy = try_lock_rows(
+        connection,
+        _Row,
+        "sync.aggregates",
+        ids,
+        lock="UPDATE",
+        columns="id, state",
+        where=f"type = '{kind}'",
+    )
+    return {row.id: row.state for row in rows}, busy
 
 
-def batch_size(among: Collection[Stored]) -> int:
-    """How many of their events fit in a batch. Even a small one loads and publishes a large row."""
-    return max(1, BATCH_BYTES // max((each.size for each in among), default=_USUAL_BYTES))
+def save(
+    connection: Connection,
+    kind: AggregateType,
+    states: Mapping[UUID, AggregateState],
+    stored: Mapping[UUID, AggregateState],
+) -> None:
+    """Write the states that differ from the `stored` ones.
+
+    A new aggregate's row is a plain INSERT, so that if two tasks ever race for it, one starts again.
+    """
+    rows = "json_to_recordset(:rows) new (id uuid, state json, awaiting boolean)"
+    insert = f"""
+        INSERT INTO sync.aggregates (id, type, state, awaiting) SELECT id, :kind, state, awaiting FROM {rows}
+    """
+    update = f"""
+        {insert} ON CONFLICT (id, type) DO UPDATE SET state = excluded.state, awaiting = excluded.awaiting
+    """
+    new: list[object] = []
+    changed: list[object] = []
+    for key, state in states.items():
+        if state != (old := stored.get(key)):
+            row = {"id": key, "state": state, "awaiting": state.awaits_snapshot}
+            (new if old is None else changed).append(row)
+    for statement, values in ((insert, new), (update, changed)):
+        if values:
+            run(connection, statement, kind=kind, rows=as_json(values))
+
+
+def batch_size(states: Iterable[AggregateState]) -> int:
+    """Return how many events of these aggregates fit in a batch.
+
+    Even a small event loads and publishes its aggregate's row, which may be large.
+    """
+    return max(1, BATCH_BYTES // max([USUAL_BYTES, *(each.size for each in states)]))
 
 
 def sample(connection: Connection, kind: AggregateType, count: int) -> list[UUID]:
-    """Some, from a random place on, of those that have had a snapshot applied."""
-    some = "SELECT id FROM sync.aggregates WHERE type = :kind AND snapshot >= 0"
+    """Return some aggregates that have had a snapshot applied, starting at a random one."""
+    some = "SELECT id FROM sync.aggregates WHERE type = :kind AND (state->>'snapshot')::bigint >= 0"
     query = f"""
         ({some} AND id >= (SELECT gen_random_uuid()) ORDER BY id LIMIT :count)
         UNION ALL ({some} ORDER BY id LIMIT :count) LIMIT :count
     """
     return list(run(connection, query, kind=kind, count=count).scalars())
-
-
-def save(connection: Connection, changed: Collection[StatusVersions]) -> None:
-    """Each is a changed copy of a `Stored`, and so knows its row."""
-    # Given the type as a constant, a planner without statistics compares every pair of rows.
-    values = ", ".join(f"new.{name}" for name in StatusVersions.__struct_fields__)
-    statement = f"""
-        UPDATE sync.aggregates old SET ({_VERSIONS}) = ({values})
-        FROM json_populate_recordset(json_populate_record(NULL::sync.aggregates, :defaults), :rows) new
-        WHERE (old.id, old.type) = (new.id, new.type)
-    """
-    if changed:
-        run(connection, statement, defaults=_DEFAULTS, rows=as_json(list(changed)))

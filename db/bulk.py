@@ -1,9 +1,10 @@
-"""Many rows in one statement, each way as one JSON document: far cheaper than row by row."""
+"""Runs SQL on many rows at a time, which is far cheaper than row by row."""
 
 import secrets
 import struct
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 from uuid import UUID
@@ -12,6 +13,7 @@ import msgspec
 import psycopg
 from psycopg.adapt import Dumper, PyFormat
 from sqlalchemy import Connection, CursorResult, text
+from sqlalchemy.dialects.postgresql.psycopg import dialect
 
 from db.errors import violation
 
@@ -22,8 +24,6 @@ BATCH_BYTES = 8 * 2**20  # A batch takes several times this in memory, as it cha
 # For `bytea`, the driver would choose a dumper that is written in Python.
 _BYTES_IN_C = psycopg.adapters.get_dumper(bytes, PyFormat.BINARY)
 _UUID = psycopg.postgres.types["uuid"]
-
-_text = lru_cache(maxsize=512)(text)  # Or the parameters would be found anew in each call.
 
 
 class _UuidArray(bytes):
@@ -41,12 +41,12 @@ psycopg.adapters.register_dumper(_UuidArray, _UuidArrayDumper)
 
 
 def as_json(rows: object) -> str:
-    """The parameter for `json_to_recordset` or `json_populate_recordset`."""
+    """Return the parameter for `json_to_recordset` and its like."""
     return msgspec.json.encode(rows).decode()
 
 
 def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> str | bytes:
-    """The parameter for `= ANY(:ids)`, several times faster than the driver makes it.
+    """Return the parameter for `= ANY(:ids)`, several times faster than the driver makes it.
 
     UUIDs make a `uuid[]`, which cannot be compared with text. Anything else goes as text:
     JSON and PostgreSQL quote alike, except for control characters, which no id holds.
@@ -62,39 +62,88 @@ def uuid_array(ids: Sequence[bytes]) -> bytes:
 
 
 def new_ids(count: int) -> list[bytes]:
-    """UUIDs of version 7, in a row from a random start. An index on them grows at one end."""
+    """Return consecutive UUIDs of version 7, so that an index on them grows at one end."""
     first = (time.time_ns() // 1_000_000) << 80 | 7 << 76 | secrets.randbits(12) << 64
     first |= 2 << 62 | secrets.randbits(61)
     return [number.to_bytes(16) for number in range(first, first + count)]
 
 
+@lru_cache(maxsize=512)
+def _for_driver(statement: str) -> str:
+    return str(text(statement).compile(dialect=dialect()))  # type: ignore[no-untyped-call]
+
+
+def _cursor(connection: Connection) -> "psycopg.Cursor[Any]":
+    return cast("psycopg.Cursor[Any]", connection.connection.cursor())
+
+
 def run(
     connection: Connection, statement: str, /, **parameters: object
 ) -> CursorResult[*tuple[Any, ...]]:
-    return connection.execute(_text(statement), parameters)
+    """Run a statement whose parameters are written as `:name`."""
+    return connection.exec_driver_sql(_for_driver(statement), parameters)
+
+
+def fetch(connection: Connection, query: str, /, **parameters: object) -> list[tuple[Any, ...]]:
+    """Run a query, and return plain tuples. It is `run` for the path that every event takes."""
+    return _cursor(connection).execute(_for_driver(query), parameters, binary=True).fetchall()
 
 
 def load(connection: Connection, kind: type[Row], query: str, /, **parameters: object) -> list[Row]:
-    """Run a query, and give its rows as structs whose fields are named like its columns."""
+    """Run a query, and return its rows as structs whose fields are named like its columns."""
     query = f"WITH found AS ({query}) SELECT coalesce(json_agg(found), '[]')::text FROM found"
-    rows = run(connection, query, **parameters).scalar_one()
+    [(rows,)] = fetch(connection, query, **parameters)
     return msgspec.json.decode(rows, type=list[kind])  # type: ignore[valid-type]
 
 
+def try_lock_rows(
+    connection: Connection,
+    kind: type[Row],
+    table: str,
+    ids: Collection[UUID],
+    *,
+    lock: str,
+    columns: str = "id",
+    owner: str = "id",
+    where: str = "true",
+) -> tuple[list[Row], set[UUID]]:
+    """Lock the rows whose `owner` column is among `ids`, without waiting.
+
+    Return the rows that we now hold, as they were last committed, and the owners of the rows that
+    another transaction holds.
+    """
+    query = f"""
+        SELECT coalesce(json_agg(locked) FILTER (WHERE locked.id IS NOT NULL), '[]')::text,
+            array_agg(wanted.{owner}) FILTER (WHERE locked.id IS NULL)
+        FROM (SELECT * FROM {table} WHERE {owner} = ANY(:ids) AND {where}) wanted
+        LEFT JOIN LATERAL (
+            SELECT {columns} FROM {table} WHERE id = wanted.id AND {where} FOR {lock} SKIP LOCKED
+        ) locked ON true
+    """
+    [(rows, busy)] = fetch(connection, query, ids=as_array(ids)) if ids else [("[]", None)]
+    return msgspec.json.decode(rows, type=list[kind]), set(busy or ())  # type: ignore[valid-type]
+
+
 def write_quietly(connection: Connection, statement: str, rows: object) -> int:
-    """For rows with personal data, which the statement takes as `$1`. Returns how many it wrote."""
+    """Write rows with personal data, so that PostgreSQL cannot log one that it refuses.
+
+    The statement takes the rows as JSON in `$1`. Return how many rows it wrote.
+    """
     query = "SELECT * FROM sync.write_quietly(:statement, :rows)"
-    end = run(connection, query, statement=statement, rows=as_json(rows)).one()
-    if end.code:
-        raise violation(end.code, end.subject, end.context)
-    return int(end.written)
+    [(written, *refusal)] = fetch(connection, query, statement=statement, rows=as_json(rows))
+    if refusal[0]:
+        raise violation(*refusal)
+    return int(written)
 
 
 def copy(
-    connection: Connection, table: str, columns: Mapping[str, str], rows: Iterable[Sequence[object]]
+    connection: Connection,
+    table: str,
+    columns: Mapping[str, str],
+    rows: Iterable[Sequence[object]],
 ) -> None:
-    """Insert rows in binary form. `columns` gives their types, with `bytea` for JSON and ids too."""
-    cursor = cast("psycopg.Cursor[Any]", connection.connection.cursor())
+    """Insert rows by binary COPY. `columns` gives their types, with `bytea` for JSON and UUIDs too."""
+    cursor = _cursor(connection)
     cursor.adapters.register_dumper(bytes, _BYTES_IN_C)
     with cursor.copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)") as stream:
         stream.set_types(list(columns.values()))
@@ -102,15 +151,23 @@ def copy(
             stream.write_row(row)
 
 
-def within_bytes(query: str) -> str:
-    """The first rows of a query, by `id`, whose `size` fits in a batch. Never none of them."""
+def within_bytes(query: str, order: str = "id") -> str:
+    """Return SQL for the first rows of a query whose `size` fits in a batch, and at least one."""
     return f"""
-        SELECT * FROM (SELECT *, sum(size) OVER (ORDER BY id) - size AS before FROM ({query}) rows) sums
-        WHERE before < {BATCH_BYTES} ORDER BY id
+        SELECT * FROM (
+            SELECT *, sum(size) OVER (ORDER BY {order} ROWS UNBOUNDED PRECEDING) - size AS before
+            FROM ({query}) rows
+        ) sums WHERE before < {BATCH_BYTES} ORDER BY {order}
     """
 
 
-def try_lock(connection: Connection, name: str) -> bool:
+def try_lock(connection: Connection, job: str) -> bool:
     """Become the only transaction that does the named job, or return False at once."""
-    query = "SELECT pg_try_advisory_xact_lock(hashtext('talent-sync ' || :name))"
-    return bool(run(connection, query, name=name).scalar())
+    query = "SELECT pg_try_advisory_xact_lock(hashtext('talent-sync ' || :job))"
+    return bool(fetch(connection, query, job=job)[0][0])
+
+
+def now(connection: Connection) -> datetime:
+    """Return the time at which the transaction began, by the database's clock."""
+    began: datetime = run(connection, "SELECT now()").scalar_one()
+    return began

@@ -1,17 +1,18 @@
-"""Reading, locking and writing the rows of companies and users, which other PIN code shares."""
+"""Reads, locks, writes and publishes the rows of companies and users, which other PIN code shares."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 from uuid import UUID
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from db import outbox
-from db.bulk import as_array, as_json, load, run, write_quietly
+from db import outbox, roles
+from db.bulk import as_array, as_json, load, run, try_lock_rows, write_quietly
 from domain.entities import SYNC_SOURCE, Company, Entity, User
 from domain.events import AggregateType
-from domain.outgoing import Payload, company_upserted, message, user_upserted
+from domain.outgoing import Message, Payload, access_changed, company_upserted, user_upserted
 from runtime.errors import Failure
 
 Row = TypeVar("Row", bound=Entity)
@@ -23,26 +24,28 @@ class EntityTable(Generic[Row]):
     row: type[Row]
     snapshot: Callable[[Row], Payload]
     lock: str
-    unique: str
+    unique: str  # The column that two rows may compete for.
     at_creation: Mapping[str, str]  # The SQL for the columns that are set only once.
 
-    def read(
-        self, connection: Connection, ids: Collection[UUID], locking: str = ""
-    ) -> dict[UUID, Row]:
-        columns = ", ".join(self.row.__struct_fields__)
-        query = f"SELECT {columns} FROM {self.name} WHERE id = ANY(:ids) {locking}"
+    def read(self, connection: Connection, ids: Collection[UUID]) -> dict[UUID, Row]:
+        query = (
+            f"SELECT {', '.join(self.row.__struct_fields__)} FROM {self.name} WHERE id = ANY(:ids)"
+        )
         return {row.id: row for row in load(connection, self.row, query, ids=as_array(ids))}
 
-    def lock_free(
+    def try_lock(
         self, connection: Connection, ids: Collection[UUID]
     ) -> tuple[dict[UUID, Row], set[UUID]]:
-        """The rows that we now hold, as they were last committed, and those that others hold."""
-        held = self.read(connection, ids, f"FOR {self.lock} SKIP LOCKED")
-        return held, self.existing(connection, set(ids) - held.keys())
+        """Lock the rows without waiting. Return those that we hold, and the ids that others hold."""
+        columns = ", ".join(self.row.__struct_fields__)
+        rows, busy = try_lock_rows(
+            connection, self.row, self.name, ids, lock=self.lock, columns=columns
+        )
+        return {row.id: row for row in rows}, busy
 
     def existing(self, connection: Connection, ids: Collection[UUID]) -> set[UUID]:
         query = f"SELECT id FROM {self.name} WHERE id = ANY(:ids)"
-        return set(run(connection, query, ids=as_array(ids)).scalars() if ids else ())
+        return set(run(connection, query, ids=as_array(ids)).scalars())
 
     def ids_after(
         self, connection: Connection, after: UUID, limit: int, condition: str
@@ -52,33 +55,12 @@ class EntityTable(Generic[Row]):
         )
         return list(run(connection, query, after=after, limit=limit).scalars())
 
-    def save_versions(self, connection: Connection, rows: Sequence[Row]) -> None:
-        """Of locked rows, PIN's own too."""
-        statement = f"""
-            UPDATE {self.name} SET version = (CAST(:versions AS jsonb) -> id::text)::bigint
-            WHERE id = ANY(:ids)
-        """
-        versions = {row.id: row.version for row in rows}
-        run(connection, statement, versions=as_json(versions), ids=as_array(versions))
-
-    def raise_versions(self, connection: Connection, ids: Collection[UUID], floor: int) -> int:
-        """Returns how many rows were free."""
-        statement = f"""
-            UPDATE {self.name} SET version = greatest(version, :floor) WHERE id = ANY(ARRAY(
-                SELECT id FROM {self.name} WHERE id = ANY(:ids) FOR NO KEY UPDATE SKIP LOCKED
-            ))
-        """
-        return run(connection, statement, ids=as_array(ids), floor=floor).rowcount
-
-    def publish_as_it_stands(self, connection: Connection, key: UUID) -> bool:
-        """For an experiment that is rolled back. Returns whether there was a free row to write."""
-        rows = list(self.lock_free(connection, [key])[0].values())
-        self.save(connection, rows)
-        outbox.add(connection, [message(key, self.snapshot(row)) for row in rows])
-        return bool(rows)
-
     def save(self, connection: Connection, rows: Sequence[Row]) -> None:
-        """In the order of the unique column, so two tasks that claim the same values cannot deadlock."""
+        """Insert or update Talent's replicas.
+
+        They go in the order of the unique column, so that two tasks which claim the same values
+        cannot deadlock.
+        """
         values = {name: name for name in self.row.__struct_fields__} | dict(self.at_creation)
         updated = [name for name in values if name != "id" and name not in self.at_creation]
         statement = f"""
@@ -92,8 +74,42 @@ class EntityTable(Generic[Row]):
         if rows and write_quietly(connection, statement, ordered) != len(rows):
             raise Failure("PIN created a row with the same id meanwhile")  # The next try sees it.
 
+    def publish(
+        self,
+        connection: Connection,
+        rows: Collection[Row],
+        *,
+        above: int = 0,
+        with_roles: bool = False,
+        correlation_id: str | None = None,
+    ) -> None:
+        """Publish locked rows as they stand, PIN's own too, under their next Version above `above`."""
+        rows = [replace(row, version=max(row.version, above) + 1) for row in rows]
+        versions = {row.id: row.version for row in rows}
+        statement = f"""
+            UPDATE {self.name} SET version = (CAST(:versions AS jsonb) -> id::text)::bigint
+            WHERE id = ANY(:ids)
+        """
+        run(connection, statement, versions=as_json(versions), ids=as_array(versions))
+        live = roles.live(connection, versions if with_roles else ())
+        messages = []
+        for row in rows:
+            messages.append(Message(row.id, self.snapshot(row), correlation_id))
+            if with_roles:
+                messages.append(Message(row.id, access_changed(row, live[row.id]), correlation_id))
+        outbox.add(connection, messages)
 
-# NO KEY, so that users can be added to a company while it is being changed.
+    def raise_versions(self, connection: Connection, ids: Collection[UUID], floor: int) -> int:
+        """Raise the counters to `floor` without publishing, and return how many rows were not locked."""
+        statement = f"""
+            UPDATE {self.name} SET version = greatest(version, :floor) WHERE id = ANY(ARRAY(
+                SELECT id FROM {self.name} WHERE id = ANY(:ids) FOR NO KEY UPDATE SKIP LOCKED
+            ))
+        """
+        return run(connection, statement, ids=as_array(ids), floor=floor).rowcount
+
+
+# NO KEY lets users be added to a company while it is being changed.
 COMPANIES = EntityTable(
     "identity.companies",
     Company,

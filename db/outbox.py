@@ -1,17 +1,19 @@
-"""The outbox: written with the change, and marked only once Kafka has acknowledged."""
+"""The outbox. A row is written with its change, and deleted once Kafka has acknowledged it."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from uuid import UUID
 
 import msgspec
 from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json, copy, new_ids, run, within_bytes
+from db import floors
+from db.bulk import as_array, copy, fetch, new_ids, run, within_bytes
 from domain.outgoing import Message
 
-UNSENT = "sent_at IS NULL AND parked_at IS NULL"
+UNSENT = f"identity.outbox WHERE id >= {floors.floor_of('identity.outbox')} AND parked_at IS NULL"
 # Left to its default, `event_id` would make COPY insert the rows one at a time.
-_COPIED = {
+_COLUMNS = {
     **dict.fromkeys(("event_id", "key", "payload"), "bytea"),
     **dict.fromkeys(("event_type", "correlation_id", "traceparent"), "text"),
 }
@@ -22,94 +24,94 @@ class Unsent(msgspec.Struct, frozen=True, gc=False):
     event_id: str
     event_type: str
     key: str
-    payload: str  # Unread, since other code may have written any JSON.
+    payload: bytes  # It is passed on unread, since other code may have written any JSON.
     correlation_id: str | None
     traceparent: str | None
     occurred_at: datetime
 
 
 def add(connection: Connection, messages: Sequence[Message]) -> None:
-    """Hold the lock on each entity's row: that is what puts one key's ids in Version order."""
+    """Add messages. Hold each entity's row lock: that is what puts one key's ids in Version order."""
     encode = msgspec.json.encode
     rows = (
         (
-            new_id,
-            each.key.bytes,
+            event_id,
+            each.key.int.to_bytes(16),
             encode(each.payload),
-            each.event_type,
+            type(each.payload).__name__,
             each.correlation_id,
             each.traceparent,
         )
-        for new_id, each in zip(new_ids(len(messages)), messages, strict=True)
+        for event_id, each in zip(new_ids(len(messages)), messages, strict=True)
     )
     if messages:
-        copy(connection, "identity.outbox", _COPIED, rows)
+        copy(connection, "identity.outbox", _COLUMNS, rows)
 
 
 def unsent(connection: Connection, limit: int) -> list[Unsent]:
-    """By their mark, never "above the last id": ids become visible out of order."""
-    query = f"""
+    """Return the oldest rows, as many as fit in a batch."""
+    head = f"""
         SELECT *, pg_column_size(payload) + coalesce(octet_length(correlation_id), 0) AS size
-        FROM identity.outbox WHERE {UNSENT} ORDER BY id LIMIT :limit
+        FROM {UNSENT} ORDER BY id LIMIT :limit
     """
-    columns = (
-        "id, event_id::text, event_type, key::text, payload::text, correlation_id, traceparent"
-    )
-    rows = run(
-        connection, f"SELECT {columns}, occurred_at FROM ({within_bytes(query)}) rows", limit=limit
-    )
-    return [Unsent(*row) for row in rows.all()]
+    query = f"""
+        SELECT id, event_id::text, event_type, key::text, json_send(payload), correlation_id, traceparent,
+            occurred_at
+        FROM ({within_bytes(head)}) rows
+    """
+    return [Unsent(*row) for row in fetch(connection, query, limit=limit)]
 
 
 def count_unsent(connection: Connection, most: int) -> int:
-    query = f"SELECT count(*) FROM (SELECT FROM identity.outbox WHERE {UNSENT} ORDER BY id LIMIT :most) rows"
-    return int(run(connection, query, most=most).scalar_one())
+    query = f"SELECT count(*) FROM (SELECT FROM {UNSENT} ORDER BY id LIMIT :most) rows"
+    return int(fetch(connection, query, most=most)[0][0])
 
 
-def has_lost(connection: Connection, rows: Collection[tuple[int, str, str]]) -> bool:
-    """Whether one of these ids, EventIds and keys is gone, and not by an erasure.
-
-    A database that has gone back uses its ids again.
+def remove(connection: Connection, ids: Collection[int]) -> None:
+    """Delete rows that need no more sending, and note their keys in case the database is restored."""
+    statement = """
+        WITH gone AS (DELETE FROM identity.outbox WHERE id = ANY(:ids) RETURNING event_id, key)
+        INSERT INTO sync.published (event_ids, keys)
+        SELECT array_agg(event_id), array_agg(key) FROM gone HAVING count(*) > 0
     """
-    query = """
-        SELECT EXISTS (
-            SELECT FROM json_array_elements(:rows) sent
-            WHERE NOT EXISTS (
-                SELECT FROM identity.outbox WHERE id = (sent->>0)::bigint AND event_id = (sent->>1)::uuid
-            ) AND NOT EXISTS (
-                SELECT FROM identity.users
-                WHERE id = (sent->>2)::uuid AND first_name IS NULL AND last_name IS NULL
-            )
-        )
-    """
-    return bool(run(connection, query, rows=as_json(list(rows))).scalar())
-
-
-def park(connection: Connection, ids: Collection[int]) -> None:
-    run(
-        connection,
-        "UPDATE identity.outbox SET parked_at = now() WHERE id = ANY(:ids)",
-        ids=as_array(ids),
-    )
-
-
-def mark_sent(connection: Connection, ids: Collection[int]) -> None:
-    statement = "UPDATE identity.outbox SET sent_at = now() WHERE id = ANY(:ids)"
     run(connection, statement, ids=as_array(ids))
 
 
-def prune(connection: Connection, before: datetime, limit: int) -> int:
-    """Only among the oldest ids. Rows are sent in nearly that order, so it needs no index on time.
+def park(connection: Connection, ids: Collection[int]) -> None:
+    """Take rows that Kafka will never accept out of the relay's way."""
+    statement = "UPDATE identity.outbox SET parked_at = now() WHERE id = ANY(:ids)"
+    run(connection, statement, ids=as_array(ids))
 
-    A parked row stays while its incident is open.
+
+def raise_floor(connection: Connection) -> None:
+    floors.raise_floor(connection, "identity.outbox", "parked_at IS NULL")
+
+
+def snapshots_of(connection: Connection, user_ids: Collection[UUID]) -> dict[int, UUID]:
+    """Return the key of each row, parked or not, that holds one of these users' personal data."""
+    query = """
+        SELECT id, key FROM identity.outbox WHERE key = ANY(:ids) AND event_type = 'UserUpsertedKafkaEvent'
     """
+    return dict(fetch(connection, query, ids=as_array(user_ids)))
+
+
+def prune_published(connection: Connection, before: datetime, limit: int) -> int:
     statement = """
-        DELETE FROM identity.outbox WHERE coalesce(sent_at, parked_at) < :before AND id = ANY(ARRAY(
-            SELECT id FROM identity.outbox row WHERE parked_at IS NULL OR NOT EXISTS (
+        DELETE FROM sync.published
+        WHERE id = ANY(ARRAY(SELECT id FROM sync.published WHERE at < :before ORDER BY at LIMIT :limit))
+    """
+    return run(connection, statement, before=before, limit=limit).rowcount
+
+
+def prune_parked(connection: Connection, before: datetime, limit: int) -> int:
+    """Delete old parked rows, unless their incident is still open."""
+    statement = """
+        DELETE FROM identity.outbox WHERE id = ANY(ARRAY(
+            SELECT id FROM identity.outbox row WHERE parked_at < :before AND NOT EXISTS (
                 SELECT FROM ops.incidents
                 WHERE kind = 'UNPUBLISHABLE' AND subject = row.id::text AND closed_at IS NULL
             )
-            ORDER BY id LIMIT :limit
+            ORDER BY parked_at LIMIT :limit
         ))
     """
     return run(connection, statement, before=before, limit=limit).rowcount

@@ -1,13 +1,23 @@
 """How far the database has read each partition. A restored backup brings its own positions back."""
 
 from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from db import incidents
 from db.bulk import as_json, load, run
 
 Partition = tuple[str, int]
+
+_RESTORED = incidents.Evidence(
+    "RESTORED",
+    "The database has gone back in time, by a restore or a failover that lost commits, or a group's offsets "
+    "were moved forward. The sync reads again, and raises every outgoing Version by itself. Apply PIN's own "
+    "lost blocks and erasures again, run `talent-sync verify --repair` and `talent-sync republish`, and "
+    "close this.",
+)
 
 _CHOSEN = """
     consumer = :consumer
@@ -54,3 +64,19 @@ def advance(connection: Connection, consumer: str, offsets: Mapping[Partition, i
         WHERE consumer = :consumer AND topic = p->0->>0 AND partition = (p->0->>1)::int
     """
     run(connection, statement, consumer=consumer, offsets=as_json(list(offsets.items())))
+
+
+def note_restore(connection: Connection, consumer: str, since: datetime | None = None) -> None:
+    """Open the incident, and begin the recovery, anew if one is under way.
+
+    Call it before the consumer's positions are saved: they say when the backup still stood.
+    """
+    statement = """
+        INSERT INTO ops.recovery (since)
+        SELECT least(coalesce(min(checked_at), 'epoch'), CAST(:since AS timestamptz))
+        FROM ops.positions WHERE consumer = :consumer
+        ON CONFLICT (id) DO UPDATE
+        SET since = least(recovery.since, excluded.since), noticed_at = now(), step = 'bridge'
+    """
+    run(connection, statement, consumer=consumer, since=since)
+    incidents.open_(connection, [_RESTORED])

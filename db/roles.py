@@ -7,23 +7,39 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json, load, new_ids, run, uuid_array
+from db.bulk import as_array, as_json, load, new_ids, run, try_lock_rows, uuid_array
 from domain.entities import SYSTEM, Role
-from domain.roles import Assignment
+from domain.role_recovery import Assignment
 
-LIVE = "identity.role_assignments WHERE user_id = ANY(:ids) AND revoked_at IS NULL"
+_COLUMNS = "id, user_id, role, scope_type, scope_id"
 
 
 def live(connection: Connection, ids: Collection[UUID]) -> dict[UUID, list[Role]]:
-    query = f"SELECT id, user_id, role, scope_type, scope_id FROM {LIVE}"
+    query = f"""
+        SELECT {_COLUMNS} FROM identity.role_assignments WHERE user_id = ANY(:ids) AND revoked_at IS NULL
+    """
     roles = defaultdict(list)
     for role in load(connection, Role, query, ids=as_array(ids)) if ids else ():
         roles[role.user_id].append(role)
     return roles
 
 
+def try_lock_live(connection: Connection, ids: Collection[UUID]) -> tuple[list[Role], set[UUID]]:
+    """Lock the users' live roles without waiting. Return them, and the users of any that others hold."""
+    return try_lock_rows(
+        connection,
+        Role,
+        "identity.role_assignments",
+        ids,
+        lock="NO KEY UPDATE",
+        columns=_COLUMNS,
+        owner="user_id",
+        where="revoked_at IS NULL",
+    )
+
+
 def save(connection: Connection, roles: Sequence[Role], actor: str) -> None:
-    """Those with no id are new, even if they were revoked again within the task.
+    """Insert the roles that have no id, even if the task revoked them again, and revoke the others.
 
     Each change of one user takes a microsecond of its own, so that `roles restore` can tell their order.
     """
@@ -54,13 +70,13 @@ def save(connection: Connection, roles: Sequence[Role], actor: str) -> None:
     """
     stored = {role.id: role.revoked for role in roles if role.id}
     new = [role for role in roles if not role.id]
-    if roles:  # One statement, so that all its steps count from one time.
+    if roles:  # It is one statement, so that all the steps count from one time.
         statement = f"WITH revoking AS ({revoke}) {insert}" if stored else insert
         changes = {"ids": as_array(stored), "changes": as_json(stored), "roles": as_json(new)}
         run(connection, statement, actor=actor, **changes, new_ids=uuid_array(new_ids(len(new))))
 
 
-def losers(
+def users_with_revoked_roles(
     connection: Connection,
     since: datetime,
     until: datetime,
@@ -68,24 +84,15 @@ def losers(
     after: UUID,
     limit: int,
 ) -> list[UUID]:
-    """The users from whom the sync has taken a role between those times."""
+    """Return a page of the users from whom the sync has taken a role between those times."""
     query = f"""
         SELECT DISTINCT user_id FROM identity.role_assignments
         WHERE sync_revoked_by = '{SYSTEM}' AND revoked_at BETWEEN :since AND :until AND user_id > :after
             {"AND user_id = ANY(:only)" if only else ""}
         ORDER BY user_id LIMIT :limit
     """
-    return list(
-        run(
-            connection,
-            query,
-            since=since,
-            until=until,
-            only=as_array(only),
-            after=after,
-            limit=limit,
-        ).scalars()
-    )
+    values = {"since": since, "until": until, "after": after, "limit": limit}
+    return list(run(connection, query, only=as_array(only), **values).scalars())
 
 
 def assignments(connection: Connection, ids: Collection[UUID]) -> dict[UUID, list[Assignment]]:

@@ -1,8 +1,6 @@
 """What an event changed, by name and never by value, and which changes are losses of access."""
 
-from collections.abc import Collection, Sequence
 from typing import Literal
-from uuid import UUID
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -23,11 +21,14 @@ _BOOKKEEPING = {
 
 
 class Changes(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The names of the fields that an event changed, and of the roles that it granted and revoked."""
+
     fields: tuple[str, ...] = ()
     granted: tuple[str, ...] = ()
     revoked: tuple[str, ...] = ()
 
     def then(self, later: "Changes") -> "Changes":
+        """Return these changes, followed by the later ones."""
         if self is NO_CHANGES:
             return later
         fields = tuple(dict.fromkeys(self.fields + later.fields))
@@ -47,6 +48,7 @@ def changed_fields(old: Entity, new: Entity) -> tuple[str, ...]:
 
 
 def losses(old: Entity, new: Entity) -> list[Loss]:
+    """Return the ways in which the change from `old` to `new` takes access away."""
     found: list[Loss] = []
     if old.status == ARCHIVED:
         return found
@@ -60,11 +62,3 @@ def losses(old: Entity, new: Entity) -> list[Loss]:
         if old.phone_number and not new.phone_number:
             found.append("cleared_phone")
     return found
-
-
-def within_limit(ids: Sequence[UUID], counted: Collection[UUID], room: int) -> list[UUID]:
-    """The losses that come before the first one too many. Each user or company counts once."""
-    for index, key in enumerate(ids):
-        if key not in counted and (room := room - 1) < 0:
-            return list(ids[:index])
-    return list(ids)

@@ -1,18 +1,18 @@
-"""Whether a number may be taken from its holder: only if the claim then applies to a usable account."""
+"""A number may be taken from its holder only if the claim then applies to a usable account."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from domain.decide import decide
 from domain.entities import SYNC_SOURCE, Company, User
+from domain.entries import Entry, Retries, replay
 from domain.events import TalentStatus
-from domain.inbox import Entry, Retries, replay
-from domain.status import ARCHIVED, StatusVersions
-from domain.users import Surroundings, UserReplica
+from domain.status import ARCHIVED, AggregateState
+from domain.users import RelatedRows, UserReplica
 
 
 class Claim(NamedTuple):
-    talent_status: TalentStatus  # With the claim applied.
+    talent_status: TalentStatus  # The claimant's status in Talent, with the claim applied.
     obstacle: str | None
 
 
@@ -20,18 +20,18 @@ def judge_claim(
     claim: Entry,
     holder: User | None,
     claimant: User | None,
-    versions: StatusVersions,
+    state: AggregateState,
     company: Company | None,
     aside: Sequence[Entry],
     has_queued_events: bool,
 ) -> Claim:
-    """It tries the claim by the ordinary rules, as if the number were free."""
+    """Try the claim by the ordinary rules as if the number were free, and say what is in its way."""
     companies = {company.id} if company and company.sync_source == SYNC_SOURCE else set()
-    replica = UserReplica(claimant, versions, [], Surroundings(companies, {}))
-    others = [each for each in aside if each.id != claim.id]
-    outcomes = decide(replica, [replay(claim, claim.event).entry], others, Retries(1, 1, 0, 1))
+    replica = UserReplica(claimant, state, RelatedRows(companies))
+    replayed = replay(claim, claim.event).entry
+    outcomes = decide(replica, [replayed], [*aside, replayed], Retries(1, 1, 0, 1))
     applies = any(each.entry.id == claim.id and each.entry.state == "applied" for each in outcomes)
-    status, wanted = replica.versions.status, claim.event.user and claim.event.user.phone_number
+    status, wanted = replica.state.status, claim.event.user and claim.event.user.phone_number
 
     if claim.state == "replayed":
         return Claim(status, "it has been replayed, and a worker has yet to try it")

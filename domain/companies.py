@@ -9,13 +9,13 @@ from domain.entities import Company
 from domain.events import Code, Event, Obstacle
 from domain.outgoing import CompanySuspendedKafkaEvent, Payload, company_upserted
 from domain.replica import Replica
-from domain.status import StatusVersions
+from domain.status import AggregateState
 
 TALENT_BLOCKED = "TalentBlocked"
 
 
 def slug_choices(name: str, company_id: UUID) -> list[str]:
-    """Best first. A namesake adds its own id, so it never has to count the others."""
+    """Return the slugs to try, best first. A namesake adds its id, so it need not count the others."""
     base = slugify(name[:500], max_length=80, word_boundary=True) or "company"
     return [base, f"{base}-{company_id.hex[:8]}", f"{base}-{company_id.hex}"]
 
@@ -23,11 +23,9 @@ def slug_choices(name: str, company_id: UUID) -> list[str]:
 class CompanyReplica(Replica[Company]):
     BLOCKED = "Suspended"
 
-    def __init__(
-        self, row: Company | None, versions: StatusVersions, taken_slugs: set[str]
-    ) -> None:
-        super().__init__(row, versions)
-        self.taken_slugs = taken_slugs  # Shared by the companies of one task.
+    def __init__(self, row: Company | None, state: AggregateState, taken_slugs: set[str]) -> None:
+        super().__init__(row, state)
+        self.taken_slugs = taken_slugs  # The companies of one task share this set.
 
     def overwritten(self, snapshot: Event) -> Company:
         assert snapshot.tenant
@@ -43,19 +41,23 @@ class CompanyReplica(Replica[Company]):
             return Obstacle(Code.TYPE_CHANGED, f"Type is {row.type}, and was {self.row.type}")
         return None
 
-    def _with_status(self, row: Company, versions: StatusVersions) -> Company:
-        row = super()._with_status(row, versions)
+    def _with_status(
+        self, row: Company, state: AggregateState, replica_version: int | None
+    ) -> Company:
+        row = super()._with_status(row, state, replica_version)
         reason = row.suspension_reason
-        if versions.status == "Blocked" and row.status == self.BLOCKED:
+        if state.status == "Blocked" and row.status == self.BLOCKED:
             reason = reason or TALENT_BLOCKED
         elif reason == TALENT_BLOCKED:
             reason = None
-        return replace(row, suspension_reason=reason, last_synced_at=versions.occurred_at)
+        return replace(row, suspension_reason=reason, last_synced_at=state.occurred_at)
 
     def _blocked_payload(self, row: Company) -> Payload:
         return CompanySuspendedKafkaEvent(row.id, row.suspension_reason, row.version)
 
-    def _accept(self, row: Company, versions: StatusVersions, cause: Event | None) -> list[Payload]:
+    def _follow_change(
+        self, row: Company, state: AggregateState, cause: Event | None
+    ) -> list[Payload]:
         self.taken_slugs.add(row.slug)
         if self.row is None:
             self.freed.append(str(row.id))

@@ -9,8 +9,8 @@ from domain.companies import CompanyReplica
 from domain.entities import SYNC_SOURCE, Company, User
 from domain.events import NO_VERSION, Event, TenantFields, UserFields
 from domain.safeguards.erasure import would_bring_back
-from domain.status import StatusVersions
-from domain.users import Surroundings, UserReplica
+from domain.status import AggregateState
+from domain.users import RelatedRows, UserReplica
 
 DriftKind = Literal["missing", "behind", "differs", "absent", "ahead"]
 
@@ -26,17 +26,18 @@ class Drift(Struct, frozen=True):
 
 
 def drift(
-    event: Event, row: Company | User | None, versions: StatusVersions, settled_before: bool
+    event: Event, row: Company | User | None, state: AggregateState, settled_before: bool
 ) -> Drift | None:
-    """None if PIN agrees with the snapshot or status event, or may have something newer.
+    """Return how PIN differs from the event, or None if PIN agrees or may have something newer.
 
-    It cannot if the item is Talent's present word, and PIN's version was `settled_before` that.
+    `settled_before` means that the event is Talent's present word, and that PIN has not changed
+    since Talent was asked. PIN then cannot have anything newer.
     """
-    if would_bring_back(event, versions):
+    if would_bring_back(event, state):
         return None
     if row is None or row.sync_source != SYNC_SOURCE:
         # A deletion is all that a compacted topic keeps of the deleted, and it makes no row.
-        settled = not event.is_snapshot and versions.status == "Deleted"
+        settled = not event.is_snapshot and state.status == "Deleted"
         return None if settled else Drift("missing")
     version = NO_VERSION if row.replica_version is None else row.replica_version
     if event.version > version:
@@ -44,43 +45,43 @@ def drift(
     if event.version < version and settled_before:
         return Drift("ahead")
     if not event.is_snapshot:
-        return Drift("behind") if versions.after(event).status != versions.status else None
-    if event.flaw or event.version < versions.snapshot:
+        return Drift("behind") if state.after(event).status != state.status else None
+    if event.flaw or event.version < state.snapshot:
         return None
-    if not (fields := _changed_by(event, _replica(event, row, versions))):
+    if not (fields := _changed_by(event, _replica(event, row, state))):
         return None
     # Status events can carry PIN's version past a snapshot that it never had.
-    return Drift("behind" if versions.snapshot < event.version < version else "differs", fields)
+    return Drift("behind" if state.snapshot < event.version < version else "differs", fields)
 
 
 def _changed_by(snapshot: Event, replica: CompanyReplica | UserReplica) -> tuple[str, ...]:
-    row, said = replica.row, replica.versions.status
+    row, said = replica.row, replica.state.status
     assert row
     wanted = replica.overwritten(snapshot)
     names = _COMPARED[snapshot.aggregate_type]
     fields = tuple(name for name in names if getattr(wanted, name) != getattr(row, name))
     replica.apply(snapshot, overrule=True)
     assert replica.row
-    # PIN's own block can hide that the sync has Talent's status wrong, so the versions count too.
-    same_status = replica.row.status == row.status and replica.versions.status == said
+    # PIN's own block can hide that the sync has Talent's status wrong, so the state counts too.
+    same_status = replica.row.status == row.status and replica.state.status == said
     return fields if same_status else (*fields, "status")
 
 
 def _replica(
-    event: Event, row: Company | User, versions: StatusVersions
+    event: Event, row: Company | User, state: AggregateState
 ) -> CompanyReplica | UserReplica:
-    """With no other row in its way: that is for a repair to find out."""
+    """Return a replica with no other row in its way. Only a real repair finds conflicts."""
     if isinstance(row, Company):
-        return CompanyReplica(row, versions, set())
+        return CompanyReplica(row, state, set())
     companies = {event.user.company_id} if event.user and event.user.company_id else set()
-    return UserReplica(row, versions, [], Surroundings(companies, {}))
+    return UserReplica(row, state, RelatedRows(companies))
 
 
-def repair_losses(event: Event, row: Company | User | None, versions: StatusVersions) -> list[Loss]:
-    """What a repair with this item would take away."""
+def repair_losses(event: Event, row: Company | User | None, state: AggregateState) -> list[Loss]:
+    """Return what a repair with this item would take away."""
     if row is None or row.sync_source != SYNC_SOURCE:
         return []
-    replica = _replica(event, row, versions)
+    replica = _replica(event, row, state)
     if event.flaw or replica.apply(event, overrule=True):
         replica.apply_restrictions(event)
     return replica.losses

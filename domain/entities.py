@@ -1,4 +1,4 @@
-"""The columns of PIN's rows that the sync reads or owns. It cannot write what is not here (R5)."""
+"""The columns of PIN's rows that the sync reads or owns. The sync writes no other column (R5)."""
 
 from datetime import datetime
 from uuid import UUID
@@ -17,7 +17,7 @@ class Entity(Struct, frozen=True, gc=False, kw_only=True):
     talent_status: str | None = None  # Blocked or Deleted, while Talent restricts it.
     sync_source: str | None = SYNC_SOURCE
     replica_version: int | None = None  # Talent's version.
-    version: int = 0  # PIN's own: that of the last message published for it.
+    version: int = 0  # PIN's own counter: the Version of the entity's last outgoing message.
 
 
 class Company(Entity, frozen=True, kw_only=True):
@@ -44,8 +44,10 @@ class User(Entity, frozen=True, kw_only=True):
 
 
 class RoleChange(Struct, frozen=True, gc=False):
+    """The cause and the circumstances of a grant or a revocation, for `roles restore`."""
+
     event_id: UUID | None = None
-    company_id: UUID | None = None  # The user's, before the change.
+    company_id: UUID | None = None  # The user's company before the change.
     step: int = 0  # Its place among this user's changes in one transaction.
 
 

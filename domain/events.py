@@ -65,11 +65,11 @@ class UserFields(Struct, frozen=True, gc=False, omit_defaults=True):
     middle_name: str | None = None
     phone_number: str | None = None
     email: str | None = None
-    phone_unreadable: bool = False  # It has a number, but nobody can say which.
+    phone_unreadable: bool = False  # The snapshot has a number, but it cannot be read.
 
 
 class Event(Struct, frozen=True, gc=False, omit_defaults=True):
-    """One record. With a `flaw`, the fields hold as much as could be read."""
+    """What one record says. If there is a `flaw`, the fields hold as much as could be read."""
 
     kind: Kind
     aggregate_type: AggregateType
@@ -90,7 +90,7 @@ class Event(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def is_readable(self) -> bool:
-        """Its type, Id and Version are sound, whatever else is wrong with it."""
+        """Return whether the type, Id and Version are sound, whatever else is wrong with the event."""
         return self.kind in READABLE_KINDS
 
     @property

@@ -15,7 +15,7 @@ Body = TypeVar("Body")
 
 
 class Payload(Struct, frozen=True, gc=False, rename="pascal"):
-    """A subclass's name is its `EventType`."""
+    """The body of an outgoing event. A subclass's name is its `EventType`."""
 
 
 class CompanyUpsertedKafkaEvent(Payload, frozen=True):
@@ -90,17 +90,10 @@ class Envelope(Struct, Generic[Body], frozen=True, rename="pascal"):
 class Message(Struct, frozen=True, gc=False):
     """A row for the outbox, which adds the EventId and the time."""
 
-    event_type: str
     key: UUID
     payload: Payload
-    correlation_id: str | None
-    traceparent: str | None
-
-
-def message(
-    key: UUID, payload: Payload, correlation_id: str | None = None, traceparent: str | None = None
-) -> Message:
-    return Message(type(payload).__name__, key, payload, correlation_id, traceparent)
+    correlation_id: str | None = None
+    traceparent: str | None = None
 
 
 def aggregate_type_of(event_type: str) -> AggregateType:
@@ -108,7 +101,7 @@ def aggregate_type_of(event_type: str) -> AggregateType:
 
 
 def version_floor(now: float) -> int:
-    """Above any Version that was ever published: no counter rises as fast as the time in milliseconds."""
+    """Return a Version above any ever published: no counter rises as fast as the time in milliseconds."""
     return int(now * 1000)
 
 

@@ -7,9 +7,9 @@ from uuid import UUID
 
 from msgspec import Struct
 
+from domain.entries import Entry
 from domain.events import NIL, Code
-from domain.inbox import Entry
-from domain.status import StatusVersions
+from domain.status import AggregateState
 
 SyncStatus = Literal["Synced", "Conflict", "DeadLettered"]
 
@@ -23,9 +23,12 @@ class SyncState(Struct, frozen=True, gc=False):
     last_error: str | None = None
 
 
-def sync_state(key: UUID, versions: StatusVersions, aside: Sequence[Entry]) -> SyncState:
-    """A conflict outranks other dead letters. Until an event applies, the last event is the letter."""
-    version, event_id, at = max(versions.version, 0), versions.event_id, versions.occurred_at
+def sync_state(key: UUID, state: AggregateState, aside: Sequence[Entry]) -> SyncState:
+    """Return the aggregate's sync state. A conflict outranks any other dead letter.
+
+    Until an event applies, the dead letter stands in as the last event.
+    """
+    version, event_id, at = max(state.version, 0), state.event_id, state.occurred_at
     letters = [entry for entry in aside if entry.is_dead_letter]
     if not letters:
         return SyncState(key, version, event_id, at)
@@ -39,11 +42,11 @@ def sync_state(key: UUID, versions: StatusVersions, aside: Sequence[Entry]) -> S
 
 
 def conflicts(aside: Sequence[Entry]) -> list[Entry]:
-    """The dead letters that call for a ticket between their user and the number's holder."""
+    """Return the dead letters that call for a ticket between their user and the number's holder."""
     return [entry for entry in aside if entry.state == "dead" and entry.code == Code.PHONE_CONFLICT]
 
 
-def rivals(versions: StatusVersions, aside: Sequence[Entry]) -> set[UUID]:
-    """The holders whose tickets stay open: the user, not deleted since, still wants their number."""
-    wanting = [entry for entry in aside if entry.event.version > versions.deletion]
+def rivals(state: AggregateState, aside: Sequence[Entry]) -> set[UUID]:
+    """Return the holders whose number the user still wants, and whose tickets so stay open."""
+    wanting = [entry for entry in aside if entry.event.version > state.deletion]
     return {entry.holder_id for entry in wanting if entry.holder_id}

@@ -1,7 +1,6 @@
 """The `dlq` queue's task: an error line and a webhook call for each dead letter and ticket."""
 
 import asyncio
-import time
 
 import httpx
 
@@ -12,11 +11,10 @@ from runtime.errors import Outage
 from runtime.logs import log
 from runtime.outages import OutageBackoff
 from runtime.settings import Work
-from tasks.guard import guarded
+from tasks.running import guarded, one_turn
 from worker.app import app
 
 CALL_SECONDS = 3
-TURN_SECONDS = 3
 LEASE_SECONDS = 15
 LONGEST_BACKOFF_SECONDS = 300
 
@@ -26,11 +24,11 @@ _webhook = OutageBackoff()
 @app.task(name="dlq")
 @guarded("dlq")
 def dlq(letter_ids: list[int]) -> None:
-    """What is not told now stays due, and the sweeper sends it again."""
+    """Announce these dead letters and their tickets. The sweeper resends any that stay unannounced."""
     url = Work.load().dlq_webhook_url
     with transaction() as connection:
         due = notifications.due(connection, letter_ids)
-        # One caller at a time, so that a slow webhook cannot take every worker process.
+        # Only one task calls at a time, so that a slow webhook cannot take every worker process.
         if not due or (url and not notifications.take_lease(connection, LEASE_SECONDS)):
             return
     told, failed = asyncio.run(_post(url, due)) if url else (due, [])
@@ -45,14 +43,11 @@ def dlq(letter_ids: list[int]) -> None:
 
 
 async def _post(url: str, due: list[Notification]) -> tuple[list[Notification], list[Notification]]:
-    """Those that the webhook took, and those that are to back off."""
+    """Call the webhook for one turn. Return the notifications that it took, and those that failed."""
     told: list[Notification] = []
     refused: list[Notification] = []
-    deadline = time.monotonic() + TURN_SECONDS
     async with httpx.AsyncClient(timeout=None) as client:
-        for index, each in enumerate(due):
-            if time.monotonic() > deadline:
-                break
+        for (index, each), _ in zip(enumerate(due), one_turn(), strict=False):
             try:
                 # httpx's own timeout is for each read, which an answer that drips never passes.
                 async with (
@@ -61,7 +56,7 @@ async def _post(url: str, due: list[Notification]) -> tuple[list[Notification], 
                 ):
                     pass
             except (httpx.HTTPError, TimeoutError) as error:
-                # Its text holds the URL, which is often a secret.
+                # The error's text holds the URL, which is often a secret.
                 _webhook.failed(Outage(f"the webhook is unavailable: {type(error).__name__}"))
                 return told, refused + due[index:]
             if answer.is_success:

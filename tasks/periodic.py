@@ -1,26 +1,26 @@
 """The tasks that beat sends, apart from the relay."""
 
-import time
 from datetime import UTC, datetime, timedelta
 
-from db import counters, heartbeats, history, notifications, outbox, samples
+from db import counters, heartbeats, history, notifications, outbox, queue, samples
 from db.engine import transaction
 from db.reports import overview
 from runtime import metrics
 from runtime.settings import Work
 from tasks import scheduling
-from tasks.guard import guarded
 from tasks.recovery import recover
+from tasks.running import TURN_SECONDS, guarded, one_turn
 from worker import queues
 from worker.app import app
 
 NOTIFICATIONS_PER_SWEEP = 5_000
 PRUNE_BATCH_SIZE = 1_000
-PRUNE_TURN_SECONDS = 2
 
 
 def sweep() -> None:
-    """Sends tasks for due work that has none. It makes a lost task harmless."""
+    """Send tasks for due work that has none, which makes a lost task harmless."""
+    with transaction() as connection:
+        queue.raise_floor(connection)
     scheduling.reclaim(urgent=True)
     scheduling.reclaim(urgent=False)
     with transaction() as connection:
@@ -30,17 +30,18 @@ def sweep() -> None:
 
 
 def wake() -> None:
-    """A sync task wakes after its commit. This makes up for one that died before it could."""
+    """Wake the entries that a sync task would have woken, had it not died after its commit."""
     scheduling.wake_all_that_are_over()
 
 
 def sample() -> None:
-    """Notes the lag and the events done so far, for the console's charts."""
+    """Note the lag and the events done so far, for the console's charts."""
     with transaction() as connection:
         events = sum(
             count
             for (name, action), count in counters.totals(connection).items()
-            if name == metrics.EVENTS.name and action != "waiting"  # That try is not its last.
+            if name == metrics.EVENTS.name
+            and action != "waiting"  # That event will be tried again.
         )
         backlog = overview.backlog(connection)
         lag = max(backlog.oldest_pending_seconds, backlog.oldest_unsent_seconds)
@@ -48,17 +49,16 @@ def sample() -> None:
 
 
 def prune() -> None:
-    """Removes, in small batches, what is finished and older than RETENTION_DAYS."""
+    """Remove, in small batches, what is finished and older than RETENTION_DAYS."""
     before = datetime.now(UTC) - timedelta(days=Work.load().retention_days)
-    deadline = time.monotonic() + PRUNE_TURN_SECONDS
-    for pruner in (history.prune, outbox.prune, heartbeats.prune):
-        pruned = PRUNE_BATCH_SIZE
-        while pruned == PRUNE_BATCH_SIZE:
-            if time.monotonic() > deadline:
-                queues.send("prune", countdown=PRUNE_TURN_SECONDS)
-                return
-            with transaction() as connection:
-                pruned = pruner(connection, before, PRUNE_BATCH_SIZE)
+    pruners = [history.prune, outbox.prune_published, outbox.prune_parked, heartbeats.prune]
+    for _ in one_turn():
+        with transaction() as connection:
+            if pruners[0](connection, before, PRUNE_BATCH_SIZE) < PRUNE_BATCH_SIZE:
+                del pruners[0]
+        if not pruners:
+            return
+    queues.send("prune", countdown=TURN_SECONDS)
 
 
 for job in (sweep, recover, wake, sample, prune):

@@ -1,106 +1,106 @@
 """After a restore, raises every outgoing Version, so that readers stop dropping what is published.
 
-It waits for the re-read first, or a state that Talent has since left would go out under a high Version.
+It waits for the re-read first. Otherwise a state that Talent has since left would go out under a
+high Version.
 """
 
 import time
+from collections.abc import Sequence
+from uuid import UUID
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from db import restores
-from db.engine import savepoint, transaction
+from db import queue
+from db import recovery as progress
+from db.bulk import try_lock
+from db.engine import transaction
 from db.entities import of_type
-from db.errors import Refused
-from db.reports import imports
-from db.restores import Recovery, Step
+from db.recovery import Recovery, Step
 from domain.events import AGGREGATE_TYPES, NIL, AggregateType
-from domain.outgoing import aggregate_type_of, version_floor
+from domain.outgoing import version_floor
 from runtime.logs import log
 from tasks import republishing
 from tasks.republishing import Skipped
+from tasks.running import one_turn, write_all_but_refused
 from worker import queues
 
-TURN_SECONDS = 2
 RAISED_AT_ONCE = 2_000
 
 
 def recover() -> None:
-    """One turn of it. Each step commits with its progress, so any task may take over."""
-    deadline = time.monotonic() + TURN_SECONDS
-    while time.monotonic() < deadline:
+    """Work on the recovery for one turn. Each step commits its progress, so any task may take over."""
+    for _ in one_turn():
         with transaction() as connection:
-            if (before := restores.lock(connection)) is None:
+            if not (try_lock(connection, "recovery") and (before := progress.lock(connection))):
                 return
-            restores.save(connection, after := _advance(connection, before))
+            progress.save(connection, after := _advance(connection, before))
         queues.send("relay")
         if after is None:
             log.info("every outgoing Version is raised")
-        if after in (None, before) or (
-            before.step == "changed_meanwhile" and after.step == "changed"
-        ):
-            return  # It has ended, or waits for something. Beat brings it round again.
+            return
+        if after == before or (before.step, after.step) == ("changed_meanwhile", "changed"):
+            return  # It waits for the bridge, the relay or a lock. Beat brings it round again.
     queues.send("recover")
 
 
-def _advance(connection: Connection, it: Recovery) -> Recovery | None:
-    match it.step:
-        case "bridge" if restores.bridge_has_caught_up(connection, it.noticed_at):
-            return replace(it, step="workers", last_row=imports.last_id(connection))
-        case "workers" if restores.workers_have_caught_up(connection, it.last_row):
-            return _begin(
-                "changed", replace(it, floor=version_floor(time.time()), met_a_lock=False)
-            )
-        case "changed":  # First, since a block may be among them.
-            return _publish_changed(connection, it) or _begin("companies", it)
+def _advance(connection: Connection, recovery: Recovery) -> Recovery | None:
+    """Do the next piece of the recovery, and return its new state, or None once it has ended."""
+
+    def begin(step: Step, **changes: object) -> Recovery:
+        if step in ("changed", "changed_meanwhile"):
+            progress.note_unsent(connection)
+        return replace(recovery, step=step, last_row=0, last_id=NIL, **changes)
+
+    match recovery.step:
+        case "bridge" if progress.bridge_has_caught_up(connection, recovery.noticed_at):
+            return replace(recovery, step="workers", last_row=queue.last_id(connection))
+        case "workers" if progress.workers_have_caught_up(connection, recovery.last_row):
+            return begin("changed", floor=version_floor(time.time()), met_a_lock=False)
+        case "changed":  # These go first, since a block may be among them.
+            return _publish_changed(connection, recovery) or begin("companies")
         case "companies":
-            return _raise(connection, "Tenant", it) or _begin("users", it)
+            return _raise_versions(connection, "Tenant", recovery) or begin("users")
         case "users":
-            return _raise(connection, "User", it) or _begin("changed_meanwhile", it)
+            return _raise_versions(connection, "User", recovery) or begin("changed_meanwhile")
         case "changed_meanwhile":
-            again = _begin("changed", replace(it, met_a_lock=False)) if it.met_a_lock else None
-            return _publish_changed(connection, it) or again
-    return it
+            if further := _publish_changed(connection, recovery):
+                return further
+            return begin("changed", met_a_lock=False) if recovery.met_a_lock else None
+    return recovery
 
 
-def _begin(step: Step, it: Recovery) -> Recovery:
-    return replace(it, step=step, last_row=0, last_id=NIL)
-
-
-def _publish_changed(connection: Connection, it: Recovery) -> Recovery | None:
-    """An entity that has been published since its version was raised is above the floor."""
-    if not (changes := restores.changes(connection, it, republishing.BATCH_SIZE)):
+def _publish_changed(connection: Connection, recovery: Recovery) -> Recovery | None:
+    """Publish the next entities that may have gone out under a used Version. None means that all have."""
+    if not (changes := progress.changes(connection, recovery, republishing.BATCH_SIZE)):
         return None
     if republishing.is_crowded(connection):
-        return it
-    keys = [each.key for each in changes]
+        return recovery
+    keys = [key for _, key in changes]
     size = min(republishing.batch_size(connection, kind, keys) for kind in AGGREGATE_TYPES)
-    changes, skipped = changes[:size], Skipped()
+    skipped = Skipped()
     for kind in AGGREGATE_TYPES:
-        if ids := list(
-            {each.key for each in changes if aggregate_type_of(each.event_type) == kind}
-        ):
-            republishing.publish_again(connection, kind, ids, skipped, up_to=it.floor)
-    return replace(it, last_row=changes[-1].id, met_a_lock=it.met_a_lock or bool(skipped.locked))
+        republishing.publish_again(
+            connection, kind, list(set(keys[:size])), skipped, recovery.floor
+        )
+    last_row, last_id = changes[:size][-1]
+    met_a_lock = recovery.met_a_lock or bool(skipped.locked)
+    return replace(recovery, last_row=last_row, last_id=last_id, met_a_lock=met_a_lock)
 
 
-def _raise(connection: Connection, kind: AggregateType, it: Recovery) -> Recovery | None:
-    table = of_type(kind)
-    if not (
-        ids := table.ids_after(connection, it.last_id, RAISED_AT_ONCE, f"version < {it.floor}")
-    ):
-        return None
-    parts, locked = [ids], False
-    while parts:
-        part = parts.pop()
-        try:
-            with savepoint(connection):
-                locked |= table.raise_versions(connection, part, it.floor) < len(part)
-        except Refused as refusal:
-            if half := len(part) // 2:
-                parts += [part[:half], part[half:]]
-            else:
-                log.error(
-                    "its Version could not be raised", external_id=part[0], cause=str(refusal)
-                )
-    return replace(it, last_id=ids[-1], met_a_lock=it.met_a_lock or locked)
+def _raise_versions(
+    connection: Connection, kind: AggregateType, recovery: Recovery
+) -> Recovery | None:
+    """Raise the next entities' counters to the floor. None means that all have been raised."""
+    table, met_a_lock = of_type(kind), recovery.met_a_lock
+
+    def write(part: Sequence[UUID]) -> None:
+        nonlocal met_a_lock
+        met_a_lock |= table.raise_versions(connection, part, recovery.floor) < len(part)
+
+    ids = table.ids_after(
+        connection, recovery.last_id, RAISED_AT_ONCE, f"version < {recovery.floor}"
+    )
+    for key, cause in write_all_but_refused(connection, ids, write).items():
+        log.error("its Version could not be raised", external_id=key, cause=cause)
+    return replace(recovery, last_id=ids[-1], met_a_lock=met_a_lock) if ids else None

@@ -181,9 +181,7 @@ def export(tmp_path):
     return write
 
 
-@pytest.fixture(
-    params=["none", "from when the tables were empty", "from an emptied inbox", "fresh"]
-)
+@pytest.fixture(params=["none", "from when the tables were empty", "from emptied queues", "fresh"])
 def analyze(request, database):
     """Call it once the tables are filled, and the planner has that kind of statistics."""
     tables = "SELECT relid::regclass::text AS name FROM pg_stat_user_tables"
@@ -191,11 +189,13 @@ def analyze(request, database):
         database.run(f"ALTER TABLE {table['name']} SET (autovacuum_enabled = off)")
     if "emptied" in request.param:  # Pages with no rows, which makes any size look like none.
         database.run("""
-            INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, state,
-                repeat, urgent)
-            SELECT gen_random_uuid(), '', gen_random_uuid(), '', '', 'pending', false, true
-            FROM generate_series(1, 200);
-            DELETE FROM sync.inbox
+            INSERT INTO sync.queue (key, aggregate_type, aggregate_id, urgent, entry, record)
+            SELECT gen_random_uuid(), '', gen_random_uuid(), true, '', '' FROM generate_series(1, 200);
+            INSERT INTO sync.set_aside (id, key, aggregate_type, aggregate_id, received_at, origin, authority,
+                position, state, rank)
+            SELECT id, key, '', aggregate_id, now(), '', '', '', '', 0 FROM sync.queue;
+            DELETE FROM sync.queue;
+            DELETE FROM sync.set_aside
         """)
     if "empt" in request.param:
         database.run("ANALYZE")

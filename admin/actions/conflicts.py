@@ -14,16 +14,15 @@ from admin.actions.dead_letters import not_open, one
 from admin.actions.masking import shown
 from admin.actions.paging import Page, page
 from admin.actions.refusals import NotNow, is_possible_id, required_reason
-from db import aggregates, inbox, outbox, sync_states, users
+from db import aggregates, entries, replicas, set_aside, sync_states
 from db.engine import transaction
 from db.entities import COMPANIES, USERS
 from db.errors import Locked
 from db.reports import dlq
 from domain.claims import Claim, judge_claim
 from domain.entities import User
+from domain.entries import Entry, Outcome, replay
 from domain.events import NIL, Aggregate, Code
-from domain.inbox import Entry, Outcome, replay
-from domain.outgoing import message, user_upserted
 from worker import queues
 
 
@@ -73,7 +72,7 @@ def _describe(
 ) -> list[Conflict]:
     """One at a time: masked, a conflict is small, but its event need not be."""
     described = []
-    for entry in (each for key in since for each in inbox.by_ids(connection, [key])):
+    for entry in (each for key in since for each in set_aside.by_ids(connection, [key])):
         key, holder_id = entry.event.aggregate_id, entry.holder_id
         if entry.event.user and holder_id:
             holder = USERS.read(connection, [holder_id]).get(holder_id)
@@ -101,8 +100,8 @@ def _judge(connection: Connection, entry: Entry, holder: User | None) -> Claim:
         USERS.read(connection, [key]).get(key),
         aggregates.read(connection, "User", [key])[key],
         COMPANIES.read(connection, [company_id]).get(company_id),
-        inbox.set_aside(connection, "User", [key]),
-        has_queued_events=bool(inbox.with_pending_entries(connection, {key, company_id} - {NIL})),
+        set_aside.of_aggregates(connection, "User", [key]),
+        has_queued_events=bool(entries.awaiting_a_task(connection, {key, company_id} - {NIL})),
     )
 
 
@@ -122,19 +121,18 @@ def take_number(letter_id: int, actor: Actor, reason: str | None, holder_id: UUI
             raise NotNow(f"dead letter {letter_id} is not a phone conflict")
         if holder_id not in (None, letter.holder_id):
             raise NotNow("another user holds the number now, so nothing was taken: look again")
-        held, locked = USERS.lock_free(connection, [letter.holder_id, letter.event.aggregate_id])
+        rows, locked = USERS.try_lock(connection, [letter.holder_id, letter.event.aggregate_id])
         if locked:
             raise Locked
-        holder = held.get(letter.holder_id)
+        holder = rows.get(letter.holder_id)
         if obstacle := _judge(connection, letter, holder).obstacle:
             raise NotNow(f"nothing was taken, since {obstacle}")
         assert holder
-        holder = replace(holder, phone_number=None, version=holder.version + 1)
-        users.save_number(connection, holder)
+        replicas.remove_number(connection, holder.id)
         # Whoever signed in with a code sent to this number may not be the account's owner.
-        users.revoke_sessions(connection, [holder.id])
-        cause = letter.event.correlation_id
-        outbox.add(connection, [message(holder.id, user_upserted(holder), cause)])
+        replicas.revoke_sessions(connection, [holder.id])
+        without_number = replace(holder, phone_number=None)
+        USERS.publish(connection, [without_number], correlation_id=letter.event.correlation_id)
         ids = {"user_id": letter.event.aggregate_id, "holder_user_id": holder.id}
         audit.record(connection, actor, "take-number", reason, dead_letters=[letter_id], **ids)
         return [replay(letter, letter.event)], [letter.event.aggregate]

@@ -6,16 +6,19 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
+from sqlalchemy import Connection
+
 from admin.actions import audit, explaining
 from admin.actions.audit import Actor
 from admin.actions.causes import CAUSES
 from admin.actions.paging import Page, page
 from admin.actions.refusals import NotFound, checked_code, is_possible_id, required_reason
 from bridge import intake
-from db import inbox
+from db import entries, set_aside
 from db.audit import AuditEntry
 from db.engine import transaction
-from db.reports import dlq, lookup
+from db.reports import dlq
+from db.reports import entries as entry_reports
 from db.reports.dlq import DeadLetter, DeadLetterFilter, Waiting
 from domain.events import NIL, AggregateType, Code
 from domain.records import Record
@@ -64,7 +67,7 @@ class DeadLetterStory:
 
 def story(letter_id: int) -> DeadLetterStory:
     with transaction() as connection:
-        if not (row := is_possible_id(letter_id) and lookup.entry(connection, letter_id)):
+        if not (row := is_possible_id(letter_id) and entry_reports.by_id(connection, letter_id)):
             raise NotFound(f"no dead letter has the id {letter_id}")
     named: list[dict[str, object]] = [{"dead_letters": [letter_id]}, {"successors": [letter_id]}]
     actions = audit.containing(*named)
@@ -121,7 +124,7 @@ def reveal(letter_id: int, actor: Actor, reason: str | None) -> Original:
     reason = required_reason(reason)
     one(letter_id)
     with transaction() as connection:
-        if not (record := inbox.records(connection, [letter_id]).get(letter_id)):
+        if not (record := _record_of(connection, letter_id)):
             raise not_open(letter_id)
         audit.record(connection, actor, "reveal", reason, dead_letters=[letter_id])
     return _original(record)
@@ -132,8 +135,12 @@ def as_revealed(letter_id: int, actor: Actor) -> Original | None:
     if not audit.has_just_revealed(actor, dead_letters=[letter_id]):
         return None
     with transaction() as connection:
-        record = inbox.records(connection, [letter_id]).get(letter_id)
+        record = _record_of(connection, letter_id)
     return _original(record) if record else None
+
+
+def _record_of(connection: Connection, letter_id: int) -> Record | None:
+    return entries.records(connection, set_aside.by_ids(connection, [letter_id])).get(letter_id)
 
 
 def _original(record: Record) -> Original:

@@ -14,18 +14,17 @@ from admin.actions.refusals import (
     Invalid,
     NotFound,
     NotNow,
-    patiently,
     reason_unless,
+    retry_on_lock,
 )
 from admin.actions.words import counted
-from db import aggregates, erasure, inbox, outbox, users
+from db import aggregates, erasure, outbox, replicas, set_aside
 from db.entities import USERS
 from db.errors import Locked
 from domain.entities import User
-from domain.inbox import discard
-from domain.outgoing import message, user_upserted
-from domain.safeguards.erasure import erased
-from domain.status import ARCHIVED, StatusVersions
+from domain.entries import discard
+from domain.safeguards.erasure import PERSONAL
+from domain.status import ARCHIVED, AggregateState
 from tasks.sync import outcomes
 from worker import queues
 
@@ -69,7 +68,7 @@ def erase(ids: Sequence[UUID], actor: Actor, reason: str | None, dry_run: bool =
     reason = reason_unless(dry_run, reason)
     if not 0 < len(distinct := list(dict.fromkeys(ids))) <= MOST_USERS:
         raise Invalid("user_ids", f"must name from 1 to {MOST_USERS:,} users")
-    done = patiently(partial(_erase, distinct, actor, reason, dry_run), scans=True)
+    done = retry_on_lock(partial(_erase, distinct, actor, reason, dry_run), scans=True)
     queues.send("relay")
     return Erasure(dry_run, done)
 
@@ -77,41 +76,41 @@ def erase(ids: Sequence[UUID], actor: Actor, reason: str | None, dry_run: bool =
 def _erase(
     ids: list[UUID], actor: Actor, reason: str | None, dry_run: bool, connection: Connection
 ) -> list[Erased]:
-    held = aggregates.lock(connection, "User", ids)
-    rows, locked = USERS.lock_free(connection, ids)
+    states = aggregates.lock(connection, "User", ids)
+    rows, locked = USERS.try_lock(connection, ids)
     if locked:
         raise Locked
     for key in ids:
-        _refuse_unless_archived(key, rows.get(key), held.get(key))
+        _refuse_unless_archived(key, rows.get(key), states.get(key))
 
-    snapshots = erasure.delete_snapshots(connection, ids)
-    blank = {key: erased(row) for key, row in rows.items()}
-    outbox.add(connection, [message(key, user_upserted(row)) for key, row in blank.items()])
-    users.revoke_sessions(connection, rows)
-    done = []
-    for key in ids:
-        columns = erasure.blank_row(connection, blank[key]) if key in blank else []
-        closed = _close_entries(connection, key, held.get(key))
-        events, pending = (
-            erasure.blank_history(connection, key),
-            erasure.pending_entries(connection, key),
+    unsent = outbox.snapshots_of(connection, ids)
+    outbox.remove(connection, unsent)
+    USERS.publish(connection, [replace(row, **dict.fromkeys(PERSONAL)) for row in rows.values()])
+    replicas.revoke_sessions(connection, rows)
+    done = [
+        Erased(
+            key,
+            columns=erasure.blank_row(connection, key) if key in rows else [],
+            dead_letters=_close_entries(connection, key, states.get(key)),
+            events=erasure.blank_history(connection, key),
+            outbox_rows=list(unsent.values()).count(key),
+            pending=erasure.count_pending(connection, key),
+            alive_in_talent=key in states and states[key].status != "Deleted",
         )
-        is_alive = key in held and held[key].status != "Deleted"
-        done.append(Erased(key, columns, closed, events, snapshots.count(key), pending, is_alive))
+        for key in ids
+    ]
     audit.record(connection, actor, "erase", reason, users=ids)
     if dry_run:
         connection.rollback()
     return done
 
 
-def _refuse_unless_archived(key: UUID, row: User | None, versions: StatusVersions | None) -> None:
+def _refuse_unless_archived(key: UUID, row: User | None, state: AggregateState | None) -> None:
     """A deleted user with no row counts too, since its events may be stored."""
-    if row is None and versions is None:
+    if row is None and state is None:
         raise NotFound(f"no user has the id {key}, so nothing was erased")
-    is_archived = (
-        row.status == ARCHIVED if row else versions is not None and versions.status == "Deleted"
-    )
-    if versions and versions.held:  # Closing its dead letter would forget the deletion.
+    is_archived = row.status == ARCHIVED if row else state is not None and state.status == "Deleted"
+    if state and state.held:  # Closing its dead letter would forget the deletion.
         raise NotNow(
             f"the deletion of {key} is held, so nothing was erased: approve it with `dlq replay`"
         )
@@ -119,22 +118,19 @@ def _refuse_unless_archived(key: UUID, row: User | None, versions: StatusVersion
         raise NotNow(f"the user {key} is not Archived, so nothing was erased")
 
 
-def _close_entries(connection: Connection, key: UUID, versions: StatusVersions | None) -> int:
+def _close_entries(connection: Connection, key: UUID, state: AggregateState | None) -> int:
     """Discard what is set aside, and note the highest Version whose data has gone."""
-    count, highest = 0, max(versions.version, versions.erased or 0) if versions else 0
-    while entries := inbox.by_ids(
-        connection, erasure.set_aside_entries(connection, key, ENTRIES_AT_ONCE)
-    ):
-        outcomes.record(
-            connection,
-            "User",
-            [discard(each) for each in entries],
-            {key: versions} if versions else {},
+    count, highest = 0, max(state.version, state.erased or 0) if state else 0
+    states = {key: state} if state else {}
+    while ids := erasure.set_aside_ids(connection, key, ENTRIES_AT_ONCE):
+        entries = set_aside.by_ids(connection, ids)
+        states = outcomes.save(
+            connection, "User", [discard(each) for each in entries], states, states
         )
         count += len(entries)
         highest = max(
             [highest, *(each.event.version for each in entries if each.event.is_readable)]
         )
-    if versions:
-        aggregates.save(connection, [replace(versions, erased=highest)])
+    erased = {key: replace(each, erased=highest) for key, each in states.items()}
+    aggregates.save(connection, "User", erased, states)
     return count

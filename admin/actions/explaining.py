@@ -1,10 +1,10 @@
 """An aggregate's state, and each event's fate, in words. They hold no personal data."""
 
 from admin.actions.causes import CAUSES
-from db.reports.lookup import EntryRow, EntryState
+from db.reports.entries import EntryRow, EntryState
 from domain.entities import SYNC_SOURCE, Company, Entity, Role, User
 from domain.events import NO_VERSION
-from domain.status import ARCHIVED, StatusVersions
+from domain.status import ARCHIVED, AggregateState
 
 REASONS = {
     "duplicate": "Skipped: its EventId was seen before.",
@@ -51,14 +51,14 @@ def _fate(row: EntryState) -> str:
 
 
 def user_barriers(
-    user: User | None, versions: StatusVersions, company: Company | None, roles: list[Role]
+    user: User | None, state: AggregateState, company: Company | None, roles: list[Role]
 ) -> list[str]:
     """What keeps the user from signing in, or from doing anything once in.
 
     `company` is the user's, or else the one that a snapshot which is set aside would put it in.
     """
-    found = _restrictions(user, versions, "account") if user else [_absence("account", versions)]
-    if user is None and versions.status == "Blocked":
+    found = _restrictions(user, state, "account") if user else [_absence("account", state)]
+    if user is None and state.status == "Blocked":
         found.append("Talent has blocked the account.")
     if user and user.status == ARCHIVED:
         return found
@@ -74,13 +74,13 @@ def user_barriers(
     return found
 
 
-def company_barriers(company: Company | None, versions: StatusVersions) -> list[str]:
+def company_barriers(company: Company | None, state: AggregateState) -> list[str]:
     if company is None:
-        return [_absence("company", versions)]
-    return _restrictions(company, versions, "company")
+        return [_absence("company", state)]
+    return _restrictions(company, state, "company")
 
 
-def remarks(row: Entity | None, versions: StatusVersions, history: list[EntryRow]) -> list[str]:
+def remarks(row: Entity | None, state: AggregateState, history: list[EntryRow]) -> list[str]:
     """What else a person should know: above all, what has not applied and what to do about it."""
     found = []
     for each in history:
@@ -94,7 +94,7 @@ def remarks(row: Entity | None, versions: StatusVersions, history: list[EntryRow
             found.append(f"{what} is dead letter {each.id}. {title}. {advice}")
         elif each.state == "discarded" and each is history[-1]:
             found.append(f"{what} was discarded, and nothing has come since.")
-    if versions.erased is not None:
+    if state.erased is not None:
         found.append("The personal data has been erased. Only a newer snapshot brings it back.")
     if row and row.sync_source != SYNC_SOURCE:
         found.append("PIN created this row, and the sync does not manage it.")
@@ -103,23 +103,23 @@ def remarks(row: Entity | None, versions: StatusVersions, history: list[EntryRow
     return list(dict.fromkeys(found))
 
 
-def _absence(noun: str, versions: StatusVersions) -> str:
-    if versions.status == "Deleted":
+def _absence(noun: str, state: AggregateState) -> str:
+    if state.status == "Deleted":
         return f"PIN has no {noun}, and Talent has deleted it."
-    if versions.version != NO_VERSION:
+    if state.version != NO_VERSION:
         return f"PIN has no {noun}: only a status event has applied. An import supplies a snapshot."
     return f"PIN has no {noun}: no snapshot from Talent has applied."
 
 
-def _restrictions(row: Entity, versions: StatusVersions, noun: str) -> list[str]:
+def _restrictions(row: Entity, state: AggregateState, noun: str) -> list[str]:
     found = []
-    if versions.held and versions.status == "Blocked":
+    if state.held and state.status == "Blocked":
         found.append(
             f"Talent has deleted the {noun}. That is held in a mass change, so it is {row.status}."
         )
-    elif versions.status != "Active":
-        found.append(f"Talent has {versions.status.lower()} the {noun}, so it is {row.status}.")
-    own = row.status if versions.status == "Active" else row.local_status
+    elif state.status != "Active":
+        found.append(f"Talent has {state.status.lower()} the {noun}, so it is {row.status}.")
+    own = row.status if state.status == "Active" else row.local_status
     if own in ("Blocked", "Suspended", ARCHIVED):
         found.append(f"PIN itself made the {noun} {own}, and Talent cannot lift that.")
     return found

@@ -1,22 +1,26 @@
-"""Imports an export through the inbox (R9), and follows what the workers make of it."""
+"""Imports an export through the queue (R9), and follows what the workers make of it."""
 
 import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal
 from uuid import UUID
+
+from msgspec.structs import replace
 
 from admin.actions import audit
 from admin.actions.audit import Actor
 from bridge import intake
 from bridge.imports.export import Export
-from db import inbox
+from db import entries
+from db.bulk import now
 from db.engine import transaction
-from db.reports import imports
+from db.reports.entries import ActionTally, count_unfinished_imports, import_results
+from domain.entries import Arrival
 from domain.events import Event
-from domain.inbox import Arrival
 from runtime.errors import Failure
 from tasks import scheduling
 
@@ -25,14 +29,14 @@ OnBadItem = Callable[[Arrival], None]
 
 @dataclass
 class Run:
-    """One import or repair. Its id leads each position in the inbox, which is how it is followed."""
+    """One import or repair. Its id leads each entry's position, which is how it is followed."""
 
     source: Literal["import", "repair"]
     origin: str
     actor: Actor
     reason: str | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(4))
-    after_id: int | None = None  # The inbox's last row before this run's first.
+    began: datetime | None = None  # When it stored its first batch.
     stored: int = 0
     known: int = 0
 
@@ -43,26 +47,28 @@ class Run:
     def store(self, arrivals: list[Arrival]) -> None:
         # One with a bad field is stored too: what it takes away must apply. An unreadable item is
         # not, since the export keeps it, and a dead letter would add nothing.
-        usable = [each for each in arrivals if each.event.is_readable]
+        usable = [
+            Arrival(each.record, replace(each.entry, position=self.prefix + each.entry.position))
+            for each in arrivals
+            if each.event.is_readable
+        ]
         with transaction() as connection:
-            if self.after_id is None:
-                self.after_id = imports.last_id(connection)
+            if self.began is None:
+                self.began = now(connection)
                 details = {"run": self.id, "origin": self.origin}
                 audit.record(connection, self.actor, self.source, self.reason, **details)
-            stored, known = inbox.add(connection, usable, self.prefix)
+            stored, known = entries.add_unless_known(connection, usable)
         intake.enqueue(stored)
         self.stored += len(stored)
         self.known += len(known)
 
-    def wait(
-        self, patience: float, on_progress: Callable[[int], None]
-    ) -> list[imports.ActionTally]:
+    def wait(self, patience: float, on_progress: Callable[[int], None]) -> list[ActionTally]:
         """Until the workers can do no more. What waits for an absent company is not waited for."""
         before, deadline = None, 0.0
-        while self.after_id is not None:
+        while self.began is not None:
             if not (left := _unfinished()):
                 with transaction() as connection:
-                    return imports.results(connection, self.after_id, self.prefix)
+                    return import_results(connection, self.began, self.prefix)
             if left != before:
                 before, deadline = left, time.monotonic() + patience
                 on_progress(left)
@@ -78,11 +84,11 @@ class Run:
 def _unfinished() -> int:
     """A task wakes others only after its commit, so before saying none, it wakes them itself."""
     with transaction() as connection:
-        if left := imports.unfinished(connection):
+        if left := count_unfinished_imports(connection):
             return left
     scheduling.wake_all_that_are_over()
     with transaction() as connection:
-        return imports.unfinished(connection)
+        return count_unfinished_imports(connection)
 
 
 def tallied_batches(

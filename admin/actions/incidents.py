@@ -19,11 +19,11 @@ from admin.actions.refusals import (
     NotFound,
     NotNow,
     is_possible_id,
-    patiently,
     reason_unless,
+    retry_on_lock,
 )
 from admin.actions.words import counted
-from db import aggregates, history, inbox, incidents, losses
+from db import aggregates, history, incidents, mass_change, set_aside
 from db.audit import AuditEntry
 from db.engine import has_news_database, transaction
 from db.incidents import Incident, Kind
@@ -105,7 +105,7 @@ def settle(
     settled: list[int] = []
     after = None
     while batch := _open(ids, only, after, BATCH_SIZE):
-        done = batch if dry_run else patiently(partial(_settle, action, batch, actor, reason))
+        done = batch if dry_run else retry_on_lock(partial(_settle, action, batch, actor, reason))
         if action == "accept" and not dry_run:
             keys = [
                 (each.aggregate_type, each.external_id)
@@ -148,28 +148,37 @@ def _settle(
     action: Action, batch: list[Incident], actor: Actor, reason: str | None, connection: Connection
 ) -> list[Incident]:
     contradictions = [each for each in batch if each.kind == "CONTRADICTION"]
-    held = {
+    locked = {
         kind: aggregates.lock(
             connection, kind, [each.external_id for each in contradictions if each.external_id]
         )
         for kind in AGGREGATE_TYPES
     }
-    if any(each.kind == "MASS_CHANGE" for each in batch):
-        losses.lock(connection)  # No task can hold one more from here on.
-        _refuse_while_held(connection)
-        losses.clear(connection)
     closed = incidents.close(connection, [each.id for each in batch if not _is_of_news(each.id)])
+    if any(each.kind == "MASS_CHANGE" for each in closed):
+        _refuse_while_held(
+            connection
+        )  # Closing has waited for every task that could hold one more.
+        mass_change.clear_count(connection)
     if of_news := [each.id for each in batch if _is_of_news(each.id)]:
         with news_transaction() as other:
             closed += incidents.close(other, of_news)
     taken_back = []
-    for kind, versions in held.items():
+    for kind, states in locked.items():
         own = [each for each in closed if each in contradictions and each.aggregate_type == kind]
         ids = [each.external_id for each in own if each.external_id]
         if action == "accept":
-            taken_back += inbox.take_back_kept(connection, kind, ids)
+            taken_back += history.take_back_kept(connection, kind, ids)
         history.stop_keeping(connection, kind, ids)
-        aggregates.save(connection, [replace(versions[key], contradicted=None) for key in ids])
+        settled = {
+            key: replace(
+                states[key],
+                contradicted=None,
+                has_set_aside=states[key].has_set_aside or action == "accept",
+            )
+            for key in ids
+        }
+        aggregates.save(connection, kind, settled, states)
     if closed:
         kinds = sorted({each.kind for each in closed})
         owners = [each.external_id for each in closed if each.external_id]
@@ -187,7 +196,7 @@ def _settle(
 
 
 def _refuse_while_held(connection: Connection) -> None:
-    if inbox.has_held(connection):
+    if set_aside.has_held(connection):
         raise NotNow(
             "a MASS_CHANGE cannot be closed while a dead letter is HELD: approve or reject those first"
         )

@@ -15,14 +15,15 @@ from admin.actions.masking import shown
 from admin.actions.paging import Page, page
 from admin.actions.refusals import NotFound, required_reason
 from admin.actions.words import NOUNS
-from db import aggregates, entities, incidents, roles
+from db import aggregates, contradictions, entities, incidents, roles
 from db.engine import transaction
 from db.entities import COMPANIES
-from db.reports import lookup
-from db.reports.lookup import Awaiting, EntryRow, SyncStateRow, Ticket
+from db.reports import entries, lookup
+from db.reports.entries import EntryRow
+from db.reports.lookup import Awaiting, SyncStateRow, Ticket
 from domain.entities import Company, Role, User
 from domain.events import NIL, NO_VERSION, AggregateType
-from domain.status import StatusVersions
+from domain.status import AggregateState
 from domain.sync_state import SyncStatus
 
 _ROLE_FIELDS = ("user_id", "role", "scope_type", "scope_id", "id")
@@ -119,10 +120,10 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
     with transaction(one_snapshot=True) as connection:
         stored = aggregates.read(connection, kind, [key]).get(key)
         row = entities.of_type(kind).read(connection, [key]).get(key)
-        if key == NIL or not (stored or row):
+        history, left_out = entries.of_aggregate(connection, kind, key)
+        if key == NIL or not (stored or row or history):
             raise NotFound(f"PIN knows no {NOUNS[kind].lower()} with the id {key}")
-        versions = stored or StatusVersions()
-        history, left_out = lookup.history(connection, kind, key)
+        state = stored or AggregateState()
         live: list[Role] = []
         clashes: list[Conflict] = []
         if kind == "User":
@@ -130,7 +131,7 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
             company = _company_of(connection, user, history)
             live = roles.live(connection, [key])[key]
             clashes = conflicts.involving(connection, key, revealed)
-            barriers = explaining.user_barriers(user, versions, company, live)
+            barriers = explaining.user_barriers(user, state, company, live)
             verdict = (
                 "This user cannot sign in or work in PIN."
                 if barriers
@@ -138,9 +139,9 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
             )
         else:
             company = row if isinstance(row, Company) else None
-            barriers = explaining.company_barriers(company, versions)
+            barriers = explaining.company_barriers(company, state)
             verdict = f"This company is {'not usable' if barriers else 'usable'} in PIN."
-        remarks = explaining.remarks(row, versions, history)
+        remarks = explaining.remarks(row, state, history)
         remarks += [
             f"This user is named as the holder in a phone conflict with {each.claimant['id']}."
             for each in clashes
@@ -153,7 +154,9 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
         ]
         remarks += [
             f"Incident {each.id} is open: {each.detail}"
-            for each in incidents.about(connection, "CONTRADICTION", [f"{kind} {key}"])
+            for each in incidents.about(
+                connection, "CONTRADICTION", [contradictions.subject(kind, key)]
+            )
         ]
         return Inspection(
             aggregate_type=kind,

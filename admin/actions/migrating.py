@@ -39,7 +39,7 @@ def bring_up_to_date(
     if is_outdated:
         schema.run_alembic(connection, stamp=False)
     new: list[MetaData] = [] if revision else [ops.metadata]
-    if sync.metadata in parts and not (revision and schema.has_table(connection, "sync.inbox")):
+    if sync.metadata in parts and not (revision and schema.has_table(connection, "sync.queue")):
         new += _IDENTITY
     if news.metadata in parts and not (
         revision and schema.has_table(connection, "news.seen_messages")
@@ -48,8 +48,10 @@ def bring_up_to_date(
     said = _create(connection, new)
     if revision is None:
         schema.run_alembic(connection, stamp=True)
-    if is_outdated or sync.metadata in new:
-        schema.install_functions(connection)
+    if schema.has_table(connection, "sync.queue"):
+        schema.run_script(connection, "functions.sql")
+        if is_outdated or sync.metadata in new:
+            schema.run_script(connection, "triggers.sql")
     return said
 
 

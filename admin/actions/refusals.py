@@ -36,7 +36,7 @@ class Invalid(WrongCall):
         self.field = field
 
 
-def patiently(work: Callable[[Connection], Result], scans: bool = False) -> Result:
+def retry_on_lock(work: Callable[[Connection], Result], scans: bool = False) -> Result:
     """Do it in one transaction. If it meets a lock, let go of everything, and try again."""
     for _ in range(LOCK_TRIES):
         try:

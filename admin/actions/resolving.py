@@ -20,19 +20,21 @@ from admin.actions.refusals import (
     checked_code,
     checked_text,
     is_possible_id,
-    patiently,
     reason_unless,
+    retry_on_lock,
 )
 from admin.actions.words import counted
 from bridge import intake
-from db import aggregates, inbox, reading_settings
+from db import aggregates, entries, queue, reading_settings, set_aside
+from db.bulk import now
 from db.engine import transaction
-from db.errors import Locked
 from db.reports import dlq
 from db.reports.dlq import DeadLetter, DeadLetterFilter
-from domain import inbox as transitions
+from db.reports.entries import ever_dead
+from domain import entries as transitions
+from domain.duplicates import identity_of
+from domain.entries import Arrival, Entry, Outcome
 from domain.events import AGGREGATE_TYPES, NIL, Aggregate, AggregateType, Code, Event
-from domain.inbox import Arrival, Entry, Outcome
 from tasks.sync import outcomes
 from tasks.sync.apply import end_holds
 from worker import queues
@@ -97,7 +99,7 @@ def replay(
     chosen, dropped = _choose(selection), set[int]()
     if body is not None:
         with transaction() as connection:
-            _read_again(connection, inbox.dead_letters(connection, selection.ids), body)
+            _read_again(connection, set_aside.dead_letters(connection, selection.ids), body)
 
     def request(
         connection: Connection, letters: list[Entry]
@@ -106,12 +108,10 @@ def replay(
         dropped.update(each.entry.id for each in done if each.reason == "duplicate")
         more: dict[str, object] = {"corrected": body is not None}
         if stored:
-            owners = {
-                each.event.aggregate_id for each in [*letters, *(new.entry for new in stored)]
-            } - {NIL}
-            more |= {"successors": inbox.ids_of(connection, stored), "aggregates": sorted(owners)}
+            owners = {each.event.aggregate_id for each in letters + stored} - {NIL}
+            more |= {"successors": [each.id for each in stored], "aggregates": sorted(owners)}
         _audit(connection, actor, "replay", reason, letters, **more)
-        due = [each.entry for each in done if each.entry.is_open] + [each.entry for each in stored]
+        due = [each.entry for each in done if each.entry.is_open] + stored
         return done, [each.event.aggregate for each in due]
 
     done = _resolve("replay", chosen, selection.confirmation, actor, None if dry_run else request)
@@ -145,18 +145,21 @@ def carry_out(chosen: Sequence[DeadLetter], request: Request) -> list[Entry]:
         ids: dict[AggregateType, set[UUID]] = {kind: set() for kind in AGGREGATE_TYPES}
         for each in chosen:
             ids[each.aggregate_type].add(each.external_id or NIL)
-        held = {kind: aggregates.lock(connection, kind, keys) for kind, keys in ids.items() if keys}
-        if not (letters := inbox.dead_letters(connection, [each.id for each in chosen])):
+        locked = {
+            kind: aggregates.lock(connection, kind, keys) for kind, keys in ids.items() if keys
+        }
+        if not (letters := set_aside.dead_letters(connection, [each.id for each in chosen])):
             return [], []
         done, due = request(connection, letters)
-        for kind, versions in held.items():
+        letter_ids = {each.id for each in letters}
+        for kind, states in locked.items():
             own = [each for each in done if each.entry.event.aggregate_type == kind]
-            outcomes.record(connection, kind, own, versions)
-        if end_holds(connection, held.get("User", {})):
-            raise Locked
+            successors = [each.entry for each in own if each.entry.id not in letter_ids]
+            saved = outcomes.save(connection, kind, own, states, states, successors)
+            end_holds(connection, saved)
         return letters, due
 
-    letters, due = patiently(work)
+    letters, due = retry_on_lock(work)
     queues.send_sync(due, urgent=len(letters) <= queues.FEW_KEYS)
     if any(letter.is_held_deletion for letter in letters):
         queues.send("relay")
@@ -165,40 +168,62 @@ def carry_out(chosen: Sequence[DeadLetter], request: Request) -> list[Entry]:
 
 def _replay(
     connection: Connection, letters: list[Entry], body: bytes | None
-) -> tuple[list[Outcome], list[Arrival]]:
-    """A letter that still reads as the same event keeps its id. Any other is closed, and has a successor."""
-    same, successors = [], {}
+) -> tuple[list[Outcome], list[Entry]]:
+    """Replay the letters, and return their outcomes and their successors.
+
+    A letter that still reads as the same event keeps its id. Any other is closed, and its new
+    reading becomes a new entry, the successor.
+    """
+    done, changed = [], []
     for letter, new in zip(letters, _read_again(connection, letters, body), strict=True):
-        old = Arrival(new.record, Entry(letter.event))
-        if body is None and (new.event.aggregate, new.key) == (old.event.aggregate, old.key):
-            same.append(transitions.replay(letter, new.event))
+        old = transitions.new_entry(new.record, letter.event, letter.origin, letter.authority)
+        if body is None and (new.event.aggregate, new.entry.key) == (old.event.aggregate, old.key):
+            done.append(transitions.replay(letter, new.event))
         else:
-            successors[letter] = Arrival(new.record, transitions.successor(letter, new.event))
-    stored, known = inbox.add(connection, list(successors.values())) if successors else ([], [])
-    duplicates = set(known)
-    closed = [
-        transitions.finish(letter, "skipped", "duplicate" if new in duplicates else "replaced")
-        for letter, new in successors.items()
-    ]
-    return same + closed, stored
+            changed.append((letter, new))
+    if not changed:
+        return done, []
+    stored, known = entries.add_unless_known(connection, [new for _, new in changed])
+    ids = queue.newest_ids(connection, {each.event.aggregate_id for each in stored})
+    duplicates, in_order, successors = set(map(id, known)), iter(stored), []
+    for letter, new in changed:
+        is_duplicate = id(new) in duplicates
+        done.append(
+            transitions.finish(letter, "skipped", "duplicate" if is_duplicate else "replaced")
+        )
+        if is_duplicate:
+            continue
+        entry = next(in_order).entry
+        successors.append(
+            structs.replace(entry, id=ids[identity_of(entry)], received_at=now(connection))
+        )
+        if new.event.aggregate == letter.event.aggregate:
+            done.append(transitions.succeed(letter, successors[-1]))
+    return done, successors
 
 
 def _read_again(connection: Connection, letters: list[Entry], body: bytes | None) -> list[Arrival]:
-    stored = inbox.records(connection, [letter.id for letter in letters])
-    records = [stored[letter.id] for letter in letters]
-    if body is not None:
-        records = [structs.replace(record, value=body, decoded=None) for record in records]
-    arrivals = intake.read(records, reading_settings.in_force(connection), "replay")
-    if body is not None and arrivals:
-        _check_correction(connection, Arrival(stored[letters[0].id], letters[0]), arrivals[0].event)
+    """Read the letters' records under today's settings, or read the corrected `body` in their place."""
+    stored, read = (
+        entries.records(connection, letters),
+        intake.reader(reading_settings.in_force(connection)),
+    )
+    arrivals = []
+    for letter in letters:
+        record = stored[letter.id]
+        corrected = record if body is None else structs.replace(record, value=body, decoded=None)
+        arrivals.append(read(corrected, letter.origin, "correction"))
+        if body is not None:
+            _check_correction(connection, Arrival(record, letter), arrivals[-1].event)
     return arrivals
 
 
 def _check_correction(connection: Connection, letter: Arrival, correction: Event) -> None:
     if correction.flaw:
         raise Invalid("body", f"cannot be used: {correction.flaw.detail}")
-    exists = bool(aggregates.read(connection, correction.aggregate_type, [correction.aggregate_id]))
-    if not transitions.may_correct(letter, correction, exists):
+    kind, key = correction.aggregate
+    exists = aggregates.read(connection, kind, [key]) or entries.awaiting_a_task(connection, [key])
+    if not transitions.may_correct(letter, correction, bool(exists)):
         raise Invalid(
             "body", "is about someone else: its Payload.Id and its type must be the dead letter's"
         )
@@ -211,7 +236,7 @@ def _choose(selection: Selection) -> DeadLetterFilter:
     code = checked_code(selection.code)
     with transaction() as connection:
         possible = [each for each in selection.ids if is_possible_id(each)]
-        if unknown := set(selection.ids) - dlq.ever_dead(connection, possible):
+        if unknown := set(selection.ids) - ever_dead(connection, possible):
             raise NotFound(f"no dead letter has the id {min(unknown)}, so nothing was changed")
     # Only an operator who names a held letter, or its code, approves or rejects it.
     but = None if selection.ids or code else Code.HELD
@@ -268,7 +293,7 @@ def _next_batch(chosen: DeadLetterFilter, after: int) -> list[DeadLetter]:
         # A small dead letter may belong to an aggregate whose other entries are large.
         ids = {each.external_id or NIL for each in found}
         stored = [aggregates.read(connection, kind, ids) for kind in AGGREGATE_TYPES]
-    return found[: aggregates.batch_size([row for rows in stored for row in rows.values()])]
+    return found[: aggregates.batch_size(state for states in stored for state in states.values())]
 
 
 def _audit(

@@ -10,8 +10,7 @@ from admin.actions.words import counted
 from db import audit
 from db.audit import AuditEntry, AuditFilter
 from db.engine import transaction
-from db.reports import dlq
-from db.reports.dlq import Fate
+from db.reports.entries import Fate, fates
 from domain.events import Code
 
 FATES: dict[Fate, str] = {
@@ -87,7 +86,7 @@ def request(entry_id: int) -> AuditedRequest:
 
 def result(entry: AuditEntry) -> Result:
     with transaction() as connection:
-        tallies = dlq.fates(connection, entry)
+        tallies = fates(connection, entry)
     groups = [
         FateGroup(each.fate, _why(each.cause), each.count, each.first_ids)
         for fate in FATES

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from functools import partial
 from uuid import UUID
 
-from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from admin.actions import audit
@@ -15,19 +14,18 @@ from admin.actions.audit import Actor
 from admin.actions.refusals import (
     Invalid,
     NotFound,
-    patiently,
     reason_unless,
+    retry_on_lock,
 )
 from admin.actions.words import counted
-from db import outbox, roles
+from db import roles
+from db.bulk import now
 from db.engine import transaction
 from db.entities import USERS
 from db.errors import Locked
-from db.reports import comparison
 from domain.entities import Role, RoleChange
 from domain.events import NIL
-from domain.outgoing import access_changed, message, user_upserted
-from domain.roles import restoration
+from domain.role_recovery import restoration
 from tasks.republishing import BATCH_SIZE, batch_size
 from worker import queues
 
@@ -70,17 +68,17 @@ def restore(
     with transaction() as connection:
         if unknown := set(ids) - USERS.existing(connection, ids):
             raise NotFound(f"no user has the id {min(unknown)}, so nothing was changed")
-        until = until or comparison.now(connection)
+        until = until or now(connection)
     counts: Counter[str] = Counter()
     after = NIL
     while True:
         with transaction() as connection:
-            batch = roles.losers(connection, start, until, ids, after, BATCH_SIZE)
+            batch = roles.users_with_revoked_roles(connection, start, until, ids, after, BATCH_SIZE)
             batch = batch[: batch_size(connection, "User", batch)]
         if not batch:
             names = ("users", "granted", "revoked", "left_out")
             return Restoration(dry_run, until, *(counts[name] for name in names))
-        counts += patiently(partial(_restore, batch, start, actor, reason, dry_run))
+        counts += retry_on_lock(partial(_restore, batch, start, actor, reason, dry_run))
         queues.send("relay")
         after = batch[-1]
 
@@ -94,7 +92,7 @@ def _restore(
     connection: Connection,
 ) -> Counter[str]:
     users, locked = (
-        (USERS.read(connection, ids), set()) if dry_run else USERS.lock_free(connection, ids)
+        (USERS.read(connection, ids), set()) if dry_run else USERS.try_lock(connection, ids)
     )
     if locked:
         raise Locked
@@ -107,20 +105,13 @@ def _restore(
         elif any(found):
             granted, revoked = found
             counts.update(users=1, granted=len(granted), revoked=len(revoked))
-            rows.append(replace(user, version=user.version + 1))
+            rows.append(user)
             change = RoleChange(company_id=user.company_id)
             changes += [Role(key, *each.what, granted=change) for each in granted]
             changes += [Role(key, *each.what, id=each.id, revoked=change) for each in revoked]
     if rows and not dry_run:
         roles.save(connection, changes, f"operator {actor.name}")
-        USERS.save_versions(connection, rows)
-        live = roles.live(connection, [row.id for row in rows])
-        pairs = [
-            (row, each)
-            for row in rows
-            for each in (user_upserted(row), access_changed(row, live[row.id]))
-        ]
-        outbox.add(connection, [message(row.id, payload) for row, payload in pairs])
+        USERS.publish(connection, rows, with_roles=True)
         audit.record(
             connection, actor, "restore-roles", reason, since=since, users=[row.id for row in rows]
         )

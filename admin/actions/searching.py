@@ -9,13 +9,13 @@ from sqlalchemy import Connection
 from admin.actions.masking import shown
 from admin.actions.paging import Page, page
 from admin.actions.refusals import Invalid, checked_text
-from db import inbox, reading_settings
+from db import reading_settings, set_aside
 from db.engine import transaction
 from db.entities import COMPANIES, USERS
 from db.reports import search
 from db.reports.search import MOST_MATCHES, Clues, Found
-from domain.aside import Aside
 from domain.entities import User
+from domain.entries import SetAside
 from domain.events import NIL, AggregateType, Event, UserFields
 from domain.wire import phones, spelling
 
@@ -90,5 +90,5 @@ def _described(connection: Connection, found: Sequence[Found]) -> list[Match]:
 
 
 def _newest_snapshot(connection: Connection, of: Found) -> Event:
-    aside = Aside(inbox.set_aside(connection, of.aggregate_type, [of.id]))
+    aside = SetAside(set_aside.of_aggregates(connection, of.aggregate_type, [of.id]))
     return aside.newest_snapshot() or Event("Unreadable", of.aggregate_type)

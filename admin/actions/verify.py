@@ -13,13 +13,14 @@ from admin.actions.importing import Run
 from admin.actions.seen import Item, Seen
 from bridge import intake
 from db import aggregates, entities, verifications
+from db.bulk import now
 from db.engine import transaction
 from db.reports import comparison
 from domain.drift import drift, repair_losses
+from domain.entries import Arrival
 from domain.events import AGGREGATE_TYPES, NIL, AggregateType
-from domain.inbox import Arrival
 from domain.records import Record
-from domain.status import StatusVersions
+from domain.status import AggregateState
 from runtime.settings import Reading
 
 IDS_AT_ONCE = 10_000
@@ -34,7 +35,7 @@ class Comparison:
         self.found: Counter[str] = Counter()
 
     def add(self, batch: Sequence[Arrival]) -> None:
-        # A row and its versions must be of one moment, whatever the workers commit meanwhile.
+        # A row and its state must be of one moment, whatever the workers commit meanwhile.
         with transaction(one_snapshot=True) as connection:
             for kind in AGGREGATE_TYPES:
                 if arrivals := [each for each in batch if each.event.aggregate_type == kind]:
@@ -45,11 +46,11 @@ class Comparison:
     ) -> Iterator[Item]:
         ids = {each.event.aggregate_id for each in arrivals}
         rows = entities.of_type(kind).read(connection, ids)
-        versions = aggregates.read(connection, kind, ids)
+        states = aggregates.read(connection, kind, ids)
         settled = comparison.settled_before(connection, kind, ids, self.began) if self.began else ()
         for each in arrivals:
             key, event = each.event.aggregate_id, each.event
-            row, known = rows.get(key), versions.get(key, StatusVersions())
+            row, known = rows.get(key), states.get(key, AggregateState())
             found = drift(event, row, known, key in settled) if event.is_readable else None
             if found is None:
                 yield Item(kind, key)
@@ -91,13 +92,14 @@ class Comparison:
 
     def repair(self, run: Run, settings: Reading) -> None:
         """An item keeps its EventId, so it replaces its own dead letter and never adds a second."""
+        read = intake.reader(settings)
         for page in self.seen.records():
-            run.store(intake.read(map(Record.unpack, page), settings, "repair"))
+            run.store([read(Record.unpack(each), "import", "correction") for each in page])
 
 
 @contextmanager
 def comparing(repairable: bool, only: Collection[UUID], live: bool) -> Iterator[Comparison]:
     with transaction() as connection:
-        began = comparison.now(connection)
+        began = now(connection)
     with closing(Seen()) as seen:
         yield Comparison(seen, repairable, only, began if live else None)

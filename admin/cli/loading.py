@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from admin.actions.importing import Run
     from bridge.imports.export import Export
-    from domain.inbox import Arrival
+    from domain.entries import Arrival
     from runtime.settings import Reading
 
 app = typer.Typer()

@@ -64,7 +64,7 @@ def migrate() -> None:
 
 @app.command()
 def bridge() -> None:
-    """Read Talent's topics into the inbox, and send the tasks. Any number may run.
+    """Read Talent's topics into the queue, and send the tasks. Any number may run.
 
     Example: talent-sync bridge
     """

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bridge import intake
 from db.bulk import BATCH_BYTES
-from domain.inbox import Arrival
+from domain.entries import Arrival
 from domain.records import Record
 from runtime.errors import Failure
 from runtime.settings import Reading
@@ -21,18 +21,18 @@ class Export:
 
     def batches(self) -> Iterator[list[Arrival]]:
         """Yield the records in batches. If the source fails, yield what it gave before raising."""
-        batch: list[Record] = []
+        read, batch = intake.reader(self.settings), []
         size, failure = 0, None
         try:
             for record in self.records:
-                batch.append(record)
+                batch.append(read(record, "import", "ordinary"))
                 size += len(record.value or b"")
                 if len(batch) == BATCH_SIZE or size >= BATCH_BYTES:
-                    full, batch, size = batch, [], 0
-                    yield intake.read(full, self.settings, "import")
+                    yield batch
+                    batch, size = [], 0
         except Failure as error:
             failure = error
         if batch:
-            yield intake.read(batch, self.settings, "import")
+            yield batch
         if failure:
             raise failure

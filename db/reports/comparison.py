@@ -12,15 +12,10 @@ from domain.entities import SYNC_SOURCE
 from domain.events import AggregateType
 
 
-def now(connection: Connection) -> datetime:
-    time: datetime = run(connection, "SELECT now()").scalar_one()
-    return time
-
-
 def settled_before(
     connection: Connection, kind: AggregateType, ids: Collection[UUID], time: datetime
 ) -> set[UUID]:
-    """Those to which nothing has been applied since then."""
+    """Return the aggregates to which nothing has been applied since then."""
     query = """
         SELECT local_id FROM identity.talent_sync_states
         WHERE local_id = ANY(:ids) AND aggregate_type IS NOT DISTINCT FROM :kind AND updated_at < :time
@@ -31,7 +26,7 @@ def settled_before(
 def live_replicas(
     connection: Connection, kind: AggregateType, only: Collection[UUID], after: UUID, limit: int
 ) -> dict[UUID, int | None]:
-    """Their versions, in the order of their ids."""
+    """Return a page of Talent's replicas that are not Archived, each with its `replica_version`."""
     query = f"""
         SELECT id, replica_version FROM {of_type(kind).name}
         WHERE id > :after AND sync_source = '{SYNC_SOURCE}' AND status <> 'Archived'
@@ -45,7 +40,7 @@ def live_replicas(
 def usable_users(
     connection: Connection, ids: Collection[UUID], company_ids: Collection[UUID]
 ) -> int:
-    """How many there are among these users, and the users of these companies."""
+    """Count the Invited and Active users among these users, and among the users of these companies."""
     query = """
         SELECT count(*) FROM identity.users WHERE status IN ('Invited', 'Active') AND (
             id IN (SELECT unnest(CAST(:ids AS uuid[])))

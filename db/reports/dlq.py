@@ -1,23 +1,20 @@
-"""The entries that are set aside, as operators choose, list and follow them."""
+"""The entries that are set aside, as operators choose and list them."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 from uuid import UUID
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from db import audit
-from db.audit import AuditEntry
 from db.bulk import as_array, load, run, within_bytes
 from domain.events import NIL, Aggregate, AggregateType, Code
 
 
 @dataclass(frozen=True)
 class DeadLetter:
-    """It holds no personal data. `external_id` is null if the record names no aggregate."""
+    """An open dead letter, with no personal data. `external_id` is null if the record names no aggregate."""
 
     id: int
     code: Code
@@ -40,16 +37,6 @@ class Waiting:
     attempts: int
     since: datetime
     due_at: datetime
-
-
-Fate = Literal["applied", "failed_again", "waiting", "queued", "skipped", "discarded"]
-
-
-class FateTally(Struct, frozen=True):
-    fate: Fate
-    cause: str | None  # A code, or the reason for a skip.
-    count: int
-    first_ids: list[int]
 
 
 class Tally(Struct, frozen=True):
@@ -79,7 +66,7 @@ class DeadLetterFilter:
             "code <> :but": self.but,
         }
         given = [condition for condition, value in conditions.items() if value is not None]
-        return " AND ".join(["FROM sync.inbox WHERE state = 'dead'", *given])
+        return " AND ".join(["FROM sync.set_aside WHERE state = 'dead'", *given])
 
     @property
     def parameters(self) -> dict[str, object]:
@@ -95,7 +82,7 @@ def listed(
     limit: int,
     to_load: bool = False,
 ) -> list[DeadLetter]:
-    """Oldest first. With `to_load`, only as many as fit in a batch with their records."""
+    """Return a page, oldest first. With `to_load`, it ends where its records would overfill a batch."""
     query = f"""
         SELECT id, code, aggregate_type, nullif(aggregate_id, '{NIL}') AS external_id, error,
             position, dead_at, octet_length(record) AS size
@@ -113,17 +100,11 @@ def tallies(connection: Connection, chosen: DeadLetterFilter) -> list[Tally]:
     return load(connection, Tally, query, **chosen.parameters)
 
 
-def ever_dead(connection: Connection, ids: Collection[int]) -> set[int]:
-    where = "WHERE id = ANY(:ids) AND dead_at IS NOT NULL"
-    query = f"SELECT id FROM sync.inbox {where} UNION ALL SELECT id FROM sync.history {where}"
-    return set(run(connection, query, ids=as_array(ids)).scalars())
-
-
 def waiting(connection: Connection, after: int | None, limit: int) -> list[Waiting]:
     query = """
         SELECT id, code, aggregate_type, aggregate_id AS external_id, error, attempts, due_at,
             coalesce(replayed_at, received_at) AS since
-        FROM sync.inbox WHERE state = 'waiting' AND id > :after ORDER BY id LIMIT :limit
+        FROM sync.set_aside WHERE state = 'waiting' AND id > :after ORDER BY id LIMIT :limit
     """
     return load(connection, Waiting, query, after=after or 0, limit=limit)
 
@@ -131,33 +112,13 @@ def waiting(connection: Connection, after: int | None, limit: int) -> list[Waiti
 def claims(
     connection: Connection, after: int | None, limit: int, user_id: UUID | None = None
 ) -> dict[int, datetime]:
-    """The phone conflicts, dead or waiting, and when each began. A user may be on either side."""
-    select = f"SELECT id, coalesce(dead_at, received_at) FROM sync.inbox WHERE code = '{Code.PHONE_CONFLICT}'"
+    """Return the phone conflicts, dead or waiting, and when each began. A user may be on either side."""
+    select = f"""
+        SELECT id, coalesce(dead_at, received_at) FROM sync.set_aside WHERE code = '{Code.PHONE_CONFLICT}'
+    """
     sides = ("aggregate_id = :user", "holder_id = :user") if user_id else ("holder_id IS NOT NULL",)
     query = f"""
         SELECT * FROM ({" UNION ALL ".join(f"{select} AND {side}" for side in sides)} OFFSET 0) claims
         WHERE id > :after ORDER BY id LIMIT :limit
     """
     return dict(run(connection, query, user=user_id, after=after or 0, limit=limit).all())
-
-
-def fates(connection: Connection, entry: AuditEntry) -> list[FateTally]:
-    """Of the events that its request handed back to the workers. A replaced one counts as its successor."""
-    entries, parameters = audit.of_request(entry)
-    query = f"""
-        WITH handed AS (
-            SELECT CAST(jsonb_array_elements(
-                coalesce(details->'dead_letters', '[]') || coalesce(details->'successors', '[]')
-            ) AS bigint) AS id, details->'successors' IS NOT NULL AS replaces FROM {entries}
-        )
-        SELECT fate, cause, count(*), (array_agg(handed.id ORDER BY handed.id))[1:10] AS first_ids
-        FROM handed, LATERAL (
-            SELECT CASE state WHEN 'dead' THEN 'failed_again' WHEN 'waiting' THEN state ELSE 'queued' END,
-                CASE WHEN state IN ('dead', 'waiting') THEN code END
-            FROM sync.inbox WHERE id = handed.id
-            UNION ALL SELECT state, reason FROM sync.history
-            WHERE id = handed.id AND NOT (replaces AND reason IS NOT DISTINCT FROM 'replaced')
-        ) now (fate, cause)
-        GROUP BY fate, cause ORDER BY count DESC
-    """
-    return load(connection, FateTally, query, **parameters)

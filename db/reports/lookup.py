@@ -1,19 +1,15 @@
-"""Reading all that is known of an aggregate. Nothing here takes a lock."""
+"""Reads sync states, tickets and the aggregates that await a snapshot."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from msgspec import Struct
 from sqlalchemy import Connection
 
-from db.bulk import load, run
+from db.bulk import load
 from db.reports.overview import AWAITING_SNAPSHOT
-from domain.changes import Changes
-from domain.events import NIL, AggregateType, Code, Event
+from domain.events import NIL, AggregateType
 from domain.sync_state import SyncStatus
-
-MOST_EVENTS = 200
 
 
 @dataclass(frozen=True)
@@ -51,47 +47,6 @@ class Awaiting:
     occurred_at: datetime
 
 
-class EntryState(Struct, frozen=True):
-    """An entry, open or finished, without its event."""
-
-    id: int
-    aggregate_type: AggregateType
-    aggregate_id: UUID
-    source: str
-    position: str
-    state: str
-    attempts: int | None
-    action: str | None
-    reason: str | None
-    code: Code | None
-    error: str | None
-    changes: Changes | None
-    received_at: datetime
-    dead_at: datetime | None
-    due_at: datetime | None
-    finished_at: datetime | None
-
-
-class EntryRow(EntryState, frozen=True):
-    event: Event
-
-
-def _entries(where: str, more: str = "") -> str:
-    shared = f"""
-        id, aggregate_type, aggregate_id, source, position, state, code, error, changes,
-        received_at, dead_at{more}
-    """
-    return f"""
-        SELECT {shared}, attempts, due_at, NULL AS action, NULL AS reason, NULL AS finished_at, 0 AS rank
-        FROM sync.inbox WHERE {where}
-        UNION ALL SELECT {shared}, NULL, NULL, action, reason, finished_at, 1 FROM sync.history WHERE {where}
-    """
-
-
-def entry(connection: Connection, entry_id: int) -> EntryState | None:
-    return next(iter(load(connection, EntryState, _entries("id = :id"), id=entry_id)), None)
-
-
 def sync_state(connection: Connection, kind: AggregateType, key: UUID) -> SyncStateRow | None:
     query = """
         SELECT * FROM identity.talent_sync_states WHERE aggregate_type = :kind AND external_id = :id
@@ -110,7 +65,7 @@ def sync_states(
 
 
 def tickets(connection: Connection, user_id: UUID) -> list[Ticket]:
-    """Those in which the user is on either side."""
+    """Return the tickets in which the user is on either side."""
     query = """
         SELECT * FROM identity.care_tickets WHERE user_id = :id
         UNION ALL SELECT * FROM identity.care_tickets WHERE holder_user_id = :id ORDER BY created_at
@@ -118,21 +73,9 @@ def tickets(connection: Connection, user_id: UUID) -> list[Ticket]:
     return load(connection, Ticket, query, id=user_id)
 
 
-def history(connection: Connection, kind: AggregateType, key: UUID) -> tuple[list[EntryRow], int]:
-    """The open entries and the newest of the rest, oldest first, and how many are left out."""
-    own = "aggregate_id = :id AND aggregate_type = :kind AND event IS NOT NULL"  # Not the pruned.
-    newest = f"{_entries(own, ', event')} ORDER BY rank, id DESC LIMIT {MOST_EVENTS}"
-    query = f"SELECT * FROM ({newest}) kept ORDER BY id"
-    rows = load(connection, EntryRow, query, kind=kind, id=key)
-    if len(rows) < MOST_EVENTS:
-        return rows, 0
-    total = run(connection, f"SELECT count(*) FROM ({_entries(own)}) entries", kind=kind, id=key)
-    return rows, total.scalar_one() - len(rows)
-
-
 def awaiting(connection: Connection, after: UUID | None, limit: int) -> list[Awaiting]:
     query = f"""
-        SELECT type AS aggregate_type, id, version, occurred_at {AWAITING_SNAPSHOT} AND id > :after
-        ORDER BY id LIMIT :limit
+        SELECT type AS aggregate_type, id, state->'version' AS version, state->'occurred_at' AS occurred_at
+        {AWAITING_SNAPSHOT} AND id > :after ORDER BY id LIMIT :limit
     """
     return load(connection, Awaiting, query, after=after or NIL, limit=limit)

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from db import queue
 from db.bulk import load
 from db.heartbeats import FRESH
 from db.outbox import UNSENT
 from domain.events import Code
 from domain.safeguards.contradictions import CLOCK_SKEW
 
-# Unless a snapshot has come and is set aside: that is a different trouble.
-AWAITING_SNAPSHOT = """
+# A snapshot that has come, and is queued or set aside, is no longer awaited.
+AWAITING_SNAPSHOT = f"""
     FROM sync.aggregates WHERE awaiting AND NOT EXISTS (
-        SELECT FROM sync.inbox
-        WHERE aggregate_id = aggregates.id AND event->>'kind' = 'Upserted'
+        SELECT FROM sync.set_aside WHERE aggregate_id = aggregates.id AND event->>'kind' = 'Upserted'
+    ) AND NOT EXISTS (
+        SELECT FROM sync.queue WHERE aggregate_id = aggregates.id AND {queue.EVENT}->>'kind' = 'Upserted'
     )
 """
 _PENDING = "state IN ('pending', 'replayed')"
@@ -34,7 +36,7 @@ class Backlog:
     oldest_unsent_seconds: float
     tenant_lag_seconds: float | None
     user_lag_seconds: float | None
-    internal_error: str | None  # One for which an event is being retried.
+    internal_error: str | None  # An unexpected error after which an event is being retried.
 
 
 class RoleHealth(Struct, frozen=True):
@@ -50,7 +52,7 @@ def _age(moment: str) -> str:
 
 
 def _lag(of_tenants: bool) -> str:
-    """A time that was in the future when it was stored does not count."""
+    """Return SQL for the age of the newest event. A time that lay in the future does not count."""
     # Asked for `= 'User'`, a planner without statistics sorts every user.
     states = (
         f"identity.talent_sync_states WHERE aggregate_type {'=' if of_tenants else '<>'} 'Tenant'"
@@ -63,7 +65,11 @@ def _lag(of_tenants: bool) -> str:
 
 
 def backlog(connection: Connection) -> Backlog:
-    """Whatever is pending or waiting has a due time, whose index leads through the table in order."""
+    """Count the unfinished work, and find the age of the oldest."""
+    queued = " UNION ALL ".join(
+        f"SELECT 'pending', NULL, NULL, received_at FROM sync.queue WHERE {lane} AND {queue.ABOVE_FLOOR}"
+        for lane in queue.LANES
+    )
     query = f"""
         SELECT *, (SELECT count(*) {AWAITING_SNAPSHOT}) AS awaiting_snapshot,
             {_lag(of_tenants=True)} AS tenant_lag_seconds, {_lag(of_tenants=False)} AS user_lag_seconds
@@ -73,22 +79,25 @@ def backlog(connection: Connection) -> Backlog:
                 max(error) FILTER (WHERE code = '{Code.INTERNAL}') AS internal_error,
                 {_age(f"min(since) FILTER (WHERE {_PENDING})")} AS oldest_pending_seconds,
                 {_age("min(since) FILTER (WHERE state = 'waiting')")} AS oldest_waiting_seconds
-            FROM sync.inbox, coalesce(replayed_at, received_at) since
-            WHERE due_at IS NOT NULL
-        ) inbox, (
+            FROM (
+                (SELECT state, code, error, coalesce(replayed_at, received_at) AS since
+                FROM sync.set_aside WHERE due_at IS NOT NULL ORDER BY due_at)
+                UNION ALL {queued}
+            ) open
+        ) entries, (
             SELECT count(*) AS dead_letters,
                 count(*) FILTER (WHERE code = '{Code.PHONE_CONFLICT}') AS conflicts
-            FROM sync.inbox WHERE state = 'dead'
+            FROM sync.set_aside WHERE state = 'dead'
         ) letters, (
             SELECT count(*) AS outbox, {_age("min(occurred_at)")} AS oldest_unsent_seconds
-            FROM identity.outbox WHERE {UNSENT}
+            FROM {UNSENT}
         ) outbox
     """
     return load(connection, Backlog, query)[0]
 
 
 def roles(connection: Connection) -> dict[str, RoleHealth]:
-    """The roles that have ever run. All but `seen_at` is of the instances that run now."""
+    """Return the roles that have ever run. All but `seen_at` is about the instances that run now."""
     query = f"""
         SELECT role, extract(epoch FROM max(seen_at)) AS seen_at,
             count(*) FILTER (WHERE {FRESH}) AS running,

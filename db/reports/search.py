@@ -5,6 +5,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
+from db import queue
 from db.bulk import load
 from db.tables import search
 from domain.entities import SYNC_SOURCE
@@ -39,29 +40,43 @@ _USER_RANK = (
     f"CASE WHEN status = 'Archived' THEN 5 WHEN sync_source = '{SYNC_SOURCE}' THEN 3 ELSE 4 END"
 )
 _CLUES = "ARRAY[CAST(CAST(:event_id AS uuid) AS text), :text, CAST(:number AS text), lower(:text)]"
+_ENTRY_TEXTS = f"ARRAY[{', '.join(search.entry_texts('event'))}]"
 _ENTRY_CLUE = f"""(
     SELECT name FROM unnest(
         ARRAY['event id', 'correlation id', 'phone', 'email'],
-        ARRAY[{", ".join(search.ENTRY_TEXTS)}], {_CLUES}
+        {_ENTRY_TEXTS}, {_CLUES}
     ) clues (name, stored, wanted) WHERE stored = wanted LIMIT 1
 )"""
 _ENTRY_WORDS = search.words(*(f"event->'tenant'->>'{name}'" for name in ("name", "inn", "ogrn")))
-_NEWEST = f"(SELECT * FROM sync.inbox ORDER BY id DESC LIMIT {NEWEST_ENTRIES}) newest"
 _OWNER = "aggregate_type, aggregate_id"
+_NEWEST = "({}) newest".format(
+    " UNION ALL ".join(
+        f"(SELECT {_OWNER}, {rows} ORDER BY id DESC LIMIT {NEWEST_ENTRIES})"
+        for rows in (
+            "event FROM sync.set_aside",
+            *(
+                f"{queue.EVENT} FROM sync.queue WHERE {lane} AND {queue.ABOVE_FLOOR}"
+                for lane in queue.LANES
+            ),
+        )
+    )
+)
 
-# Each gives a type, an id, what matched, and a rank. Whoever is likeliest to be in trouble is first.
+# Each way gives a type, an id, what matched, and a rank. Whoever is likeliest to be in trouble is first.
 _WAYS = (
     "'Tenant', id, 'id', 0 FROM identity.companies WHERE id = :id",
     "'User', id, 'id', 0 FROM identity.users WHERE id = :id",
     "type, id, 'id', 0 FROM sync.aggregates WHERE id = :id",
+    f"{_OWNER}, 'id', 0 FROM sync.queue WHERE aggregate_id = :id",
     "'User', user_id, 'ticket', 0 FROM identity.care_tickets WHERE id = :id",
     "'User', holder_user_id, 'ticket', 1 FROM identity.care_tickets WHERE id = :id",
-    f"""{_OWNER}, {_ENTRY_CLUE}, 2 FROM sync.inbox WHERE state <> 'pending'
-        AND {search.ENTRY_HASHES} && ARRAY(SELECT hashtext(clue) FROM unnest({_CLUES}) clue)""",
-    f"{_OWNER}, {_ENTRY_CLUE}, 2 FROM {_NEWEST} WHERE ARRAY[{', '.join(search.ENTRY_TEXTS)}] && {_CLUES}",
-    f"{_OWNER}, 'event id', 2 FROM sync.history WHERE key = :event_id",
+    f"""{_OWNER}, {_ENTRY_CLUE}, 2 FROM sync.set_aside
+        WHERE {search.ENTRY_HASHES} && ARRAY(SELECT hashtext(clue) FROM unnest({_CLUES}) clue)""",
+    f"{_OWNER}, {_ENTRY_CLUE}, 2 FROM {_NEWEST} WHERE {_ENTRY_TEXTS} && {_CLUES}",
+    f"""{_OWNER}, 'event id', 2 FROM sync.history
+        WHERE {search.EVENT_ID_HASH} = uuid_hash(:event_id) AND key::text = CAST(:event_id AS text)""",
     f"""{_OWNER}, 'correlation id', 6 FROM sync.history
-        WHERE {search.CORRELATION_HASH} = hashtext(:text) AND {search.CORRELATION_ID} = :text""",
+        WHERE {search.CORRELATION_HASH} = hashtext(:text) AND correlation_id = :text""",
     f"""'User', id, 'phone', {_USER_RANK} FROM identity.users
         WHERE phone_number = :number AND status <> 'Archived' """,
     "'User', id, 'phone', 5 FROM identity.users WHERE phone_number = :number AND status = 'Archived'",
@@ -79,7 +94,7 @@ _WAYS = (
 
 
 def find(connection: Connection, clues: Clues) -> list[Found]:
-    """One more than MOST_MATCHES, if there are more. It needs a transaction with `bitmaps`."""
+    """Return the best matches, up to one more than MOST_MATCHES. The transaction needs `bitmaps`."""
     ways = " UNION ALL ".join(f"(SELECT {way} LIMIT {10 * MOST_MATCHES})" for way in _WAYS)
     query = f"""
         SELECT aggregate_type, id, (array_agg(matched_by ORDER BY rank))[1] AS matched_by

@@ -185,8 +185,11 @@ def take_over_replicas(connection: Connection) -> int:
         """
         restricted += run(connection, mark).rowcount
         statement = f"""
-            INSERT INTO sync.aggregates (id, type, snapshot, block_version, version, blocked)
-            SELECT id, :kind, below, below, coalesce(replica_version, -1), talent_status IS NOT NULL
+            INSERT INTO sync.aggregates (id, type, state)
+            SELECT id, :kind, json_build_object(
+                'snapshot', below, 'block_version', below, 'version', coalesce(replica_version, -1),
+                'blocked', talent_status IS NOT NULL
+            )
             FROM {table.fullname}, greatest(replica_version - 1, -1) below WHERE sync_source = '{SYNC_SOURCE}'
         """
         run(connection, statement, kind=kind)

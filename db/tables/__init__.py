@@ -28,12 +28,12 @@ def partial(name: str, *columns: Any, where: str, unique: bool = False) -> Index
     return Index(name, *columns, postgresql_where=text(where), unique=unique)
 
 
-def gin(name: str, expression: str, *, where: str) -> Index:
-    return Index(name, text(expression), postgresql_using="gin", postgresql_where=text(where))
+def gin(name: str, expression: str, **options: Any) -> Index:
+    return Index(name, text(expression), postgresql_using="gin", **options)
 
 
 def moment(name: str, *, now: bool = False, **options: Any) -> Column[datetime]:
-    """A time column. With `now` it is required, and defaults to the time of the transaction."""
+    """Return a time column. With `now` it is required, and defaults to the time of the transaction."""
     if now:
         options |= {"nullable": False, "server_default": func.now()}
     return Column(name, DateTime(timezone=True), **options)

@@ -40,7 +40,7 @@ companies = Table(
     moment("last_synced_at"),
     required("version", BigInteger, default="0"),
     Index("ux_companies_slug", "slug", unique=True),
-    gin("ix_companies_words", search.COMPANY_WORDS, where="name IS NOT NULL"),
+    gin("ix_companies_words", search.COMPANY_WORDS, postgresql_where=text("name IS NOT NULL")),
 )
 
 users = Table(
@@ -150,12 +150,11 @@ outbox = Table(
     required("payload", JSON),
     *texts("correlation_id", "traceparent"),
     moment("occurred_at", now=True),
-    moment("sent_at"),
     moment("parked_at"),
     CheckConstraint(
         "event_type IN ('CompanyUpsertedKafkaEvent', 'CompanySuspendedKafkaEvent', "
         "'UserUpsertedKafkaEvent', 'UserBlockedKafkaEvent', 'UserAccessChangedKafkaEvent')",
         name="ck_outbox_event_type",
     ),
-    partial("ix_outbox_unsent", "id", where="sent_at IS NULL"),
+    partial("ix_outbox_parked", "parked_at", where="parked_at IS NOT NULL"),
 )

@@ -9,7 +9,7 @@ _BETWEEN_WORDS = "[[:space:][:punct:]«»„“”‘’—–№]+"
 
 
 def words(*texts: str) -> str:
-    """SQL for the words of these texts, in lower case."""
+    """Return SQL for the words of these texts, in lower case."""
     joined = " || ' ' || ".join(f"coalesce(left({text}, 300), '')" for text in texts)
     folded = f"translate(lower({joined}), '{_CAPITALS}Ёё', '{_CAPITALS.lower()}ее')"
     return f"array_remove(regexp_split_to_array({folded}, '{_BETWEEN_WORDS}'), '')"
@@ -17,13 +17,18 @@ def words(*texts: str) -> str:
 
 COMPANY_WORDS = f"array_to_tsvector({words('name', 'legal_name', 'inn', 'ogrn')})"
 EMAIL_HASH = "hashtext(lower(email))"
-# With `coalesce`, no index on `event IS NOT NULL` fits a search for it.
-CORRELATION_ID = "coalesce(event->>'correlation_id', '')"
-CORRELATION_HASH = f"hashtext({CORRELATION_ID})"
-ENTRY_TEXTS = (
-    "event->>'id'",
-    "event->>'correlation_id'",
-    "event->'user'->>'phone_number'",
-    "lower(event->'user'->>'email')",
-)
-ENTRY_HASHES = f"(ARRAY[{', '.join(f'hashtext({each})' for each in ENTRY_TEXTS)}])"
+EVENT_ID_HASH = "uuid_hash(key)"
+CORRELATION_HASH = "hashtext(correlation_id)"
+
+
+def entry_texts(event: str) -> list[str]:
+    """Return SQL for the EventId, CorrelationId, number and email in an event's JSON."""
+    return [
+        f"{event}->>'id'",
+        f"{event}->>'correlation_id'",
+        f"{event}->'user'->>'phone_number'",
+        f"lower({event}->'user'->>'email')",
+    ]
+
+
+ENTRY_HASHES = "(ARRAY[" + ", ".join(f"hashtext({each})" for each in entry_texts("event")) + "])"

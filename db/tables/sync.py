@@ -7,125 +7,145 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
-    Computed,
     Float,
+    Identity,
     Index,
     Integer,
     LargeBinary,
     MetaData,
+    PrimaryKeyConstraint,
+    SmallInteger,
     Table,
     Text,
     Uuid,
     false,
-    func,
     text,
 )
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from db.tables import NAMING, gin, moment, partial, required, search, serial_id, texts
-from domain.events import READABLE_KINDS
 
 metadata = MetaData(schema="sync", naming_convention=NAMING)
+
+queue = Table(
+    "queue",
+    metadata,
+    required("id", BigInteger, Identity()),  # The order of arrival. An entry keeps it for good.
+    moment("received_at", now=True),
+    moment("due_at", now=True),  # It moves when the entry is put off, or the sweeper sends a task.
+    required("aggregate_id", Uuid),  # All zeros if the record names none.
+    required("key", Uuid),
+    required("urgent", Boolean),
+    required("aggregate_type", Text),
+    required("entry", LargeBinary),  # An `Entry` as JSON, which PostgreSQL need not parse.
+    required("record", LargeBinary),  # The original bytes and headers.
+    PrimaryKeyConstraint("aggregate_id", "id"),
+    partial("ix_queue_urgent", "id", where="urgent"),
+    partial("ix_queue_background", "id", where="NOT urgent"),
+)
+
+
+def _judged_entry() -> list[Column[Any]]:
+    return [
+        required("id", BigInteger),
+        moment("received_at", nullable=False),
+        moment("dead_at"),
+        required("aggregate_id", Uuid),
+        required("key", Uuid),
+        required("repeat", Boolean, default=false()),
+        *[
+            required(name, Text)
+            for name in ("aggregate_type", "origin", "authority", "position", "state")
+        ],
+        *texts("code", "error"),
+        Column("changes", JSON),
+        Column("event", JSON),  # The record as the rules read it.
+        Column("record", LargeBinary),
+    ]
+
+
+# A query can use a partial index only if it repeats the index's condition.
+UNDECODED = "event->'flaw'->>'needs_schema' IS NOT NULL"
+HANDLED = "(code IS NOT NULL OR authority IN ('correction', 'accepted'))"
+
+set_aside = Table(
+    "set_aside",
+    metadata,
+    *_judged_entry(),
+    required("reuses_id", Boolean, default=false()),
+    required("attempts", Integer, default="0"),
+    required("rank", SmallInteger),  # See `db.set_aside.rank`.
+    Column("waits_for", Text),
+    Column("holder_id", Uuid),
+    moment("replayed_at"),
+    moment("due_at"),  # NULL for a dead letter, unless its cause has just gone.
+    PrimaryKeyConstraint("id"),
+    Index("ix_set_aside_key", "aggregate_id", "key"),
+    partial(
+        "ix_set_aside_scheduled",
+        "aggregate_id",
+        text("rank DESC"),
+        "id",
+        where="due_at IS NOT NULL",
+    ),
+    partial("ix_set_aside_unscheduled", "aggregate_id", "rank", "id", where="due_at IS NULL"),
+    partial("ix_set_aside_due_at", "due_at", where="due_at IS NOT NULL"),
+    partial("ix_set_aside_waits_for", "waits_for", where="waits_for IS NOT NULL"),
+    partial("ix_set_aside_holder_id", "holder_id", where="holder_id IS NOT NULL"),
+    partial("ix_set_aside_dead", "id", where="state = 'dead'"),
+    partial("ix_set_aside_undecoded", "id", where=UNDECODED),
+    Index("ix_set_aside_event_id", text("(event->>'id')")),
+    gin("ix_set_aside_search", search.ENTRY_HASHES),
+)
+
+history = Table(
+    "history",
+    metadata,
+    *_judged_entry(),
+    *texts("action", "reason", "correlation_id"),
+    required("kept", Boolean, default=false()),  # For `accept`, while a contradiction is open.
+    moment("finished_at", now=True),
+    Index("ix_history_key", "aggregate_id", "key"),
+    partial("ix_history_finished_at", "finished_at", where="event IS NOT NULL"),
+    # Operators follow an entry by its id only if it was set aside, or if they handed it back.
+    partial("ix_history_handled", "id", where=HANDLED),
+    Index("ix_history_event_id", text(search.EVENT_ID_HASH)),
+    partial(
+        "ix_history_correlation_id",
+        text(search.CORRELATION_HASH),
+        where="correlation_id IS NOT NULL",
+    ),
+)
 
 aggregates = Table(
     "aggregates",
     metadata,
     Column("id", Uuid, primary_key=True),
     Column("type", Text, primary_key=True),
-    required("size", Integer, default="2048"),
-    *[
-        required(name, BigInteger, default="-1")
-        for name in ("snapshot", "block_version", "deletion")
-    ],
-    required("blocked", Boolean, default=false()),
-    required("version", BigInteger, default="-1"),
-    Column("event_id", Uuid),
-    moment("occurred_at"),
-    required("left_archived", Boolean, default=false()),
-    Column("restored_to", Uuid),
-    required("kafka_version", BigInteger, default="-1"),
-    moment("kafka_time"),
-    *[Column(name, BigInteger) for name in ("contradicted", "erased")],
-    *[required(name, Boolean, default=false()) for name in ("rewound", "held")],
-    # If the index named the versions themselves, each of their updates would need new index entries.
-    Column(
-        "awaiting",
-        Boolean,
-        Computed("snapshot < 0 AND version >= 0 AND deletion < 0", persisted=True),
-    ),
+    required("awaiting", Boolean, default=false()),  # `AggregateState.awaits_snapshot`
+    required("state", JSON),
     partial("ix_aggregates_awaiting", "id", where="awaiting"),
 )
 
-
-def _entry() -> list[Column[Any]]:
-    return [
-        required("key", Uuid),
-        required("aggregate_type", Text),
-        required("aggregate_id", Uuid),  # All zeros if the record names none.
-        *[required(name, Text) for name in ("source", "position", "state")],
-        required("repeat", Boolean),
-        Column("event", JSON),  # The record as the rules read it.
-        Column("record", LargeBinary),  # Its bytes and headers, while they may be read again.
-        *texts("code", "error"),
-        Column("changes", JSONB),
-        moment("received_at", now=True),
-        moment("dead_at"),
-    ]
-
-
-# A query uses one of these indexes only if it repeats the condition.
-READABLE = f"state <> 'pending' AND event->>'kind' IN ({', '.join(map(repr, READABLE_KINDS))})"
-UNDECODED = "coalesce(state) = 'dead' AND event->'flaw'->>'needs_schema' IS NOT NULL"
-
-# The open entries. A new one enters only the first three indexes. `db.inbox` explains `coalesce`.
-inbox = Table(
-    "inbox",
+floors = Table(
+    "floors",
     metadata,
-    serial_id(),
-    *_entry(),
-    required("urgent", Boolean),
-    required("reuses_id", Boolean, default=false()),
-    required("attempts", Integer, default="0"),
-    Column("waits_for", Text),
-    Column("holder_id", Uuid),
-    moment("replayed_at"),
-    moment("due_at", server_default=func.now()),
-    Index("ix_inbox_key", "aggregate_id", "key"),
-    partial("ix_inbox_due", "aggregate_id", "id", where="coalesce(due_at) IS NOT NULL"),
-    # By urgency first, or the sweeper would walk a whole import to look for lost live events.
-    partial("ix_inbox_due_at", "urgent", "due_at", where="due_at IS NOT NULL"),
-    partial("ix_inbox_waits_for", "waits_for", where="waits_for IS NOT NULL"),
-    partial("ix_inbox_holder_id", "holder_id", where="holder_id IS NOT NULL"),
-    partial("ix_inbox_readable", "aggregate_id", "id", where=READABLE),
-    partial("ix_inbox_undecoded", "id", where=UNDECODED),
-    partial("ix_inbox_dead", "id", where="state = 'dead'"),
-    partial(
-        "ix_inbox_dead_aggregate",
-        "aggregate_id",
-        "id",
-        where="coalesce(state) IN ('dead', 'replayed')",
-    ),
-    partial(
-        "ix_inbox_dead_event_id",
-        text("(event ->> 'id')"),
-        where="code IS NOT NULL AND coalesce(state) <> 'waiting'",
-    ),
-    gin("ix_inbox_search", search.ENTRY_HASHES, where="state <> 'pending'"),
+    Column("name", Text, primary_key=True),
+    required("floor", BigInteger),
+    required("candidate", BigInteger),  # The floor may rise this far once `writers` have ended.
+    required("writers", ARRAY(Text)),
+    moment("checked_at", now=True),
 )
 
-history = Table(
-    "history",
+# One row for each batch that left the outbox. Recovery from a restore reads it.
+published = Table(
+    "published",
     metadata,
-    Column("id", BigInteger, primary_key=True, autoincrement=False),
-    *_entry(),
-    *texts("action", "reason"),
-    required("kept", Boolean, default=false()),
-    moment("finished_at", now=True),
-    # Its condition hides it from the search for a key, which would walk all of an aggregate's events.
-    partial("ix_history_aggregate_id", "aggregate_id", where="aggregate_type IS NOT NULL"),
-    Index("ix_history_key", "key", "aggregate_id"),
-    Index("ix_history_correlation_id", text(search.CORRELATION_HASH)),
-    partial("ix_history_finished_at", "finished_at", where="event IS NOT NULL"),
+    serial_id(),
+    moment("at", now=True),
+    required("event_ids", ARRAY(Uuid)),
+    required("keys", ARRAY(Uuid)),
+    Index("ix_published_at", "at"),
 )
 
 notifications = Table(

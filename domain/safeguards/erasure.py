@@ -1,23 +1,29 @@
-"""An erased user's data stays away, until Talent brings the person back with a newer snapshot (R7)."""
+"""Keeps an erased user's data away, until Talent brings the person back with a newer snapshot."""
 
 from msgspec.structs import replace
 
-from domain.entities import User
+from domain.companies import CompanyReplica
 from domain.events import Event
-from domain.status import StatusVersions
+from domain.status import AggregateState
+from domain.users import UserReplica
 
 PERSONAL = ("first_name", "last_name", "middle_name", "phone_number", "email", "email_confirmed_at")
 
 
-def erased(row: User) -> User:
-    return replace(row, version=row.version + 1, **dict.fromkeys(PERSONAL))
-
-
-def would_bring_back(event: Event, versions: StatusVersions) -> bool:
-    """Whether it may hold erased data, and is no newer snapshot of a living user."""
-    if versions.erased is None:
+def would_bring_back(event: Event, state: AggregateState) -> bool:
+    """Return whether the event may hold erased data, and is no newer snapshot of a living user."""
+    if state.erased is None:
         return False
-    if not event.is_snapshot:  # The bytes of one that cannot be read would stay in its dead letter.
+    if not event.is_snapshot:  # An unreadable record's bytes would stay in its dead letter.
         return event.flaw is not None and not event.is_readable
     is_alive = event.status in ("Active", "Blocked")
-    return not is_alive or event.version <= max(versions.erased, versions.deletion)
+    return not is_alive or event.version <= max(state.erased, state.deletion)
+
+
+def keeps_out(event: Event, replica: CompanyReplica | UserReplica) -> bool:
+    """Return whether the event must be skipped as erased. Its block or deletion still applies."""
+    if not would_bring_back(event, replica.state):
+        return False
+    if event.is_readable:
+        replica.apply_restrictions(replace(event, user=None))
+    return True

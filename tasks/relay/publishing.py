@@ -1,4 +1,4 @@
-"""Outbox rows as Kafka messages, at whatever pace and size the broker allows."""
+"""Sends outbox rows as Kafka messages, at whatever pace and size the broker allows."""
 
 import time
 from collections.abc import Callable
@@ -47,7 +47,7 @@ class Delivery:
 
 
 class Publisher:
-    """Its producer is made after the fork: one made before it delivers nothing, and says nothing."""
+    """Owns a process's Kafka producer. One that was made before a fork would deliver nothing, in silence."""
 
     def __init__(self) -> None:
         self._producer: Producer | None = None
@@ -59,18 +59,21 @@ class Publisher:
         self._delivery = Delivery()
 
     def connect(self) -> Producer:
-        """Call it early. A new producer takes half a second to get its id from the broker."""
+        """Make the producer if there is none. Call this early: it takes half a second to get its id."""
         if self._producer is None:
             self._producer = kafka.producer(self._errors, self._request_bytes)
             self._has_checked_topics = False
         return self._producer
 
     def publish(self, rows: list[Unsent], still_waiting: Callable[[], object]) -> Delivery:
+        """Send the rows, and wait for Kafka's answer to each, calling `still_waiting` every few seconds."""
         self._failed, self._delivery = [], Delivery()
+        if not rows:
+            return self._delivery
         try:
             kafka.unwrap_callback_error(lambda: self._send_in_turn(rows, still_waiting))
         except (Outage, KafkaException, SystemError) as error:  # A fatal error ends in SystemError.
-            if outage := self._judge(error):
+            if outage := self._recover_from(error):
                 self._delivery.outage = Outage(f"the outbox is held because {outage}")
         return self._delivery
 
@@ -80,7 +83,7 @@ class Publisher:
         producer = self.connect()
         if not self._has_checked_topics:
             # After a failure nothing is sent until all of it can be, so an outage repeats nothing.
-            _require({topic for topic, _ in routed})
+            _require_topics({topic for topic, _ in routed})
             self._has_checked_topics = True
         # No user is sent before Kafka has acknowledged the company.
         for companies in (True, False):
@@ -128,7 +131,7 @@ class Publisher:
     def _wait(
         self, producer: Producer, topics: set[str], still_waiting: Callable[[], object]
     ) -> None:
-        """For as long as acknowledgements come. Sending again in haste would only add to a quota's debt."""
+        """Wait for as long as acknowledgements come. Sending again would only add to a quota's debt."""
         self._errors.last, heard_at = None, time.monotonic()
         left = len(producer)
         while still_left := producer.flush(QUIET_SECONDS):
@@ -136,7 +139,7 @@ class Publisher:
             if still_left < left:
                 left, heard_at = still_left, time.monotonic()
                 continue
-            _require(topics)
+            _require_topics(topics)
             if time.monotonic() - heard_at > PATIENCE_SECONDS:
                 raise Outage(
                     "Kafka answers, and acknowledges nothing: check min.insync.replicas and the quota"
@@ -150,7 +153,7 @@ class Publisher:
         else:
             self._delivery.acknowledged.append(row.id)
 
-    def _judge(self, error: Exception) -> Outage | None:
+    def _recover_from(self, error: Exception) -> Outage | None:
         """End the producer, and say what is wrong, unless the next try can get further by itself."""
         if producer := self._producer:
             # Its queue must not drain later, behind the back of the relay that sends the rows again.
@@ -180,8 +183,8 @@ class Publisher:
         )
 
 
-def _require(topics: set[str]) -> None:
-    """Through a client of its own, since a quota silences the producer's connection."""
+def _require_topics(topics: set[str]) -> None:
+    """Raise unless the topics can be reached. It uses a new client, since a quota silences the producer."""
     errors = kafka.Errors()
     admin = kafka.admin(errors)
     for topic in sorted(topics):

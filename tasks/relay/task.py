@@ -1,4 +1,4 @@
-"""The relay: outbox rows to Kafka, in order, at least once."""
+"""The relay task: sends the outbox's rows to Kafka, in order, at least once."""
 
 import time
 from collections.abc import Iterator
@@ -13,17 +13,19 @@ from db.incidents import Evidence
 from db.outbox import Unsent
 from domain.outgoing import aggregate_type_of
 from runtime import metrics, tracing
-from tasks.guard import guarded, health
-from tasks.relay.failover_check import Witness
+from tasks.relay.failover_check import FailoverCheck
 from tasks.relay.publishing import Publisher
+from tasks.running import guarded, health, one_turn
 from worker import queues
 from worker.app import app
 
 BATCH_SIZE = 2_000
-TURN_SECONDS = 2  # Then it goes to the back of its queue, so that a worker can stop.
+FEW_MESSAGES = 100
+SHARED_RELAY_SECONDS = 0.25
 
-_publisher, _witness = Publisher(), Witness()
+_publisher, _failover_check = Publisher(), FailoverCheck()
 _backoff, _ = health("relay")
+_shared_relay_at = 0.0  # When the relay that this process last delayed will start.
 
 
 @signals.worker_process_init.connect
@@ -33,18 +35,30 @@ def _connect(**_: object) -> None:
             _publisher.connect()
 
 
+def request_relay(messages: int, queued_seconds: float) -> None:
+    """Send a relay task for the messages that a sync task has just committed.
+
+    If small tasks are queueing for a second or more, a relay for each would make them later still.
+    They then share one that starts a moment later.
+    """
+    global _shared_relay_at
+    if messages > FEW_MESSAGES or queued_seconds < 1:
+        queues.send("relay")
+    elif time.monotonic() >= _shared_relay_at:
+        _shared_relay_at = time.monotonic() + SHARED_RELAY_SECONDS
+        queues.send("relay", countdown=SHARED_RELAY_SECONDS)
+
+
 @app.task(name="relay", send_events=False)
 def relay() -> None:
     if _backoff.pausing:
         return
     with guarded("relay"):
-        deadline = time.monotonic() + TURN_SECONDS
-        # A nudge that found the lock taken has gone home, trusting its holder to look once more
-        # after letting go.
-        while _send_batch() and _has_unsent():
-            if time.monotonic() > deadline:
-                queues.send("relay")
-                break
+        for _ in one_turn():
+            # Check again after releasing the lock: another relay may have exited because we held it.
+            if not (_send_batch() and _has_unsent()):
+                return
+        queues.send("relay")
 
 
 def _has_unsent() -> bool:
@@ -53,29 +67,28 @@ def _has_unsent() -> bool:
 
 
 def _send_batch() -> bool:
-    """False if another relay is at work. What Kafka acknowledged is marked, whatever became of the rest.
+    """Send the oldest rows, and delete those that Kafka acknowledges. Return False if another relay runs.
 
-    While it waits for Kafka, the transaction holds no row and no snapshot. It is open for the sake of
-    the relay's lock, which so ends the moment that its process dies.
+    While this waits for Kafka, its transaction holds no row and no snapshot. It is open only for the
+    relay's lock, which therefore ends the moment that its process dies.
     """
     with transaction(lock_seconds=60) as connection:
-        _witness.check(connection)
+        _failover_check.run(connection)
         if not try_lock(connection, "relay"):
             if _backoff.trouble and outbox.count_unsent(connection, 1):
-                raise _backoff.trouble  # Another's try is no sign that it has ended.
+                raise _backoff.trouble  # The other relay's try is no sign that the outage has ended.
             return False
         rows, began = outbox.unsent(connection, BATCH_SIZE), time.time_ns()
-        if not rows:
-            return True
-        _witness.sees(rows)
+        _failover_check.remember(rows)
         # Asking for the lock again keeps the transaction from being ended as idle.
         delivery = _publisher.publish(rows, still_waiting=lambda: try_lock(connection, "relay"))
         if delivery.unpublishable:
             outbox.park(connection, [row.id for row, _ in delivery.unpublishable])
             incidents.open_(connection, [_evidence(*each) for each in delivery.unpublishable])
         if delivery.acknowledged:
-            outbox.mark_sent(connection, delivery.acknowledged)
+            outbox.remove(connection, delivery.acknowledged)
             counters.add(connection, {(metrics.PUBLISHED.name, ""): len(delivery.acknowledged)})
+        outbox.raise_floor(connection)
     tracing.record("publish", began, _spans(rows, delivery.acknowledged))
     if delivery.outage:
         raise delivery.outage
@@ -86,10 +99,8 @@ def _spans(rows: list[Unsent], acknowledged: list[int]) -> Iterator[tracing.Item
     sent = set(acknowledged)
     for row in rows:
         if row.id in sent:
-            yield (
-                row.traceparent,
-                {"messaging.message.id": row.event_id, "event_type": row.event_type},
-            )
+            attributes = {"messaging.message.id": row.event_id, "event_type": row.event_type}
+            yield row.traceparent, attributes
 
 
 def _evidence(row: Unsent, why: str) -> Evidence:

@@ -1,13 +1,14 @@
 """Runs the sync's transaction, and narrows a failure down to the entry that is to blame."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from uuid import UUID
 
 from msgspec.structs import asdict
 from psycopg.errors import StringDataRightTruncation
 from sqlalchemy import Connection
 
-from db import aggregates, entities, inbox, schema, write_probe
+from db import entities, entries, write_probe
 from db.engine import transaction
 from db.errors import Locked, Refused
 from db.setup import adoption
@@ -15,46 +16,57 @@ from domain.companies import slug_choices
 from domain.events import Code, Event, Obstacle
 from runtime.errors import Outage, as_failure
 from runtime.logs import log
-from tasks.sync.apply import Batch, Commit, apply, give_up, put_off
-from tasks.sync.mass_change import DecideAgain
+from tasks.running import narrow_down
+from tasks.sync.apply import Batch, Commit, apply, give_up
+from tasks.sync.take import take
 
 LOCK_SECONDS = 0.25  # For the locks that cannot be skipped, such as another's claim of a number.
-SAMPLE_ROWS = 20
-PROOF_ROWS = 5  # Of the sample. Some of it may be locked by other tasks.
-ENTRIES_TRIED_ALONE = 100  # Then the aggregate is put off, and lets other work through.
+ENTRIES_TRIED_ALONE = 100  # After so many, the aggregate is put off and lets other work through.
+
+OnCommit = Callable[[Commit], None]
 
 
-def apply_due(batch: Batch, checked: bool = False) -> Iterator[Commit]:
-    """Apply all that is due for the batch, and yield each commit. An outage is raised."""
-    while isinstance(result := _attempt(apply, batch), Commit):
-        yield result
-        if not result.remaining:
-            return
-        batch = replace(batch, ids=result.remaining)
-    if isinstance(result, Refused) and not checked:
-        _rule_out_an_outage(batch, result)
-    if half := len(batch.ids) // 2:
-        yield from apply_due(replace(batch, ids=batch.ids[:half]), checked=True)
-        yield from apply_due(replace(batch, ids=batch.ids[half:]), checked=True)
-        return
-    if not isinstance(result, Locked):
-        yield from _apply_one_by_one(batch)
+def apply_due(batch: Batch, on_commit: OnCommit) -> None:
+    """Apply all that is due for the batch, calling `on_commit` after each transaction.
+
+    One aggregate's failure delays only that aggregate. An outage is raised.
+    """
+
+    def attempt(ids: Sequence[UUID]) -> Exception | None:
+        remaining = ids
+        while remaining:
+            result = _attempt(apply, replace(batch, ids=remaining))
+            if isinstance(result, Refused) and ids is batch.ids:
+                write_probe.raise_if_any_row_would_fail(batch.kind, result, LOCK_SECONDS)
+            if isinstance(result, Exception):
+                return result
+            on_commit(result)
+            remaining = result.remaining
+        return None
+
+    for key, error in narrow_down(batch.ids, attempt):
+        if not isinstance(error, Locked):
+            _apply_one_by_one(replace(batch, ids=[key]), on_commit)
+        with transaction() as connection:
+            put_off = entries.put_off(connection, batch.kind, [key], batch.put_off_seconds)
+        on_commit(Commit(put_off=put_off))
+
+
+def _apply_one_by_one(batch: Batch, on_commit: OnCommit) -> None:
+    """Try one aggregate's entries singly.
+
+    An entry that fails even alone is set aside, with what it takes away if that can be written.
+    """
     with transaction() as connection:
-        commit = put_off(connection, batch)  # Whatever is still due.
-    yield commit
-
-
-def _apply_one_by_one(batch: Batch) -> Iterator[Commit]:
-    """An entry that fails even alone is set aside, with what it takes away if that can be written."""
-    with transaction() as connection:
-        entries = inbox.due(connection, batch.kind, batch.ids, ENTRIES_TRIED_ALONE)
-    for entry in sorted(entries, key=lambda entry: entry.state != "pending"):
+        work = take(connection, batch.kind, batch.ids)
+    due = work.reread + work.due.get(batch.ids[0], [])
+    due.sort(key=lambda entry: (entry.state != "pending", entry.id))
+    for entry in due[:ENTRIES_TRIED_ALONE]:
         alone = replace(batch, only=entry.id)
         result = _attempt(apply, alone)
         if not isinstance(result, Commit | Locked):
-            alone = replace(
-                alone, fault=_too_long(entry.event, result) or _internal(entry.event, result)
-            )
+            fault = _too_long(entry.event, result) or _internal(entry.event, result)
+            alone = replace(alone, fault=fault)
             result = _attempt(apply, alone)
         if not isinstance(result, Commit | Locked):
             result = _attempt(give_up, alone)
@@ -62,9 +74,20 @@ def _apply_one_by_one(batch: Batch) -> Iterator[Commit]:
             return
         if isinstance(result, Exception):
             raise result
-        yield result
-        if not result.outcomes:  # It is locked, and no later entry may overtake this one.
-            return
+        on_commit(result)
+        if not (result.outcomes or result.reread):
+            return  # The aggregate is locked, and no later entry may overtake this one.
+
+
+def _attempt(step: Callable[[Connection, Batch], Commit], batch: Batch) -> Commit | Exception:
+    """Run the step in a transaction of its own, and return its result or its error."""
+    try:
+        with transaction(lock_seconds=LOCK_SECONDS) as connection:
+            return step(connection, batch)
+    except Outage:
+        raise
+    except Exception as error:
+        return error
 
 
 def _internal(event: Event, error: Exception) -> Obstacle:
@@ -74,13 +97,10 @@ def _internal(event: Event, error: Exception) -> Obstacle:
 
 
 def _too_long(event: Event, error: Exception) -> Obstacle | None:
-    """PostgreSQL does not say which column of an adopted table is too short, so look."""
+    """Name the column of an adopted table that is too short for the event. PostgreSQL does not."""
     fields = event.user or event.tenant
-    if not (
-        fields
-        and isinstance(error, Refused)
-        and error.sqlstate == StringDataRightTruncation.sqlstate
-    ):
+    sqlstate = error.sqlstate if isinstance(error, Refused) else None
+    if not fields or sqlstate != StringDataRightTruncation.sqlstate:
         return None
     values = asdict(fields)
     if event.tenant and event.tenant.name:
@@ -95,42 +115,3 @@ def _too_long(event: Event, error: Exception) -> Obstacle | None:
             )
             return Obstacle(Code.INVALID_EVENT, detail)
     return None
-
-
-def _attempt(step: Callable[[Connection, Batch], Commit], batch: Batch) -> Commit | Exception:
-    while True:
-        try:
-            with transaction(lock_seconds=LOCK_SECONDS) as connection:
-                return step(connection, batch)
-        except DecideAgain as again:
-            batch = replace(batch, spared=again.spared)
-        except Outage:
-            raise
-        except Exception as error:
-            return error
-
-
-def _rule_out_an_outage(batch: Batch, refusal: Refused) -> None:
-    """Raise if the refusal would strike any row alike.
-
-    Its SQLSTATE cannot tell, since a trigger or a row policy may raise any for one row. So the writes
-    are tried with no rows, and then a few stored rows are written and published as they stand.
-    """
-    with transaction(lock_seconds=LOCK_SECONDS) as connection:
-        schema.require_current(connection)
-        write_probe.write_no_rows(connection)
-        rows = set(aggregates.sample(connection, batch.kind, SAMPLE_ROWS))
-        connection.rollback()
-    write_again = entities.of_type(batch.kind).publish_as_it_stands
-    alike = 0
-    while rows and alike < PROOF_ROWS:
-        try:
-            with transaction(lock_seconds=LOCK_SECONDS) as connection:
-                if write_again(connection, rows.pop()):
-                    connection.rollback()
-                    return
-        except Refused as also:
-            if also.sqlstate == refusal.sqlstate:
-                alike += 1
-    if alike > 1:
-        raise refusal

@@ -1,57 +1,71 @@
-"""Records what became of entries, for a task and an operator alike. Hold the aggregates' lock."""
+"""Stores what became of entries, for a task and an operator alike. Hold the aggregates' lock."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence
 from uuid import UUID, uuid4
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from db import counters, inbox, notifications, sync_states
+from db import aggregates, contradictions, counters, entries, notifications, set_aside, sync_states
+from db.aggregates import States
+from domain.entries import Entry, Outcome, by_aggregate
 from domain.events import NIL, AggregateType
-from domain.inbox import Entry, Outcome, by_aggregate
-from domain.status import StatusVersions
+from domain.status import AggregateState
 from domain.sync_state import conflicts, rivals, sync_state
 from runtime import metrics
 
 
-def record(
+def save(
     connection: Connection,
     kind: AggregateType,
     outcomes: Sequence[Outcome],
-    versions: Mapping[UUID, StatusVersions],
-    nothing_aside: Set[UUID] = frozenset(),
-) -> None:
-    """Save the entries, and then the sync states, tickets and notifications that follow from them.
+    states: States,
+    stored: States,
+    queued: Collection[Entry] = (),
+) -> States:
+    """Store the entries and the aggregates' states, and the sync states and tickets that follow.
 
-    Those with `nothing_aside` before these outcomes have no ticket either.
+    `stored` has the states as they were loaded, and `queued` the entries that now leave the queue.
+    Return the states as they were saved.
     """
-    # One task may set an entry aside and close it.
-    final = {each.entry.id: each for each in outcomes}
-    inbox.save(connection, final.values())
-    told = [_about_letter(each.entry) for each in final.values() if each.is_new_dead_letter]
-    ids = versions.keys() - {NIL}
-    still_open = {each.entry.event.aggregate_id for each in final.values() if each.entry.is_open}
-    with_entries = ids - (nothing_aside - still_open)
-    aside = by_aggregate(inbox.set_aside(connection, kind, with_entries))
-    sync_states.save(connection, kind, [sync_state(key, versions[key], aside[key]) for key in ids])
-    if kind == "User" and with_entries:
-        told += _settle_tickets(connection, {key: aside[key] for key in with_entries}, versions)
-    notifications.add(connection, told)
+    contradictions.save(connection, kind, outcomes)
+    final = {
+        each.entry.id: each for each in outcomes
+    }  # One task may set an entry aside and close it.
+    entries.save(connection, final.values(), queued)
+
+    # A task has loaded only part of what is set aside, so these few aggregates are looked at again.
+    troubled = {key for key, state in states.items() if state.has_set_aside}
+    troubled |= {each.entry.event.aggregate_id for each in final.values() if each.entry.is_open}
+    aside = by_aggregate(set_aside.of_aggregates(connection, kind, troubled))
+    states = states | {key: replace(states[key], has_set_aside=key in aside) for key in troubled}
+    aggregates.save(connection, kind, states, stored)
+    described = [
+        sync_state(key, state, aside.get(key, ())) for key, state in states.items() if key.int
+    ]
+    sync_states.save(connection, kind, described)
+
+    to_announce = [_about_letter(each.entry) for each in final.values() if each.is_new_dead_letter]
+    if kind == "User" and troubled:
+        to_announce += _settle_tickets(connection, {key: aside[key] for key in troubled}, states)
+    notifications.add(connection, to_announce)
+    return states
 
 
 def _settle_tickets(
     connection: Connection,
     aside: Mapping[UUID, list[Entry]],
-    versions: Mapping[UUID, StatusVersions],
+    states: Mapping[UUID, AggregateState],
 ) -> list[dict[str, object]]:
-    """Returns the tickets that it opens."""
+    """Open and close care tickets to match the users' conflicts, and return those that were opened."""
     tickets = sync_states.open_tickets(connection, aside)
     wanted = {(key, each.holder_id): each for key in aside for each in conflicts(aside[key])}
     opened = [_about_ticket(letter) for pair, letter in wanted.items() if pair not in tickets]
     closed = [
         ticket
         for (key, holder_id), ticket in tickets.items()
-        if holder_id not in rivals(versions[key], aside[key])
+        if holder_id not in rivals(states[key], aside[key])
     ]
     if opened or closed:
         sync_states.save_tickets(connection, opened, closed)
@@ -81,7 +95,10 @@ def _about_ticket(letter: Entry) -> dict[str, object]:
 
 
 def count(connection: Connection, kind: AggregateType, outcomes: Sequence[Outcome]) -> None:
-    counts = Counter((metrics.EVENTS.name, str(each.action)) for each in outcomes)
+    """Add the outcomes to the metrics' counters."""
+    counts: Counter[counters.Series] = Counter(
+        (metrics.EVENTS.name, each.action) for each in outcomes
+    )
     for each in outcomes:
         for loss in each.losses:
             counts[metrics.LOSSES.name, loss] += 1

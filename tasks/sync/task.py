@@ -1,7 +1,8 @@
-"""The sync task: apply what is due for some aggregates, then enqueue whatever follows."""
+"""The sync task: applies what is due for some aggregates, and then enqueues whatever follows."""
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 from uuid import UUID
@@ -9,13 +10,14 @@ from uuid import UUID
 import msgspec
 from celery.exceptions import Ignore, Reject
 
+from domain.entries import Outcome
 from domain.events import AggregateType
-from domain.inbox import Outcome, put_off_seconds
 from domain.users import Wait
 from runtime import tracing
 from tasks import scheduling
-from tasks.event_log import log_events, span_of
-from tasks.guard import guarded
+from tasks.event_log import log_outcomes, span_of
+from tasks.relay.task import request_relay
+from tasks.running import guarded
 from tasks.sync.apply import Batch, Commit
 from tasks.sync.isolation import apply_due
 from worker import queues
@@ -23,12 +25,12 @@ from worker.app import app
 
 
 class Waiting(Exception):
-    """What Flower shows as the cause of a retry."""
+    """Flower shows this as the cause of a retry."""
 
 
 @app.task(name="sync", bind=True, max_retries=None)
 def sync(self: Any, kind: AggregateType, ids: list[str], times_put_off: int = 0) -> dict[str, int]:
-    """Returns how many events ended in each action, which Flower shows."""
+    """Apply the aggregates' due events. Return how many ended in each action, which Flower shows."""
     urgent = self.request.delivery_info.get("priority") != queues.BACKGROUND_PRIORITY
     # Celery runs a delayed task ahead of the queue, where retries would hold up a block.
     if self.request.eta and not urgent and queues.send_to_back(self.request):
@@ -36,19 +38,25 @@ def sync(self: Any, kind: AggregateType, ids: list[str], times_put_off: int = 0)
     batch = Batch(kind, msgspec.convert(ids, list[UUID]), put_off_seconds(times_put_off))
     actions: Counter[str] = Counter()
     put_off: set[UUID] = set()
-    retries: dict[float, set[UUID]] = defaultdict(set)
-    codes = set()
-    with guarded("sync"):
+    waiting: dict[int, Outcome] = {}
+    began = time.time_ns()
+    queued_seconds = 0 if self.request.eta else began / 1e9 - self.request.get("sent_at", 0)
+
+    def on_commit(commit: Commit) -> None:
+        nonlocal began
+        tracing.record("apply", began, map(_span, commit.outcomes))
         began = time.time_ns()
-        for commit in apply_due(batch):
-            tracing.record("apply", began, map(_span, commit.outcomes))
-            began = time.time_ns()
-            follow_up(commit)
-            put_off |= commit.put_off
-            actions.update(outcome.action for outcome in commit.outcomes)
-            for outcome in _still_waiting(commit):
-                retries[outcome.delay or 0].add(outcome.entry.event.aggregate_id)
-                codes.add(str(outcome.entry.code))
+        if commit.messages:
+            request_relay(commit.messages, queued_seconds)
+        log_outcomes(commit.outcomes, commit.reread)
+        actions.update(outcome.action for outcome in commit.outcomes)
+        put_off.update(commit.put_off)
+        last = {each.entry.id: each for each in commit.outcomes if each.entry.code}
+        _follow_set_aside(commit.freed, [each for each in last.values() if each.entry.is_open])
+        waiting.update(last)
+
+    with guarded("sync"):
+        apply_due(batch, on_commit)
 
     queues.send_sync(
         [(kind, key) for key in put_off],
@@ -56,30 +64,24 @@ def sync(self: Any, kind: AggregateType, ids: list[str], times_put_off: int = 0)
         countdown=batch.put_off_seconds,
         kwargs={"times_put_off": times_put_off + 1},
     )
-    if retries:
-        _retry(self, kind, retries, Waiting(", ".join(sorted(codes))))
+    _retry(self, kind, [each for each in waiting.values() if each.entry.state == "waiting"])
     return dict(actions)
 
 
-def follow_up(commit: Commit) -> None:
-    if commit.published:
-        queues.send("relay")
-    log_events(
-        (
-            each.entry.event,
-            each.action,
-            each.reason or (each.entry.error if each.entry.is_open else None),
-        )
-        for each in commit.outcomes
-    )
-    if new_letters := [each.entry.id for each in commit.outcomes if each.is_new_dead_letter]:
+def put_off_seconds(times: int) -> float:
+    """Return the pause for a locked aggregate. Most locks are brief, and waiting uses no attempt."""
+    return min(0.05 * 2.0 ** min(times, 10), 4)
+
+
+def _follow_set_aside(freed: Collection[str], set_aside: list[Outcome]) -> None:
+    """Announce the new dead letters, and wake the entries whose wait this commit has ended."""
+    if new_letters := [each.entry.id for each in set_aside if each.is_new_dead_letter]:
         queues.send("dlq", new_letters)
+    entries = [each.entry for each in set_aside]
+    # A claim on a number ends the hold on that number's holder.
+    scheduling.wake([*freed, *(str(each.holder_id) for each in entries if each.holder_id)])
     # A company can commit just after its user looked for it, and just before that user is marked
     # as waiting. So both sides look again after their own commit, and one of them sees the other.
-    entries = [each.entry for each in commit.outcomes if each.entry.is_open]
-    # A claim on a number ends the hold on its holder.
-    claimed = [str(each.holder_id) for each in entries if each.holder_id]
-    scheduling.wake([*commit.freed, *claimed])
     scheduling.wake_if_over(
         {
             Wait(each.code, each.waits_for, each.holder_id)
@@ -89,23 +91,23 @@ def follow_up(commit: Commit) -> None:
     )
 
 
-def _span(outcome: Outcome) -> tracing.Item:
-    entry = outcome.entry
-    code = entry.code if entry.is_open else None
-    return span_of(entry.event, action=outcome.action, reason=outcome.reason, code=code)
-
-
-def _still_waiting(commit: Commit) -> list[Outcome]:
-    last = {outcome.entry.id: outcome for outcome in commit.outcomes}
-    return [outcome for outcome in last.values() if outcome.entry.state == "waiting"]
-
-
-def _retry(task: Any, kind: AggregateType, keys: dict[float, set[UUID]], cause: Waiting) -> None:
-    """Retry with the keys that must wait (R4). Those on another attempt get a task of their own."""
+def _retry(task: Any, kind: AggregateType, waiting: list[Outcome]) -> None:
+    """Retry the task with the aggregates that must wait (R4). Those with a longer delay get their own."""
+    keys: dict[float, set[UUID]] = defaultdict(set)
+    for each in waiting:
+        keys[each.delay or 0].add(each.entry.event.aggregate_id)
+    if not keys:
+        return
     soonest, *later = sorted(keys)
     for delay in later:
         queues.send_sync([(kind, key) for key in keys[delay]], urgent=False, countdown=delay)
     arguments = (kind, [str(key) for key in keys[soonest]])
-    # If Redis is away, the sweeper finds the due time in the inbox.
-    with suppress(Reject):
+    cause = Waiting(", ".join(sorted({str(each.entry.code) for each in waiting})))
+    with suppress(Reject):  # If Redis is away, the sweeper finds the due time in PostgreSQL.
         task.retry(arguments, {}, cause, countdown=soonest, priority=queues.BACKGROUND_PRIORITY)
+
+
+def _span(outcome: Outcome) -> tracing.Item:
+    entry = outcome.entry
+    code = entry.code if entry.is_open else None
+    return span_of(entry.event, action=outcome.action, reason=outcome.reason, code=code)

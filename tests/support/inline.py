@@ -6,14 +6,23 @@ from collections import defaultdict
 from uuid import UUID
 
 from bridge import intake
-from db import inbox
+from db import entries, queue
 from db.engine import transaction
-from domain.inbox import put_off_seconds
 from domain.records import Record
 from runtime.settings import Reading
 from tasks import scheduling
 from tasks.sync.apply import Batch
 from tasks.sync.isolation import apply_due
+from tasks.sync.task import put_off_seconds
+from tests.support import stored
+
+# The words that `inspect` shows as an event's source, as an origin and an authority.
+SOURCES = {
+    "kafka": ("kafka", "ordinary"),
+    "reread": ("kafka", "reread"),
+    "import": ("import", "ordinary"),
+    "repair": ("import", "correction"),
+}
 
 _offsets = itertools.count()
 
@@ -33,19 +42,21 @@ class InlineSync:
 
     def store(self, *events, source="kafka"):
         records = [each if isinstance(each, Record) else record(each) for each in events]
+        read = intake.reader(Reading.load())
+        arrivals = [read(each, *SOURCES[source]) for each in records]
         with transaction() as connection:
-            return inbox.add(connection, intake.read(records, Reading.load(), source))
+            store = queue.add if source in ("kafka", "reread") else entries.add_unless_known
+            return store(connection, arrivals)
 
     def task(self, kind, *ids):
-        """One task's commits."""
-        return list(apply_due(Batch(kind, [UUID(str(key)) for key in ids], put_off_seconds(10))))
+        """Run one task's transactions, and return their commits."""
+        commits = []
+        apply_due(Batch(kind, [UUID(str(key)) for key in ids], put_off_seconds(10)), commits.append)
+        return commits
 
     def work(self):
         """Do what is due, as the tasks would, until nothing is."""
-        while due := self.db.rows(
-            "SET LOCAL enable_seqscan = off; "
-            "SELECT DISTINCT aggregate_type, aggregate_id FROM sync.inbox WHERE due_at <= now()"
-        ):
+        while due := stored.due_aggregates(self.db):
             ids = defaultdict(list)
             for row in due:
                 ids[row["aggregate_type"]].append(row["aggregate_id"])
@@ -64,5 +75,5 @@ class InlineSync:
     def retry(self, times=1):
         """Let the time of each entry's next try come."""
         for _ in range(times):
-            self.db.run("UPDATE sync.inbox SET due_at = now() WHERE due_at IS NOT NULL")
+            stored.make_all_due(self.db)
             self.work()

@@ -5,15 +5,16 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
+from bridge import intake
 from domain.companies import CompanyReplica
 from domain.decide import decide
 from domain.entities import Holder
-from domain.inbox import Entry, Retries
-from domain.status import StatusVersions
-from domain.users import Surroundings, UserReplica
-from domain.wire.reader import Reader
+from domain.entries import Retries
+from domain.status import AggregateState
+from domain.users import RelatedRows, UserReplica
+from runtime.settings import Reading
 from tests.support.builders import COMPANY, INVESTOR, OTHER_COMPANY, OTHER_USER
-from tests.support.inline import record
+from tests.support.inline import SOURCES, record
 
 RETRIES = Retries(base_seconds=1, max_seconds=300, attempts=13, jitter=1)
 
@@ -28,10 +29,9 @@ class Aggregate:
 
     def gets(self, *events, source="kafka"):
         """Decide these new events together, and return how each ended."""
-        entries = [
-            Entry(Reader().read(record(event, key=self.key)), source, id=next(self._ids))
-            for event in events
-        ]
+        read = intake.reader(Reading.model_construct())
+        arrivals = [read(record(event, key=self.key), *SOURCES[source]) for event in events]
+        entries = [replace(each.entry, id=next(self._ids)) for each in arrivals]
         return self._decide(entries)
 
     def retries(self):
@@ -44,7 +44,8 @@ class Aggregate:
         """The messages since the last call, as (type without its suffix, Version)."""
         messages, self.replica.messages = self.replica.messages, []
         return [
-            (each.event_type.removesuffix("KafkaEvent"), each.payload.version) for each in messages
+            (type(each.payload).__name__.removesuffix("KafkaEvent"), each.payload.version)
+            for each in messages
         ]
 
     @property
@@ -64,7 +65,7 @@ class Aggregate:
 
 
 def a_company(*events, taken_slugs=()):
-    company = Aggregate(CompanyReplica(None, StatusVersions(), set(taken_slugs)))
+    company = Aggregate(CompanyReplica(None, AggregateState(), set(taken_slugs)))
     company.gets(*events)
     company.published()
     return company
@@ -75,8 +76,8 @@ def a_user(*events, investor_has=None, colleague_has=None):
         investor_has: Holder(UUID(INVESTOR), investor_has, from_talent=False),
         colleague_has: Holder(UUID(OTHER_USER), colleague_has, from_talent=True),
     }
-    around = Surroundings({UUID(COMPANY), UUID(OTHER_COMPANY)}, holders)
-    user = Aggregate(UserReplica(None, StatusVersions(), [], around))
+    around = RelatedRows({UUID(COMPANY), UUID(OTHER_COMPANY)}, holders)
+    user = Aggregate(UserReplica(None, AggregateState(), around))
     user.gets(*events)
     user.published()
     return user

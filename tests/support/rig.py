@@ -97,7 +97,7 @@ class Rig:
         assert_tables_match(self.db, model(self.events))
         dead_letters = Pin(self.db).counter("talent_sync_dlq_total")
         assert dead_letters == 0, dead_letters
-        # The counter rises with each application, and the inbox has each EventId once.
+        # The counter rises with each application, and the history has each EventId once.
         applied = stored.count_finished(self.db, state="applied")
         counted = sum(
             stored.counter(self.db, "talent_sync_events_total", label=label)

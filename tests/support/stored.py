@@ -4,27 +4,36 @@ Each helper is named for what it means, so a new layout of the tables changes th
 `db` is a `Database`. Keywords, where a helper takes any, keep the rows with those column values.
 """
 
+from db import outbox
+from db.engine import transaction
+
 # The tables on which a test can trap a role, as (statement, table).
-BRIDGE_STORES = ("INSERT", "sync.inbox")
-RELAY_FINISHES = ("UPDATE", "identity.outbox")
+BRIDGE_STORES = ("INSERT", "sync.queue")
+RELAY_FINISHES = ("DELETE", "identity.outbox")
 
 # Statements for a transaction that the test keeps open.
 LOCK_HEARTBEATS = "LOCK ops.heartbeats"
 LOCK_AGGREGATE = "SELECT FROM sync.aggregates WHERE id = :id FOR UPDATE"
-PARSE_STORED_EVENTS = "SELECT event::jsonb FROM sync.inbox"
+PARSE_STORED_EVENTS = "SELECT convert_from(entry, 'UTF8')::jsonb FROM sync.queue"
 MESSAGES_OF_KEY = "SELECT event_type, payload FROM identity.outbox WHERE key = :key ORDER BY id"
 NOTIFICATION_WAIT = "SELECT due_at - now() FROM sync.notifications"
 
-_ENTRY = "id, key, aggregate_id, source, position, event, record, state, code, error, dead_at"
-_OPEN = "sync.inbox"
+_ENTRY = "id, key, aggregate_type, aggregate_id, received_at, record, position, event, state"
+_JUDGED = f"{_ENTRY}, code, error, dead_at"
+_OPEN = f"""(
+    SELECT {_JUDGED}, due_at, attempts, holder_id, waits_for FROM sync.set_aside
+    UNION ALL SELECT {_ENTRY}, NULL, NULL, NULL, due_at, 0, NULL, NULL
+    FROM sync.queue, LATERAL (SELECT convert_from(entry, 'UTF8')::json) entry (body),
+        LATERAL (SELECT body->>'position', body->'event', 'pending') fields (position, event, state)
+) open"""
 _FINISHED = "sync.history"
 # Open and finished entries alike, to select from.
 ENTRIES = f"""(
-    SELECT {_ENTRY}, NULL AS reason FROM sync.inbox
-    UNION ALL SELECT {_ENTRY}, reason FROM sync.history
+    SELECT {_JUDGED}, NULL AS reason FROM {_OPEN} UNION ALL SELECT {_JUDGED}, reason FROM sync.history
 ) entries"""
+_OPEN_TABLES = ("sync.queue", "sync.set_aside")
 _MESSAGE = "id, event_id, event_type, key, payload, correlation_id, traceparent, occurred_at"
-_UNSENT = "sent_at IS NULL AND parked_at IS NULL"
+_UNSENT = "parked_at IS NULL"
 
 
 def _where(equal):
@@ -41,7 +50,7 @@ def _count(db, source, equal):
 
 def everything(db):
     """Return all that storing and applying an event writes to private tables, to compare later."""
-    tables = ("sync.inbox", "sync.history", "sync.notifications")
+    tables = (*_OPEN_TABLES, "sync.history", "sync.notifications")
     rows = [db.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables]
     return rows, written_messages(db)
 
@@ -84,8 +93,8 @@ def count_applied_event_ids(db):
 
 def count_overtaken_by_block(db):
     """Return how many entries were still open when the only block finished."""
-    return db.value("""
-        SELECT (SELECT count(*) FROM sync.inbox) + count(*) FROM sync.history
+    return db.value(f"""
+        SELECT (SELECT count(*) FROM {_OPEN}) + count(*) FROM sync.history
         WHERE finished_at > (SELECT finished_at FROM sync.history WHERE event->>'kind' = 'Blocked')
     """)
 
@@ -97,22 +106,22 @@ def entries_kept_for_contradictions(db):
 def has_work_in_flight(db):
     """Return whether an entry is due or a message is unsent. One snapshot answers for both."""
     return db.value(f"""
-        SELECT EXISTS (SELECT FROM sync.inbox WHERE due_at <= now())
+        SELECT EXISTS (SELECT FROM {_OPEN} WHERE due_at <= now())
             OR EXISTS (SELECT FROM identity.outbox WHERE {_UNSENT})
     """)
 
 
 def has_unfinished_work(db):
     """Return whether an entry is pending or waiting, or a recovery from a restore is under way."""
-    return db.value("""
-        SELECT EXISTS (SELECT FROM sync.inbox WHERE state <> 'dead') OR EXISTS (TABLE ops.recovery)
+    return db.value(f"""
+        SELECT EXISTS (SELECT FROM {_OPEN} WHERE state <> 'dead') OR EXISTS (TABLE ops.recovery)
     """)
 
 
 def all_overdue(db, seconds, **equal):
     """Return whether there are open entries, and each has been due for that long."""
     query = f"""
-        SELECT max(due_at) < now() - :seconds * interval '1 second' FROM sync.inbox
+        SELECT max(due_at) < now() - :seconds * interval '1 second' FROM {_OPEN}
         WHERE {_where(equal)}
     """
     return db.value(query, seconds=seconds, **equal)
@@ -120,20 +129,34 @@ def all_overdue(db, seconds, **equal):
 
 def make_retries_due(db):
     """Bring the next try of each waiting entry forward to now."""
-    db.run("UPDATE sync.inbox SET due_at = now() WHERE state = 'waiting'")
+    db.run("UPDATE sync.set_aside SET due_at = now() WHERE state = 'waiting'")
+
+
+def due_aggregates(db):
+    return db.rows("""
+        SET LOCAL enable_seqscan = off;
+        SELECT aggregate_type, aggregate_id FROM sync.queue WHERE due_at <= now()
+        UNION SELECT aggregate_type, aggregate_id FROM sync.set_aside WHERE due_at <= now()
+    """)
+
+
+def make_all_due(db):
+    """Bring the next try of each entry that waits, or was put off, forward to now."""
+    for table in _OPEN_TABLES:
+        db.run(f"UPDATE {table} SET due_at = now() WHERE due_at IS NOT NULL")
 
 
 def make_overdue(db, aggregate_id, seconds):
-    statement = """
-        UPDATE sync.inbox SET due_at = due_at - :seconds * interval '1 second' WHERE aggregate_id = :id
-    """
-    db.run(statement, seconds=seconds, id=aggregate_id)
+    earlier = f"- interval '{seconds} seconds'"
+    for table in _OPEN_TABLES:
+        times = f"due_at = due_at {earlier}, received_at = received_at {earlier}"
+        db.run(f"UPDATE {table} SET {times} WHERE aggregate_id = :id", id=aggregate_id)
 
 
 def give_up_waiting(db):
     """Turn the waiting entries into dead letters, and return how many there were."""
     return db.run(
-        "UPDATE sync.inbox SET state = 'dead', dead_at = now(), due_at = NULL WHERE state = 'waiting'"
+        "UPDATE sync.set_aside SET state = 'dead', dead_at = now(), due_at = NULL WHERE state = 'waiting'"
     )
 
 
@@ -148,11 +171,11 @@ def forget_finished_entries(db):
 
 def forget_all_that_is_set_aside(db):
     """Remove the open entries, the incidents and the count of losses."""
-    db.run("DELETE FROM sync.inbox; DELETE FROM ops.incidents; DELETE FROM sync.losses")
+    db.run("DELETE FROM sync.set_aside; DELETE FROM ops.incidents; DELETE FROM sync.losses")
 
 
 def aggregates_without_snapshot(db):
-    return db.rows("SELECT id FROM sync.aggregates WHERE snapshot < 0")
+    return db.rows("SELECT id FROM sync.aggregates WHERE state->'snapshot' IS NULL")
 
 
 def counted_losses(db):
@@ -163,9 +186,9 @@ def counted_losses(db):
 # Time.
 
 _TIMES = {
-    "open entries": ("sync.inbox", "received_at"),
+    "open entries": ("sync.queue sync.set_aside", "received_at"),
     "finished entries": ("sync.history", "finished_at"),
-    "sent messages": ("identity.outbox", "sent_at"),
+    "sent messages": ("sync.published", "at"),
     "losses": ("sync.losses", "at"),
     "samples": ("sync.samples", "at"),
     "audit": ("sync.audit", "at"),
@@ -174,8 +197,9 @@ _TIMES = {
 
 def age(db, *things, by):
     """Make the things older by an interval: `age(db, "open entries", by="15 days")`."""
-    for table, column in map(_TIMES.__getitem__, things):
-        db.run(f"UPDATE {table} SET {column} = {column} - CAST(:by AS interval)", by=by)
+    for tables, column in map(_TIMES.__getitem__, things):
+        for table in tables.split():
+            db.run(f"UPDATE {table} SET {column} = {column} - CAST(:by AS interval)", by=by)
 
 
 # Outgoing messages.
@@ -216,7 +240,10 @@ def has_unsent_messages(db, older_than):
 
 def mark_messages_sent(db):
     """Do what the relay does once Kafka has acknowledged, and return how many messages it took."""
-    return db.run(f"UPDATE identity.outbox SET sent_at = now() WHERE {_UNSENT}")
+    ids = [row["id"] for row in db.rows(f"SELECT id FROM identity.outbox WHERE {_UNSENT}")]
+    with transaction() as connection:
+        outbox.remove(connection, ids)
+    return len(ids)
 
 
 def add_parked_message(db, age):

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from sqlalchemy import text
 
-from db import restores
+from db import positions
 from db.engine import transaction
 from devstack.process import start_all, stop_all
 from tasks.recovery import recover
@@ -112,7 +112,7 @@ def test_the_recovery_waits_for_the_re_read_and_for_a_locked_row_and_publishes_o
     stored.age(database, "sent messages", by="1 day")
     stored.set_bridge_position(database, 1)
     with transaction() as connection:
-        restores.notice(connection, "bridge")
+        positions.note_restore(connection, "bridge")
     sync.together(b.user_blocked(2, locked))
     sync.store(b.user_blocked(2))
 

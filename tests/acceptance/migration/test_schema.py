@@ -69,3 +69,16 @@ def test_a_newer_schema_is_named_in_a_plain_line(deployment, command):
     [line] = done.stderr.splitlines()
     assert done.returncode == 1
     assert "revision 0099" in line and "upgrade talent-sync" in line
+
+
+def test_migrate_refreshes_the_sql_functions_when_the_revision_has_not_changed(database):
+    current = definitions(database.url)
+    database.run("""
+        CREATE OR REPLACE FUNCTION identity.publish_user(id uuid) RETURNS void LANGUAGE sql AS '';
+        DROP FUNCTION identity.set_user_status
+    """)
+    assert definitions(database.url) != current
+
+    migrate(database.url)
+
+    assert definitions(database.url) == current

@@ -1,4 +1,4 @@
-"""`import`, through the inbox and the ordinary rules."""
+"""`import`, through the queue and the ordinary rules."""
 
 import json
 import re

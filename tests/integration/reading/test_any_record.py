@@ -6,9 +6,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from db import inbox
+from db import queue
 from db.engine import engine
-from domain.inbox import Arrival, Entry
+from domain.entries import Arrival, Entry
 from domain.records import Record
 from domain.wire.reader import Reader
 from tests.support import builders as b
@@ -83,8 +83,7 @@ records = st.builds(
 
 def check(database, pairs):
     """PostgreSQL takes the events, and gives back the same ones."""
-    # A repair is stored even if its EventId is known.
-    arrivals = [Arrival(record, Entry(reader.read(record), "repair")) for record, reader in pairs]
+    arrivals = [Arrival(record, Entry(reader.read(record))) for record, reader in pairs]
     for each in arrivals:
         event = each.event
         assert event.flaw or event.status or event.kind == "Ignored"
@@ -92,16 +91,16 @@ def check(database, pairs):
         assert shown.isascii()
         assert not any(part in shown for part in ("Sample", "sample", "916"))
     with engine().connect() as connection:
-        stored, _ = inbox.add(connection, arrivals)
+        queue.add(connection, arrivals)
         connection.exec_driver_sql(PARSE_STORED_EVENTS)  # Unescapes each text.
-        ids = {each.event.aggregate_id for each in stored}
+        ids = {each.event.aggregate_id for each in arrivals}
         back = [
             entry.event
             for kind in ("Tenant", "User")
-            for entry in inbox.due(connection, kind, ids, len(stored))
+            for entry in queue.try_take(connection, kind, ids, len(arrivals)).entries
         ]
     assert len(back) == len(arrivals)
-    assert set(back) == {each.event for each in stored}
+    assert set(back) == {each.event for each in arrivals}
 
 
 @seeded

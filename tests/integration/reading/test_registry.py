@@ -37,7 +37,7 @@ def configured(registry, setting):
 
 def read(value, key=None, **reading):
     record = Record("topic/0/0", value, KAFKA_TIME, "User", key, (("id", b"7"),))
-    return intake.read([record], Reading(**reading), "kafka")[0].event
+    return intake.reader(Reading(**reading))(record, "kafka", "ordinary").event
 
 
 def under_id(value, schema_id):

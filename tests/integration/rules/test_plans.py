@@ -4,9 +4,9 @@ import pytest
 
 from admin import prometheus
 from admin.actions import searching
-from db import inbox, outbox
+from db import outbox, queue, set_aside
 from db.engine import transaction
-from db.reports import imports, overview
+from db.reports import entries, overview
 from db.reports.search import NEWEST_ENTRIES
 from domain.events import NIL, Code
 from tasks import periodic, scheduling
@@ -23,10 +23,11 @@ def fill(database, rows):
     """Finished history, stored users, and a queue of each kind whose head is all that is needed."""
     database.run(f"""
         CREATE TEMPORARY TABLE made AS SELECT gen_random_uuid() AS id, n FROM generate_series(1, {rows}) n;
-        INSERT INTO sync.history (id, key, aggregate_type, aggregate_id, source, position, event, state,
-            repeat)
-        SELECT -n, id, 'User', id, 'kafka', '', {EVENT}, 'applied', false FROM made;
-        INSERT INTO sync.aggregates (id, type, snapshot, version) SELECT id, 'User', 1, 1 FROM made;
+        INSERT INTO sync.history (id, key, aggregate_type, aggregate_id, origin, authority, position, event,
+            state, received_at, correlation_id)
+        SELECT -n, id, 'User', id, 'kafka', 'ordinary', '', {EVENT}, 'applied', now(), id FROM made;
+        INSERT INTO sync.aggregates (id, type, state)
+        SELECT id, 'User', json_build_object('snapshot', 1, 'version', 1) FROM made;
         INSERT INTO identity.users (id, type, status, phone_number, company_id)
         SELECT id, 'Investor', 'Active', '+1' || n, '{b.COMPANY}' FROM made;
         INSERT INTO identity.role_assignments (user_id, role, scope_type)
@@ -35,21 +36,31 @@ def fill(database, rows):
         INSERT INTO identity.talent_sync_states
             (aggregate_type, external_id, local_id, last_event_id, last_event_at)
         SELECT 'User', id, id, id, now() FROM made;
-        INSERT INTO identity.outbox (event_type, key, payload, sent_at)
-        SELECT 'UserBlockedKafkaEvent', id, '{{}}', now() FROM made;
+        INSERT INTO sync.published (event_ids, keys) SELECT ARRAY[id], ARRAY[id] FROM made;
     """)
 
 
-def fill_backlog(database, source, due_in="-1 minute", state="pending", code=None, waits_for=None):
-    """By default, work that fell due a minute ago and that no task has reached."""
+def fill_queue(database, origin):
+    """Add events that arrived a minute ago, and that no task has reached."""
+    database.run(f"""
+        INSERT INTO sync.queue (key, aggregate_type, aggregate_id, urgent, entry, record, received_at, due_at)
+        SELECT gen_random_uuid(), 'User', gen_random_uuid(), {origin == "kafka"}, '{{}}',
+            CAST(repeat('x', 400) AS bytea), arrived, arrived
+        FROM generate_series(1, {ROWS}), (SELECT now() - interval '1 minute') times (arrived)
+    """)
+
+
+def fill_set_aside(database, code, due_in=None, waits_for=None):
+    """Add entries that wait for a retry, or dead letters if none is due."""
     statement = f"""
-        INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, due_at,
-            state, code, waits_for, repeat, urgent)
-        SELECT gen_random_uuid(), 'User', gen_random_uuid(), '{source}', '', '{{}}',
-            now() + '{due_in}', '{state}', :code, :waits_for, false, {(source, state) == ("kafka", "pending")}
-        FROM generate_series(1, {ROWS})
+        INSERT INTO sync.set_aside (id, key, aggregate_type, aggregate_id, origin, authority, position, event,
+            received_at, due_at, state, code, waits_for, rank)
+        SELECT -n, gen_random_uuid(), 'User', gen_random_uuid(), 'kafka', 'ordinary', '', '{{}}', now(),
+            now() + CAST(:due_in AS interval), :state, :code, :waits_for, 1
+        FROM generate_series(1, {ROWS}) n
     """
-    database.run(statement, code=code, waits_for=waits_for)
+    state = "waiting" if due_in else "dead"
+    database.run(statement, code=code, waits_for=waits_for, due_in=due_in, state=state)
 
 
 @pytest.mark.parametrize("rows", SIZES)
@@ -65,8 +76,10 @@ def test_no_hot_query_walks_a_table(sync, pin, database, analyze, rows):
         )
         sync.together(b.tenant(id=company), *[b.user_blocked(2, key) for key in keys])
         with transaction() as connection:
-            outbox.mark_sent(connection, [row.id for row in outbox.unsent(connection, WORK)])
-            inbox.reclaim(connection, True, 8, WORK)
+            outbox.remove(connection, [row.id for row in outbox.unsent(connection, WORK)])
+            outbox.raise_floor(connection)
+            queue.reclaim(connection, True, 8, WORK)
+            queue.raise_floor(connection)
         prometheus.render()
     with walking_no_table(database, most=3 * periodic.PRUNE_BATCH_SIZE):
         periodic.prune()
@@ -77,10 +90,10 @@ def test_no_hot_query_walks_a_table(sync, pin, database, analyze, rows):
 def test_no_search_walks_a_table(sync, database, analyze):
     sync.together(b.tenant(), event := b.user())
     fill(database, ROWS)
-    fill_backlog(database, "kafka", state="dead", code=Code.UNKNOWN_ENUM)
+    fill_set_aside(database, Code.UNKNOWN_ENUM)
+    fill_queue(database, "kafka")
     database.run(f"""
         UPDATE identity.users SET email = id || '@example.com', company_id = NULL WHERE type = 'Investor';
-        UPDATE sync.history SET event = json_build_object('correlation_id', id) WHERE id < 0;
         INSERT INTO identity.companies (id, type, name, slug, status, inn)
         SELECT gen_random_uuid(), 'Agency', 'ООО Дом ' || n, n, 'Active', n FROM generate_series(1, {ROWS}) n
     """)
@@ -94,23 +107,26 @@ def test_no_search_walks_a_table(sync, database, analyze):
 
 @pytest.mark.parametrize("source", ["kafka", "import"])
 def test_the_sweeper_does_not_walk_a_backlog_that_is_still_queued(database, analyze, source):
-    fill_backlog(database, source)
+    fill_queue(database, source)
+    fill_set_aside(database, Code.COMPANY_NOT_FOUND, "1 hour")
     analyze()
 
     with walking_no_table(database), transaction() as connection:
-        assert inbox.reclaim(connection, source != "import", 120, WORK) == []
-        assert inbox.reclaim(connection, source == "import", 8, WORK) == []
+        assert queue.reclaim(connection, source != "import", 120, WORK) == []
+        assert queue.reclaim(connection, source == "import", 8, WORK) == []
+        assert set_aside.reclaim(connection, 8, WORK) == []
 
 
 @pytest.mark.parametrize(
-    "count", [lambda connection: overview.backlog(connection).pending, imports.unfinished]
+    "count",
+    [lambda connection: overview.backlog(connection).pending, entries.count_unfinished_imports],
 )
 def test_counting_a_backlog_visits_its_pages_in_order(database, analyze, count):
     """In any other order, each row costs a page, and a large backlog empties the server's cache."""
     visits = """
-        SELECT heap_blks_hit + heap_blks_read FROM pg_statio_user_tables WHERE relname = 'inbox'
+        SELECT heap_blks_hit + heap_blks_read FROM pg_statio_user_tables WHERE relname = 'queue'
     """
-    fill_backlog(database, "import")
+    fill_queue(database, "import")
     analyze()
     collect_statistics(database)
     before = database.value(visits)
@@ -120,38 +136,30 @@ def test_counting_a_backlog_visits_its_pages_in_order(database, analyze, count):
 
     collect_statistics(database)
     assert database.value(visits) - before < 2 * database.value(
-        "SELECT pg_relation_size('sync.inbox') / 8192"
+        "SELECT pg_relation_size('sync.queue') / 8192"
     )
 
 
 def test_the_search_for_undecoded_records_does_not_walk_other_dead_letters(sync, database, analyze):
     undecoded = record(b"\0\0\0\0\7avro")
-    fill_backlog(database, "kafka", state="dead", code=Code.INVALID_EVENT)
-    database.run("UPDATE sync.inbox SET due_at = NULL")
+    fill_set_aside(database, Code.INVALID_EVENT)
     sync.together(undecoded)
     analyze()
 
     with walking_no_table(database), transaction() as connection:
-        found = inbox.lock_undecoded(connection, 0, WORK)
+        found = set_aside.lock_undecoded(connection, 0, WORK)
 
     assert [each.value for each in found.values()] == [undecoded.value]
 
 
 def test_waking_reads_each_waiting_row_once_however_many_batches_it_takes(database, analyze):
-    fill_backlog(
-        database,
-        "kafka",
-        "1 hour",
-        state="waiting",
-        code=Code.COMPANY_NOT_FOUND,
-        waits_for=b.COMPANY,
-    )
+    fill_set_aside(database, Code.COMPANY_NOT_FOUND, "1 hour", waits_for=b.COMPANY)
     analyze()
 
     with walking_no_table(database, most=2 * ROWS + WORK):
         scheduling.wake([b.COMPANY])
 
-    assert database.value("SELECT count(*) FROM sync.inbox WHERE due_at <= now()") == ROWS
+    assert database.value("SELECT count(*) FROM sync.set_aside WHERE due_at <= now()") == ROWS
 
 
 @pytest.mark.parametrize("owner", [NIL, b.USER])
@@ -160,11 +168,11 @@ def test_a_task_does_not_walk_the_dead_letters_of_one_aggregate(
 ):
     sync.together(record(b"{", key=str(owner)))
     database.run(f"""
-        INSERT INTO sync.inbox (key, aggregate_type, aggregate_id, source, position, event, state, code,
-            error, repeat, urgent, due_at)
-        SELECT gen_random_uuid(), aggregate_type, aggregate_id, source, position, event, state, code,
-            error, repeat, urgent, due_at
-        FROM sync.inbox, generate_series(1, {ROWS})
+        INSERT INTO sync.set_aside (id, key, aggregate_type, aggregate_id, origin, authority, position, event,
+            state, code, error, received_at, rank)
+        SELECT -n, gen_random_uuid(), aggregate_type, aggregate_id, origin, authority, position, event,
+            state, code, error, received_at, rank
+        FROM sync.set_aside, generate_series(1, {ROWS}) n
     """)
     analyze()
 
@@ -176,7 +184,8 @@ def test_a_task_does_not_walk_the_dead_letters_of_one_aggregate(
 
 
 def test_a_task_does_not_walk_the_backlog_of_other_tasks(sync, pin, database, analyze):
-    fill_backlog(database, "kafka")
+    fill_queue(database, "kafka")
+    fill_set_aside(database, Code.COMPANY_NOT_FOUND, "-1 minute")
     analyze()
     keys = [b.new_id() for _ in range(WORK)]
 

@@ -101,7 +101,7 @@ def test_a_set_aside_snapshot_keeps_its_place():
         "PHONE_CONFLICT",
         "updated",
     ]
-    del user.replica.surroundings.holders[b.OTHER_PHONE]
+    del user.replica.related.holders[b.OTHER_PHONE]
     assert user.retries() == ["updated"]
     assert (user.row.phone_number, user.row.status, user.row.replica_version) == (
         b.OTHER_PHONE,

@@ -3,8 +3,9 @@ from uuid import UUID
 
 from msgspec.structs import replace
 
+from domain.entries import Entry, Retries, replay, set_aside
 from domain.events import Code, Event, Obstacle
-from domain.inbox import Entry, Retries, put_off_seconds, replay, set_aside
+from tasks.sync.task import put_off_seconds
 from tests.support.builders import COMPANY
 
 NO_COMPANY = Obstacle(Code.COMPANY_NOT_FOUND, "", retried=True, awaited_id=UUID(COMPANY))

@@ -112,7 +112,7 @@ def test_the_status_is_that_of_version_order_in_whatever_order_an_import_comes()
 def test_a_new_block_goes_before_a_waiting_snapshot_so_the_user_is_never_published_as_usable():
     user = a_user(b.user(TenantId=(company := b.new_id())))
     user.gets(b.user_blocked(2))
-    user.replica.surroundings.companies.add(UUID(company))
+    user.replica.related.companies.add(UUID(company))
     user.retries()
     assert user.published()[0] == ("UserBlocked", 1)
 

@@ -1,4 +1,4 @@
-"""Giving a user back the roles that the sync revoked."""
+"""Works out how to give a user back the roles that the sync revoked."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -32,7 +32,7 @@ class Assignment(Struct, frozen=True):
 def restoration(
     user: User, assignments: Sequence[Assignment], since: datetime
 ) -> tuple[list[Assignment], list[Assignment]] | None:
-    """Those to grant again and those to revoke, or None if the user is Archived or has moved.
+    """Return the roles to grant again and those to revoke, or None if the user is Archived or moved.
 
     The user gets what it had before the sync first revoked a role after `since`. A default role that
     the sync has granted from then on goes. What people have granted or revoked stands.

@@ -1,13 +1,4 @@
--- What the declared tables cannot say: the functions for other PIN code, the refusals, and storage.
--- `migrate` runs it whenever it creates or upgrades the identity tables.
-
--- Each row of a queue leaves a dead one behind, and the default waits for a fifth of the table.
-ALTER TABLE sync.inbox SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
-ALTER TABLE identity.outbox SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
--- A batch rewrites whole pages of these. With room in the page, an update touches no index.
-ALTER TABLE sync.aggregates SET (fillfactor = 40);
--- Uncompressed, so that the relay can bound a batch by the stored sizes without reading them.
-ALTER TABLE identity.outbox ALTER payload SET STORAGE EXTERNAL;
+-- The functions for other PIN code, for the triggers and for the sync. Every `migrate` replaces them.
 
 -- PostgreSQL logs a row that breaks a constraint, personal data and all, unless a function catches it.
 CREATE OR REPLACE FUNCTION sync.write_quietly(
@@ -165,23 +156,3 @@ RETURNS boolean LANGUAGE sql IMMUTABLE AS $$ SELECT number ~ '^\+[1-9][0-9]{1,14
 
 CREATE OR REPLACE FUNCTION identity.phone_of(person anyelement)
 RETURNS text LANGUAGE sql STABLE AS 'SELECT person.phone_number::text';
-
-DROP TRIGGER IF EXISTS talent_restricts_user ON identity.users;
-CREATE TRIGGER talent_restricts_user AFTER UPDATE ON identity.users FOR EACH ROW
-WHEN (identity.lifts_restriction(OLD, NEW, 'Blocked'))
-EXECUTE FUNCTION identity.refuse_write('Talent restricts the user %s: call identity.set_user_status, and check what it returns');
-
-DROP TRIGGER IF EXISTS talent_restricts_company ON identity.companies;
-CREATE TRIGGER talent_restricts_company AFTER UPDATE ON identity.companies FOR EACH ROW
-WHEN (identity.lifts_restriction(OLD, NEW, 'Suspended'))
-EXECUTE FUNCTION identity.refuse_write('Talent restricts the company %s: call identity.set_company_status, and check what it returns');
-
-DROP TRIGGER IF EXISTS new_phone_is_e164 ON identity.users;
-CREATE TRIGGER new_phone_is_e164 AFTER INSERT ON identity.users FOR EACH ROW
-WHEN (NOT identity.is_e164(identity.phone_of(NEW)))
-EXECUTE FUNCTION identity.refuse_write('the phone_number of the user %s is not E.164: a plus, and then up to 15 digits');
-
-DROP TRIGGER IF EXISTS changed_phone_is_e164 ON identity.users;
-CREATE TRIGGER changed_phone_is_e164 AFTER UPDATE ON identity.users FOR EACH ROW
-WHEN (identity.phone_of(NEW) IS DISTINCT FROM identity.phone_of(OLD) AND NOT identity.is_e164(identity.phone_of(NEW)))
-EXECUTE FUNCTION identity.refuse_write('the phone_number of the user %s is not E.164: a plus, and then up to 15 digits');

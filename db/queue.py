@@ -1,0 +1,129 @@
+"""The queue of new entries. Each is written once, and deleted by the task that judges it."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+from uuid import UUID
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from db import floors
+from db.bulk import BATCH_BYTES, as_array, copy, fetch, run, within_bytes
+from domain.duplicates import Identity
+from domain.entries import Arrival, Entry
+from domain.events import Aggregate, AggregateType
+
+# Each lane has its own index on `id`, so that a large import does not hide the live events.
+LANES = ("urgent", "NOT urgent")
+ABOVE_FLOOR = f"id >= {floors.floor_of('sync.queue')}"
+EVENT = "(convert_from(entry, 'UTF8')::json->'event')"  # For operators' searches.
+PAIRS = "unnest(CAST(:owners AS uuid[]), CAST(:ids AS bigint[])) chosen (owner, id)"
+
+_OF_AGGREGATES = "aggregate_id = ANY(:ids) AND aggregate_type = :kind"
+_COLUMNS = {
+    **dict.fromkeys(("aggregate_id", "key", "entry", "record"), "bytea"),
+    "aggregate_type": "text",
+    "urgent": "bool",
+}
+_decode = msgspec.json.Decoder(Entry).decode
+
+
+class Taken(NamedTuple):
+    entries: list[Entry]  # By aggregate, and then in the order of arrival.
+    busy: set[UUID]  # The aggregates that another task is working on.
+    sizes: dict[int, int]  # The stored bytes of each entry.
+    is_cut: bool  # Whether more entries may be queued than fitted.
+
+
+def add(connection: Connection, arrivals: Sequence[Arrival]) -> None:
+    encode = msgspec.json.encode
+    rows = (
+        (
+            (entry := each.entry).event.aggregate_id.int.to_bytes(16),
+            entry.key.int.to_bytes(16),
+            encode(entry),
+            each.record.pack(),
+            entry.event.aggregate_type,
+            entry.is_urgent,
+        )
+        for each in arrivals
+    )
+    if arrivals:
+        copy(connection, "sync.queue", _COLUMNS, rows)
+
+
+def try_take(
+    connection: Connection, kind: AggregateType, ids: Collection[UUID], limit: int
+) -> Taken:
+    """Lock the aggregates' queued entries without waiting, and return them.
+
+    An aggregate is left out if another task has locked any of its entries. That keeps its events in
+    order, even before it has a row in `sync.aggregates` to lock.
+    """
+    head = f"""
+        SELECT ctid, aggregate_id, id, octet_length(entry) + octet_length(record) AS size
+        FROM sync.queue WHERE {_OF_AGGREGATES} ORDER BY aggregate_id, id LIMIT :limit
+    """
+    query = f"""
+        SELECT head.id, size, received_at, entry, CASE WHEN entry IS NULL THEN head.aggregate_id END
+        FROM ({within_bytes(head, "aggregate_id, id")}) head LEFT JOIN LATERAL (
+            SELECT received_at, entry FROM sync.queue WHERE ctid = head.ctid FOR UPDATE SKIP LOCKED
+        ) locked ON true
+    """
+    rows = fetch(connection, query, kind=kind, ids=as_array(ids), limit=limit)
+    entries = [replace(_decode(body), id=id, received_at=at) for id, _, at, body, _ in rows if body]
+    if busy := {row[4] for row in rows if row[4]}:
+        entries = [each for each in entries if each.event.aggregate_id not in busy]
+    sizes = {row[0]: row[1] for row in rows}
+    return Taken(entries, busy, sizes, len(rows) == limit or sum(sizes.values()) >= BATCH_BYTES)
+
+
+def pairs_of(entries: Collection[Entry]) -> dict[str, object]:
+    """Return the parameters for PAIRS. The queue's index needs an entry's aggregate as well as its id."""
+    return {
+        "owners": as_array([each.event.aggregate_id for each in entries]),
+        "ids": as_array([each.id for each in entries]),
+    }
+
+
+def remove(connection: Connection, entries: Collection[Entry]) -> None:
+    statement = f"""
+        DELETE FROM sync.queue WHERE ctid = ANY(ARRAY(
+            SELECT (SELECT ctid FROM sync.queue WHERE (aggregate_id, id) = (owner, chosen.id)) FROM {PAIRS}
+        ))
+    """
+    if entries:
+        run(connection, statement, **pairs_of(entries))
+
+
+def newest_ids(connection: Connection, owners: Collection[UUID]) -> dict[Identity, int]:
+    """Return the id of the newest queued entry under each identity of these aggregates."""
+    query = (
+        "SELECT aggregate_id, key, id FROM sync.queue WHERE aggregate_id = ANY(:ids) ORDER BY 1, 3"
+    )
+    return {(owner, key): id for owner, key, id in fetch(connection, query, ids=as_array(owners))}
+
+
+def last_id(connection: Connection) -> int:
+    return int(run(connection, f"SELECT {floors.last_id('sync.queue')}").scalar_one())
+
+
+def reclaim(connection: Connection, urgent: bool, older_than: float, limit: int) -> list[Aggregate]:
+    """Make the entries that fell due over so many seconds ago due anew, and return their aggregates."""
+    lane = f"FROM sync.queue WHERE {LANES[not urgent]} AND {ABOVE_FLOOR}"
+    cutoff = "now() - :age * interval '1 second'"
+    # Ids rise with time, so the search can stop at the first entry that arrived after the cutoff.
+    end = f"(SELECT id {lane} AND received_at >= {cutoff} ORDER BY id LIMIT 1)"
+    statement = f"""
+        UPDATE sync.queue SET due_at = now() WHERE ctid = ANY(ARRAY(
+            SELECT ctid {lane} AND id < coalesce({end}, {2**63 - 1}) AND due_at < {cutoff}
+            ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING aggregate_type, aggregate_id
+    """
+    return fetch(connection, statement, age=older_than, limit=limit)
+
+
+def raise_floor(connection: Connection) -> None:
+    floors.raise_floor(connection, "sync.queue", *LANES)

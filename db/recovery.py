@@ -1,0 +1,93 @@
+"""Stores the progress of the recovery from a restore, and finds what it has to publish again."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Literal
+from uuid import UUID
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from db import queue
+from db.bulk import as_array, as_json, fetch, load, run
+
+Step = Literal["bridge", "workers", "changed", "companies", "users", "changed_meanwhile"]
+
+
+class Recovery(Struct, frozen=True):
+    since: datetime  # What was published from then on may have gone out under a used Version.
+    noticed_at: datetime
+    step: Step = "bridge"
+    floor: int = 0  # Above any Version that an entity has had.
+    last_row: int = 0  # How far the step has come in the queue, or in `sync.published`,
+    last_id: UUID = UUID(int=0)  # and among the entities.
+    met_a_lock: bool = False
+
+
+def server_started_at(connection: Connection) -> datetime:
+    """Return when the server started, which changes with every failover."""
+    started: datetime = run(connection, "SELECT pg_postmaster_start_time()").scalar_one()
+    return started
+
+
+def lock(connection: Connection) -> Recovery | None:
+    """Lock and return the recovery, or None if there is nothing to recover from."""
+    query = "SELECT * FROM ops.recovery FOR UPDATE"
+    return next(iter(load(connection, Recovery, query)), None)
+
+
+def save(connection: Connection, recovery: Recovery | None) -> None:
+    columns = ", ".join(Recovery.__struct_fields__)
+    update = f"""
+        UPDATE ops.recovery
+        SET ({columns}) = (SELECT {columns} FROM json_populate_record(NULL::ops.recovery, :row))
+    """
+    run(connection, update if recovery else "DELETE FROM ops.recovery", row=as_json(recovery))
+
+
+def bridge_has_caught_up(connection: Connection, since: datetime) -> bool:
+    query = """
+        SELECT bool_and(next_offset >= end_at_joining) FROM ops.positions
+        WHERE consumer = 'bridge' AND checked_at >= :since
+    """
+    return bool(run(connection, query, since=since).scalar())
+
+
+def workers_have_caught_up(connection: Connection, last_row: int) -> bool:
+    """Return whether the live events up to that id are judged, but for any that a lock has put off."""
+    query = f"""
+        SELECT id FROM sync.queue WHERE urgent AND {queue.ABOVE_FLOOR} AND id <= :last_row AND due_at <= now()
+        ORDER BY id LIMIT 1
+    """
+    return not run(connection, query, last_row=last_row).first()
+
+
+def note_unsent(connection: Connection) -> None:
+    """Count the rows that are still in the outbox as published, so that `changes` finds their keys."""
+    statement = """
+        INSERT INTO sync.published (event_ids, keys)
+        SELECT '{}', array_agg(key) FROM identity.outbox GROUP BY id / 2000
+    """
+    run(connection, statement)
+
+
+def changes(connection: Connection, recovery: Recovery, limit: int) -> list[tuple[int, UUID]]:
+    """Return the next keys that were published since the backup, each with its batch's id."""
+    query = """
+        SELECT DISTINCT id, key FROM (
+            SELECT id, keys FROM sync.published WHERE id >= :row AND at >= :since ORDER BY id LIMIT :limit
+        ) batches, unnest(keys) key
+        WHERE (id, key) > (:row, :key) ORDER BY id, key LIMIT :limit
+    """
+    place = {"row": recovery.last_row, "key": recovery.last_id}
+    return fetch(connection, query, since=recovery.since, limit=limit, **place)
+
+
+def has_lost(connection: Connection, event_ids: Collection[str], since: datetime) -> bool:
+    """Return whether one of these messages is neither in the outbox nor noted as published."""
+    query = """
+        SELECT unnest(CAST(:event_ids AS uuid[]))
+        EXCEPT SELECT event_id FROM identity.outbox
+        EXCEPT SELECT unnest(event_ids) FROM sync.published WHERE at >= :since
+    """
+    return bool(fetch(connection, query, event_ids=as_array(event_ids), since=since))

@@ -1,0 +1,172 @@
+"""Loads the companies or users of a batch with the rows around them, and saves what changed.
+
+Loading locks every row that the events may need, so deciding and saving never meet a locked one.
+An aggregate is left out if other code holds such a row.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from uuid import UUID
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from db import outbox, roles
+from db.bulk import as_array, fetch, run, try_lock_rows
+from db.entities import COMPANIES, USERS
+from domain.companies import CompanyReplica, slug_choices
+from domain.entities import SYNC_SOURCE, SYSTEM, Holder
+from domain.entries import Entry
+from domain.events import AggregateType
+from domain.safeguards.mass_change import may_be_held
+from domain.status import AggregateState
+from domain.users import RelatedRows, UserReplica, number_in_use
+
+Replicas = Mapping[UUID, CompanyReplica | UserReplica]
+Entries = Mapping[UUID, Sequence[Entry]]
+States = Mapping[UUID, AggregateState]
+
+
+class _Row(Struct, gc=False):
+    id: UUID
+    sync_source: str | None = None
+
+
+def load(connection: Connection, kind: AggregateType, entries: Entries, states: States) -> Replicas:
+    """Return a replica for each aggregate in `entries` whose rows could all be locked."""
+    return (_load_users if kind == "User" else _load_companies)(connection, entries, states)
+
+
+def at_risk(replicas: Replicas, entries: Entries) -> list[UUID]:
+    """Return the ids of the replicas from which their entries could take access away."""
+    return [key for key, replica in replicas.items() if replica.may_lose_access(entries[key])]
+
+
+def _load_companies(connection: Connection, entries: Entries, states: States) -> Replicas:
+    rows, busy = COMPANIES.try_lock(connection, entries)
+    wanted = {
+        slug
+        for key in entries.keys() - rows.keys()
+        for entry in entries[key]
+        if entry.event.tenant and entry.event.tenant.name
+        for slug in slug_choices(entry.event.tenant.name, key)
+    }
+    query = "SELECT slug FROM identity.companies WHERE slug = ANY(:slugs)"
+    taken = set(run(connection, query, slugs=as_array(wanted)).scalars() if wanted else ())
+    return {key: CompanyReplica(rows.get(key), states[key], taken) for key in entries.keys() - busy}
+
+
+def _load_users(connection: Connection, entries: Entries, states: States) -> Replicas:
+    rows, busy = USERS.try_lock(connection, entries)
+    related = RelatedRows()
+    users = {key: UserReplica(rows.get(key), states[key], related) for key in entries}
+    companies, numbers = set(), set()
+    for key, user in users.items():
+        for entry in entries[key]:
+            if fields := entry.event.user:
+                companies.add(fields.company_id)
+                if fields.phone_number != number_in_use(user.row):
+                    numbers.add(fields.phone_number)
+
+    # A user who joins a company needs this lock for the foreign key.
+    found, closed = try_lock_rows(
+        connection,
+        _Row,
+        COMPANIES.name,
+        [each for each in companies if each],
+        lock="KEY SHARE",
+        columns="id, sync_source",
+    )
+    related.companies = {each.id for each in found if each.sync_source == SYNC_SOURCE} | closed
+    for key, user in users.items() if closed else ():
+        joined = {each.event.user.company_id for each in entries[key] if each.event.user}
+        if (joined - {user.row and user.row.company_id}) & closed:
+            busy.add(key)
+    related.holders = _holders(connection, [each for each in numbers if each])
+
+    if losing := at_risk(users, entries):
+        holdable = [key for key in losing if any(may_be_held(each.event) for each in entries[key])]
+        related.claimed = _claimed(connection, holdable)
+        busy |= try_lock_rows(
+            connection,
+            _Row,
+            "identity.refresh_sessions",
+            losing,
+            lock="NO KEY UPDATE",
+            owner="user_id",
+            where="status = 'Active'",
+        )[1]
+        live, locked = roles.try_lock_live(
+            connection,
+            [key for key in losing if users[key].may_lose_roles(entries[key])],
+        )
+        busy |= locked
+        for role in live:
+            users[role.user_id].roles.append(role)
+    return {key: user for key, user in users.items() if key not in busy} if busy else users
+
+
+def related_rows(
+    connection: Connection,
+    company_ids: Collection[UUID],
+    numbers: Collection[str],
+    held_users: Collection[UUID],
+) -> RelatedRows:
+    """Return how these companies, numbers and held users stand, without locking them."""
+    query = (
+        f"SELECT id FROM identity.companies WHERE id = ANY(:ids) AND sync_source = '{SYNC_SOURCE}'"
+    )
+    companies = set(run(connection, query, ids=as_array(company_ids)).scalars())
+    return RelatedRows(companies, _holders(connection, numbers), _claimed(connection, held_users))
+
+
+def _holders(connection: Connection, numbers: Collection[str]) -> dict[str, Holder]:
+    query = f"""
+        SELECT id, phone_number::text, sync_source IS NOT DISTINCT FROM '{SYNC_SOURCE}'
+        FROM identity.users WHERE phone_number = ANY(:numbers) AND status <> 'Archived'
+    """
+    rows = fetch(connection, query, numbers=as_array(numbers)) if numbers else ()
+    return {row[1]: Holder(*row) for row in rows}
+
+
+def _claimed(connection: Connection, ids: Collection[UUID]) -> set[UUID]:
+    """Return the users whose present number a set-aside snapshot of another user wants."""
+    query = """
+        SELECT id FROM identity.users WHERE id = ANY(ARRAY(
+            SELECT holder_id FROM sync.set_aside WHERE holder_id = ANY(:ids)
+        )) AND EXISTS (
+            SELECT FROM sync.set_aside
+            WHERE holder_id = users.id AND event->'user'->>'phone_number' = phone_number
+        )
+    """
+    return set(run(connection, query, ids=as_array(ids)).scalars() if ids else ())
+
+
+def save(connection: Connection, replicas: Replicas) -> None:
+    """Write the changed rows with their roles and sessions, and add their messages to the outbox."""
+    changed = [each for each in replicas.values() if each.row is not each.stored_row]
+    companies = [each.row for each in changed if isinstance(each, CompanyReplica) and each.row]
+    COMPANIES.save(connection, companies)
+    users = [each for each in changed if isinstance(each, UserReplica)]
+    USERS.save(connection, [each.row for each in users if each.row])
+    granted = [role for each in users for role in each.roles if role.id is None]
+    roles.save(
+        connection, granted + [role for each in users for role in each.revoked_roles], SYSTEM
+    )
+    revoke_sessions(
+        connection, [each.row.id for each in users if each.revokes_sessions and each.row]
+    )
+    outbox.add(connection, [message for each in changed for message in each.messages])
+
+
+def revoke_sessions(connection: Connection, ids: Collection[UUID]) -> None:
+    statement = """
+        UPDATE identity.refresh_sessions SET status = 'Revoked', revoked_at = now()
+        WHERE user_id = ANY(:ids) AND status = 'Active'
+    """
+    if ids:
+        run(connection, statement, ids=as_array(ids))
+
+
+def remove_number(connection: Connection, user_id: UUID) -> None:
+    """Take the number from a user whom PIN created. Only an operator can ask for that, never the sync."""
+    run(connection, "UPDATE identity.users SET phone_number = NULL WHERE id = :id", id=user_id)

@@ -1,0 +1,179 @@
+"""Follows entries wherever they are now: in the queue, set aside, or in the history."""
+
+from collections.abc import Collection
+from datetime import datetime
+from typing import Literal
+from uuid import UUID
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from db import audit, queue
+from db.audit import AuditEntry
+from db.bulk import as_array, load, run
+from db.tables.sync import HANDLED
+from domain.changes import Changes
+from domain.entries import Authority, Origin
+from domain.events import AggregateType, Code, Event
+
+MOST_EVENTS = 200
+
+Fate = Literal["applied", "failed_again", "waiting", "queued", "skipped", "discarded"]
+
+
+class EntryState(Struct, frozen=True):
+    """An entry, open or finished, without its event."""
+
+    id: int
+    aggregate_type: AggregateType
+    aggregate_id: UUID
+    origin: Origin
+    authority: Authority
+    position: str
+    state: str
+    attempts: int | None
+    action: str | None
+    reason: str | None
+    code: Code | None
+    error: str | None
+    changes: Changes | None
+    received_at: datetime
+    dead_at: datetime | None
+    due_at: datetime | None
+    finished_at: datetime | None
+
+    @property
+    def source(self) -> str:
+        """Return the origin and the authority as the one word that `inspect` shows."""
+        if self.authority == "correction":
+            return "repair" if self.origin == "import" else "replay"
+        return {"reread": "reread", "accepted": "accept"}.get(self.authority, self.origin)
+
+
+class EntryRow(EntryState, frozen=True):
+    event: Event
+
+
+class FateTally(Struct, frozen=True):
+    fate: Fate
+    cause: str | None  # A code, or the reason for a skip.
+    count: int
+    first_ids: list[int]
+
+
+class ActionTally(Struct, frozen=True):
+    action: str
+    cause: str | None  # The reason for a skip, or the code of what is set aside.
+    count: int
+
+
+def _entries(where: str, *, finished: str = "true", queued: Collection[str] = ("true",)) -> str:
+    """Return SQL for the entries of all three tables, with the same columns.
+
+    `finished` and `queued` are further conditions, which let the history and the queue use an index.
+    """
+    shared = (
+        "id, aggregate_type, aggregate_id, received_at, origin, authority, position, event, state"
+    )
+    judged = f"{shared}, code, error, changes, dead_at"
+    body = """
+        LATERAL (SELECT convert_from(entry, 'UTF8')::json) entry (body), LATERAL (
+            SELECT coalesce(body->>'origin', 'kafka'), coalesce(body->>'authority', 'ordinary'),
+                body->>'position', body->'event', 'pending'
+        ) fields (origin, authority, position, event, state)
+    """
+    parts = [
+        f"""SELECT {judged}, attempts, due_at, NULL AS action, NULL AS reason,
+            NULL::timestamptz AS finished_at FROM sync.set_aside WHERE {where}""",
+        f"""SELECT {judged}, NULL, NULL, action, reason, finished_at
+            FROM sync.history WHERE {where} AND {finished}""",
+        *(
+            f"""SELECT {shared}, NULL, NULL, NULL, NULL, 0, due_at, NULL, NULL, NULL
+            FROM sync.queue, {body} WHERE {where} AND {lane}"""
+            for lane in queued
+        ),
+    ]
+    return " UNION ALL ".join(parts)
+
+
+def _with_id(key: str) -> str:
+    return _entries(f"id = {key}", finished=HANDLED, queued=queue.LANES)
+
+
+def by_id(connection: Connection, entry_id: int) -> EntryState | None:
+    """Return an open entry, or a finished one that was once set aside or handed back."""
+    return next(iter(load(connection, EntryState, _with_id(":id"), id=entry_id)), None)
+
+
+def of_aggregate(
+    connection: Connection, kind: AggregateType, key: UUID
+) -> tuple[list[EntryRow], int]:
+    """Return the open entries and the newest of the rest, oldest first, and how many are left out."""
+    own = _entries(
+        "aggregate_id = :id AND aggregate_type = :kind", finished="event->'kind' IS NOT NULL"
+    )
+    newest = (
+        f"SELECT * FROM ({own}) own ORDER BY finished_at IS NOT NULL, id DESC LIMIT {MOST_EVENTS}"
+    )
+    rows = load(
+        connection, EntryRow, f"SELECT * FROM ({newest}) kept ORDER BY id", kind=kind, id=key
+    )
+    if len(rows) < MOST_EVENTS:
+        return rows, 0
+    total = run(connection, f"SELECT count(*) FROM ({own}) own", kind=kind, id=key)
+    return rows, total.scalar_one() - len(rows)
+
+
+def ever_dead(connection: Connection, ids: Collection[int]) -> set[int]:
+    """Return those of the ids that are, or once were, a dead letter's."""
+    query = f"""
+        SELECT id FROM unnest(CAST(:ids AS bigint[])) chosen, LATERAL ({_with_id("chosen")}) entry
+        WHERE dead_at IS NOT NULL
+    """
+    return set(run(connection, query, ids=as_array(ids)).scalars())
+
+
+def fates(connection: Connection, entry: AuditEntry) -> list[FateTally]:
+    """Count the fates of the events that a request handed back. A replaced one counts as its successor."""
+    parts, parameters = audit.of_request(entry)
+    query = f"""
+        WITH handed AS (
+            SELECT CAST(jsonb_array_elements(
+                coalesce(details->'dead_letters', '[]') || coalesce(details->'successors', '[]')
+            ) AS bigint) AS handed_id, details->'successors' IS NOT NULL AS replaces FROM {parts}
+        )
+        SELECT
+            CASE state WHEN 'dead' THEN 'failed_again' WHEN 'pending' THEN 'queued'
+                WHEN 'replayed' THEN 'queued' ELSE state END AS fate,
+            CASE WHEN state IN ('dead', 'waiting') THEN code ELSE reason END AS cause,
+            count(*), (array_agg(id ORDER BY id))[1:10] AS first_ids
+        FROM handed, LATERAL ({_with_id("handed_id")}) entry
+        WHERE NOT (replaces AND reason IS NOT DISTINCT FROM 'replaced')
+        GROUP BY fate, cause ORDER BY count DESC
+    """
+    return load(connection, FateTally, query, **parameters)
+
+
+def count_unfinished_imports(connection: Connection) -> int:
+    """Count the imported entries that the workers can try now. An interrupted run may have stored some."""
+    query = f"""
+        SELECT (SELECT count(*) FROM sync.queue WHERE NOT urgent AND {queue.ABOVE_FLOOR})
+            + (SELECT count(*) FROM sync.set_aside WHERE due_at <= now() AND origin = 'import')
+    """
+    return int(run(connection, query).scalar_one())
+
+
+def import_results(connection: Connection, since: datetime, prefix: str) -> list[ActionTally]:
+    """Count what became of the records, stored since that time, whose positions start with `prefix`."""
+    own = _entries(
+        "starts_with(position, :prefix)",
+        # A task's transaction, whose start is `finished_at`, may have begun a little earlier.
+        finished="finished_at >= CAST(:since AS timestamptz) - interval '1 minute' AND event IS NOT NULL",
+        queued=[f"NOT urgent AND {queue.ABOVE_FLOOR}"],
+    )
+    query = f"""
+        SELECT coalesce(action, CASE state WHEN 'dead' THEN 'refused' ELSE state END) AS action,
+            CASE WHEN action IS NULL THEN code ELSE reason END AS cause, count(*)
+        FROM ({own}) own GROUP BY 1, 2 ORDER BY 1, 2
+    """
+    return load(connection, ActionTally, query, since=since, prefix=prefix)

@@ -1,0 +1,100 @@
+"""The first step of the sync's transaction: locks a batch's aggregates, and takes their due entries."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from uuid import UUID
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from db import aggregates, entries, queue, set_aside
+from db.aggregates import USUAL_BYTES, States
+from domain import duplicates
+from domain.entries import Entry, by_aggregate
+from domain.events import AggregateType
+from domain.status import AggregateState
+
+MOST_ENTRIES = aggregates.batch_size(())
+_NEW = AggregateState()
+
+
+@dataclass
+class Work:
+    """What one transaction has locked and will judge."""
+
+    busy: set[UUID]  # Aggregates that another task or an operator holds.
+    stored: States  # The states as they were loaded. A new aggregate has none.
+    states: States = field(default_factory=dict)  # One for each aggregate that has work.
+    queued: list[Entry] = field(default_factory=list)  # These leave the queue, re-read ones too.
+    reread: list[Entry] = field(default_factory=list)  # Records that have been judged before.
+    due: dict[UUID, list[Entry]] = field(default_factory=dict)
+    aside: dict[UUID, list[Entry]] = field(default_factory=dict)
+    resent: list[Entry] = field(default_factory=list)  # Dead letters with a due entry's EventId.
+    remaining: Collection[UUID] = ()  # Aggregates that may have more due than fitted.
+
+
+def take(
+    connection: Connection, kind: AggregateType, ids: Sequence[UUID], only: int | None = None
+) -> Work:
+    """Lock the aggregates that are free, and return their due entries, or `only` the one with that id."""
+    new = queue.try_take(connection, kind, ids, 1 if only else MOST_ENTRIES)
+    # A retry must not go before its aggregate's new events, which may lie beyond a cut.
+    retries_wait = new.is_cut and not only
+    free = [key for key in ids if key not in new.busy] if new.busy else ids
+    stored, busy = aggregates.try_lock(
+        connection,
+        kind,
+        {each.event.aggregate_id for each in new.entries} if retries_wait else free,
+    )
+    work = Work(new.busy | busy, stored)
+
+    states = dict(stored)
+    for entry in new.entries:
+        if (size := new.sizes[entry.id]) > USUAL_BYTES:
+            state = states.get(entry.event.aggregate_id, _NEW)
+            states[entry.event.aggregate_id] = replace(state, size=max(state.size, size))
+    limit = aggregates.batch_size(states.values())
+    troubled = [key for key, state in stored.items() if state.has_set_aside]
+    troubled, work.remaining = troubled[:limit], troubled[limit:]
+
+    due = new.entries
+    if left_out := busy | set(work.remaining):
+        due = [each for each in due if each.event.aggregate_id not in left_out]
+    aside = set_aside.of_aggregates(connection, kind, troubled)
+    if accepted := [each for each in aside if each.state == "pending"]:
+        due = sorted(due + accepted, key=lambda each: each.id)
+        aside = [each for each in aside if each.state != "pending"]
+    retries = [] if retries_wait else [each for each in aside if each.is_due]
+    due = due + sorted(retries, key=lambda each: each.id)
+    if only:
+        due = [each for each in due if each.id == only]
+    if retries_wait or len(due) > limit or len(retries) + len(accepted) >= set_aside.MOST_SCHEDULED:
+        work.remaining = ids
+
+    work.queued = [each for each in due[:limit] if each.id in new.sizes]
+    due = _mark_repeats(connection, due[:limit], work)
+    work.due = by_aggregate(due)
+    work.states = {key: states.get(key, _NEW) for key in work.due}
+    if due and (troubled or set_aside.has_nameless(connection)):
+        work.resent = set_aside.letters_sent_again(connection, work.due, due)
+    own_letters = [each for each in work.resent if each.event.aggregate_type == kind]
+    work.aside = by_aggregate(aside + own_letters)
+    return work
+
+
+def _mark_repeats(connection: Connection, due: list[Entry], work: Work) -> list[Entry]:
+    """Return the entries with their repeats marked (R1), less the records that were read before."""
+    # An aggregate with no stored state has no history.
+    known = [each for each in work.queued if each.event.aggregate_id in work.stored]
+    seen = entries.first_records(connection, [duplicates.identity_of(each) for each in known])
+    if not (repeats := duplicates.find_repeats(work.queued, seen)):
+        return due
+    records = entries.records(connection, repeats)
+    fingerprints = {key: record.fingerprint for key, record in records.items()}
+    others = [duplicates.identities_of_repeat(each, fingerprints[each.id]) for each in repeats]
+    seen |= entries.first_records(connection, [identity for pair in others for identity in pair])
+    marked = {
+        each.id: duplicates.mark_repeat(each, fingerprints[each.id], seen) for each in repeats
+    }
+    work.reread = [each for each in repeats if marked[each.id] is None]
+    return [entry for each in due if (entry := marked.get(each.id, each))]
