@@ -4,15 +4,18 @@ from collections.abc import Collection, Iterable, Mapping
 from uuid import UUID
 
 from msgspec import Struct
+from msgspec.json import encode
 from sqlalchemy import Connection
 
-from db.bulk import BATCH_BYTES, as_array, as_json, load, run, try_lock_rows
+from db.bulk import BATCH_BYTES, as_array, as_json, copy, load, run, try_lock_rows
 from domain.events import AggregateType
 from domain.status import AggregateState
 
 USUAL_BYTES = 2_048  # Smaller events count as this large, so that most states need not note a size.
 
 States = dict[UUID, AggregateState]
+
+_COLUMNS = {"id": "bytea", "type": "text", "state": "bytea", "awaiting": "bool"}
 
 
 class _Row(Struct, gc=False):
@@ -58,24 +61,23 @@ def save(
 ) -> None:
     """Write the states that differ from the `stored` ones.
 
-    A new aggregate's row is a plain INSERT, so that if two tasks ever race for it, one starts again.
+    A new aggregate's row is inserted outright, so that if two tasks ever race for it, one starts again.
     """
-    rows = "json_to_recordset(:rows) new (id uuid, state json, awaiting boolean)"
-    insert = f"""
-        INSERT INTO sync.aggregates (id, type, state, awaiting) SELECT id, :kind, state, awaiting FROM {rows}
+    update = """
+        INSERT INTO sync.aggregates (id, type, state, awaiting) SELECT id, :kind, state, awaiting
+        FROM json_to_recordset(:rows) new (id uuid, state json, awaiting boolean)
+        ON CONFLICT (id, type) DO UPDATE SET state = excluded.state, awaiting = excluded.awaiting
     """
-    update = f"""
-        {insert} ON CONFLICT (id, type) DO UPDATE SET state = excluded.state, awaiting = excluded.awaiting
-    """
-    new: list[object] = []
-    changed: list[object] = []
+    new, changed = [], []
     for key, state in states.items():
-        if state != (old := stored.get(key)):
-            row = {"id": key, "state": state, "awaiting": state.awaits_snapshot}
-            (new if old is None else changed).append(row)
-    for statement, values in ((insert, new), (update, changed)):
-        if values:
-            run(connection, statement, kind=kind, rows=as_json(values))
+        if (old := stored.get(key)) is None:
+            new.append((key.int.to_bytes(16), kind, encode(state), state.awaits_snapshot))
+        elif state != old:
+            changed.append({"id": key, "state": state, "awaiting": state.awaits_snapshot})
+    if new:
+        copy(connection, "sync.aggregates", _COLUMNS, new)
+    if changed:
+        run(connection, update, kind=kind, rows=as_json(changed))
 
 
 def batch_size(states: Iterable[AggregateState]) -> int:

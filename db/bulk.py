@@ -37,22 +37,32 @@ class _UuidArrayDumper(Dumper):
         return obj
 
 
+class _Text(bytes):
+    """UTF-8 text of any type, such as JSON. It saves decoding the bytes only to encode them again."""
+
+
+class _TextDumper(Dumper):
+    def dump(self, obj: _Text) -> bytes:
+        return obj
+
+
 psycopg.adapters.register_dumper(_UuidArray, _UuidArrayDumper)
+psycopg.adapters.register_dumper(_Text, _TextDumper)
 
 
-def as_json(rows: object) -> str:
+def as_json(rows: object) -> bytes:
     """Return the parameter for `json_to_recordset` and its like."""
-    return msgspec.json.encode(rows).decode()
+    return _Text(msgspec.json.encode(rows))
 
 
-def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> str | bytes:
+def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> bytes:
     """Return the parameter for `= ANY(:ids)`, several times faster than the driver makes it.
 
     UUIDs make a `uuid[]`, which cannot be compared with text. Anything else goes as text:
     JSON and PostgreSQL quote alike, except for control characters, which no id holds.
     """
     if not isinstance(next(iter(ids), None), UUID):
-        return "{" + as_json(list(ids))[1:-1] + "}"
+        return _Text(b"{%b}" % msgspec.json.encode(list(ids))[1:-1])
     return uuid_array([key.int.to_bytes(16) for key in cast(Collection[UUID], ids)])
 
 

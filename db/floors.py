@@ -20,7 +20,7 @@ def floor_of(table: str) -> str:
 
 def last_id(table: str) -> str:
     """Return SQL for the highest id that the table has given out, committed or not."""
-    return f"coalesce(pg_sequence_last_value('{table}_id_seq'), 0)"
+    return f"sync.last_id('{table}_id_seq')"
 
 
 def raise_floor(connection: Connection, table: str, *parts: str) -> None:

@@ -81,8 +81,8 @@ class Decider:
         outcome = self._judge(entry)
 
         changes = entry.changes.then(replica.changes) if entry.changes else replica.changes
-        judged = replace(outcome.entry, changes=changes)
-        outcome = replace(outcome, entry=judged, losses=replica.losses)
+        outcome.entry = judged = replace(outcome.entry, changes=changes)
+        outcome.losses = replica.losses
         if count and counts and (replica.losses or judged.is_held):
             count.add(entry.event.aggregate_id)
         if judged.is_open:

@@ -111,7 +111,7 @@ class Arrival(Struct, frozen=True, gc=False):
         return self.entry.event
 
 
-class Outcome(Struct, frozen=True, gc=False):
+class Outcome(Struct, gc=False):
     """What one try, or one operator's action, made of an entry."""
 
     entry: Entry  # In its new state.

@@ -120,5 +120,6 @@ def user_upserted(row: User) -> UserUpsertedKafkaEvent:
 
 def access_changed(row: Entity, roles: list[Role]) -> UserAccessChangedKafkaEvent:
     live = [LiveRole(role.role, role.scope_type, role.scope_id) for role in roles]
-    live.sort(key=lambda each: (each.role, each.scope_type, str(each.scope_id or "")))
+    if len(live) > 1:
+        live.sort(key=lambda each: (each.role, each.scope_type, str(each.scope_id or "")))
     return UserAccessChangedKafkaEvent(row.id, live, row.version)

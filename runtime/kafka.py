@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicCollection
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
@@ -223,12 +223,14 @@ def place_of(message: Message) -> tuple[str, int]:
 
 def headers_of(message: Message) -> tuple[tuple[str, bytes | None], ...]:
     try:
-        return tuple(cast(list[tuple[str, bytes | None]], message.headers() or ()))
+        return tuple(message.headers() or ())  # type: ignore[arg-type]
     except (UnicodeDecodeError, SystemError):
         return ()  # The client cannot hand over a header whose name is not UTF-8.
 
 
 def size_of(message: Message) -> int:
     """Return the number of bytes in the message's value, key and header values."""
-    headers = sum(len(value or b"") for _, value in headers_of(message))
-    return len(message) + len(message.key() or b"") + headers
+    size = len(message) + len(message.key() or b"")
+    for _, value in headers_of(message):
+        size += len(value or b"")
+    return size

@@ -19,7 +19,7 @@ def tune_garbage_collector() -> None:
     By default, the few thousand objects of each batch trigger scans of everything that was imported.
     """
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
 
 
 def stop_signal() -> threading.Event:

@@ -56,15 +56,13 @@ def info_for_each(event: str, lines: Iterable[EventDict]) -> None:
     Each write stays within PIPE_BUF bytes. A pipe may mix a longer one with another process's
     output.
     """
-    head, chunk = {"time": datetime.now(UTC), "level": "info"}, b""
-    for each in lines:
-        line = _encoder.encode({**head, **each, "event": event})
-        if chunk and len(chunk) + len(line) + 2 > select.PIPE_BUF:
-            _Stderr().write(chunk)
-            chunk = b""
-        chunk = b"%b\n%b" % (chunk, line) if chunk else line
-    if chunk:
-        _Stderr().write(chunk)
+    head = {"time": datetime.now(UTC), "level": "info"}
+    text, start = _encoder.encode_lines([{**head, **each, "event": event} for each in lines]), 0
+    while start < len(text):
+        end = text.rfind(b"\n", start, start + select.PIPE_BUF)
+        end = text.index(b"\n", start) if end < 0 else end
+        _Stderr().write(text[start:end])
+        start = end + 1
 
 
 def capture_library_logs() -> None:

@@ -15,6 +15,11 @@ EXCEPTION WHEN integrity_constraint_violation THEN
     subject := coalesce(nullif(subject, ''), of_column);
 END $$;
 
+-- Returns the highest id that a sequence has given out. Inserting takes no privilege on the sequence,
+-- and so this must take none either.
+CREATE OR REPLACE FUNCTION sync.last_id(ids regclass) RETURNS bigint
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog AS 'SELECT coalesce(pg_sequence_last_value(ids), 0)';
+
 -- The stricter of PIN's own status and Talent's. `restrict` in domain/status.py is the same rule.
 CREATE OR REPLACE FUNCTION identity.stricter_status(own text, talent text, blocked text)
 RETURNS text LANGUAGE sql IMMUTABLE AS $$

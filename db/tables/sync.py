@@ -47,7 +47,7 @@ queue = Table(
 
 def _judged_entry() -> list[Column[Any]]:
     return [
-        required("id", BigInteger),
+        Column("id", BigInteger, nullable=False, autoincrement=False),
         moment("received_at", nullable=False),
         moment("dead_at"),
         required("aggregate_id", Uuid),

@@ -64,6 +64,8 @@ def hold(
     Talent's correction could not undo those two. `resent` has the dead letters that the entry
     replaces: sending a held event again does not approve it. Only an operator's replay does.
     """
+    if not (count or resent or entry.code):
+        return None
     was_held = any(each.code == Code.HELD for each in resent or [entry])
     is_approved = entry.code == Code.HELD and entry.state == "replayed"
     event, key = entry.event, entry.event.aggregate_id

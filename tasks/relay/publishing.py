@@ -79,15 +79,17 @@ class Publisher:
 
     def _send_in_turn(self, rows: list[Unsent], still_waiting: Callable[[], object]) -> None:
         topics = Topics.load()
-        routed = [(topic_of(row.event_type, topics), row) for row in rows]
+        routes = {kind: topic_of(kind, topics) for kind in {row.event_type for row in rows}}
+        routed = [(routes[row.event_type], row) for row in rows]
         producer = self.connect()
         if not self._has_checked_topics:
             # After a failure nothing is sent until all of it can be, so an outage repeats nothing.
-            _require_topics({topic for topic, _ in routed})
+            _require_topics(set(routes.values()))
             self._has_checked_topics = True
         # No user is sent before Kafka has acknowledged the company.
+        companies_topic = topics.pin_companies_topic
         for companies in (True, False):
-            turn = [each for each in routed if (each[0] == topics.pin_companies_topic) == companies]
+            turn = [each for each in routed if (each[0] == companies_topic) == companies]
             for topic, row in turn:
                 self._produce(producer, topic, row)
             if turn:

@@ -81,8 +81,8 @@ def count_finished(db, **equal):
 
 
 def count_stored(db, event_ids):
-    """Return how many entries, open or finished, have one of these EventIds."""
-    query = f"SELECT count(*) FROM {ENTRIES} WHERE key = ANY(CAST(:ids AS uuid[]))"
+    """Return how many of these EventIds have an entry, open or finished."""
+    query = f"SELECT count(DISTINCT key) FROM {ENTRIES} WHERE key = ANY(CAST(:ids AS uuid[]))"
     return db.value(query, ids=list(event_ids))
 
 

@@ -96,8 +96,9 @@ def test_an_offset_reset_reads_everything_again_and_changes_and_publishes_nothin
         return rows, deployment.ends(*rig.topics.outgoing), pin.counter("talent_sync_dlq_total")
 
     before = everything()
+    duplicates = deployment.logs("worker").count('"duplicate"')
     reset_the_offsets_to_zero(rig)
-    wait_for(lambda: deployment.process("bridge").output().count('"duplicate"') == len(events))
+    wait_for(lambda: deployment.logs("worker").count('"duplicate"') == duplicates + len(events))
     rig.settle()
     assert everything() == before
 
@@ -155,11 +156,11 @@ def test_the_sweeper_sends_nothing_for_work_that_is_merely_queued(deployment, pi
     deployment.send(b.tenant(id=b.OTHER_COMPANY))
     wait_for(lambda: deployment.redis.llen("sync") == 2)
     wait_for(lambda: stored.all_overdue(deployment.db, seconds=9))
-    stored.make_overdue(deployment.db, b.OTHER_COMPANY, seconds=60)
+    stored.make_overdue(deployment.db, b.COMPANY, seconds=60)
 
     wait_for(lambda: deployment.redis.llen("sync") > 2)
     [newest, *older] = deployment.redis.lrange("sync", 0, -1)
-    assert (b.OTHER_COMPANY.encode() in newest, b.COMPANY.encode() in newest, len(older)) == (
+    assert (b.COMPANY.encode() in newest, b.OTHER_COMPANY.encode() in newest, len(older)) == (
         True,
         False,
         2,

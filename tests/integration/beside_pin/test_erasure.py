@@ -7,7 +7,7 @@ import pytest
 
 from db import outbox
 from db.engine import transaction
-from tasks.relay.failover_check import Witness
+from tasks.relay.failover_check import FailoverCheck
 from tests.support import builders as b
 from tests.support import stored
 from tests.support.waiting import wait_for
@@ -208,15 +208,15 @@ def test_a_held_deletion_is_approved_first(sync, pin, cli, setting):
 
 def test_the_relay_does_not_take_an_erasure_for_lost_commits(cli, sync, postgres, pin):
     sync.one_by_one(b.tenant(), b.user(), b.user_deleted(2))
-    witness = Witness()
+    check = FailoverCheck()
     with transaction() as connection:
-        witness.check(connection)
-        witness.sees(outbox.unsent(connection, 100))
+        check.run(connection)
+        check.remember(outbox.unsent(connection, 100))
     assert cli("erase", b.USER, "--reason", "a request").code == 0
 
     postgres.stop()
     postgres.start()
     with transaction() as connection:
-        witness.check(connection)
+        check.run(connection)
 
     assert pin.incidents() == []
