@@ -1,4 +1,4 @@
-"""The audit trail. It is only ever added to."""
+"""Stores the audit trail. Entries are added, and never changed or removed."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +12,7 @@ from db.bulk import as_json, load, run
 
 @dataclass(frozen=True)
 class AuditEntry:
-    """A large request is carried out in parts, each with an entry, which share a `request_id`."""
+    """One action of an operator. A large request has an entry for each part, all with one `request_id`."""
 
     id: int
     at: datetime
@@ -25,13 +25,15 @@ class AuditEntry:
 
 @dataclass(frozen=True)
 class AuditFilter:
-    """An entry must meet every condition that is given."""
+    """Chooses the entries that meet every condition that is given."""
 
     id: int | None = None
     actor: str | None = None
     action: str | None = None
     request_id: UUID | None = None
-    containing: list[dict[str, object]] | None = None  # Its details contain one of these.
+    containing: list[dict[str, object]] | None = (
+        None  # The entry's details must contain one of these.
+    )
 
 
 def add(
@@ -53,7 +55,7 @@ def add(
 def newest(
     connection: Connection, chosen: AuditFilter, before: int | None, limit: int
 ) -> list[AuditEntry]:
-    """`containing` needs a transaction with `bitmaps`."""
+    """Return the chosen entries, newest first. `containing` needs a transaction with `bitmaps`."""
     given = {name: value for name, value in vars(chosen).items() if value is not None}
     parts = {f"part{n}": as_json(each) for n, each in enumerate(given.pop("containing", ()))}
     conditions = [f"{name} = :{name}" for name in given] + (["id < :before"] if before else [])
@@ -67,14 +69,14 @@ def newest(
 
 
 def of_request(entry: AuditEntry) -> tuple[str, dict[str, object]]:
-    """SQL for the entries of this one's request, and its parameters. Format 1 noted no request."""
+    """Return SQL and parameters for all the entries of this entry's request. Format 1 has no request ids."""
     if entry.request_id is None:
         return "sync.audit WHERE id = :entry", {"entry": entry.id}
     return "sync.audit WHERE request_id = :request", {"request": entry.request_id}
 
 
 def part_sizes(connection: Connection, entry: AuditEntry, key: str) -> dict[int, int]:
-    """The entries of its request, each with the number of ids that it lists under `key`."""
+    """Map each entry of this entry's request to the number of ids that it lists under `key`."""
     entries, parameters = of_request(entry)
     size = "coalesce(jsonb_array_length(details->CAST(:key AS text)), 0)"
     query = f"SELECT id, {size} FROM {entries} ORDER BY id"

@@ -1,4 +1,4 @@
-"""The console's visits. Each keeps its token, encrypted with a key that only its cookie holds."""
+"""Stores the console's sessions. Each token is encrypted with a key that only the cookie holds."""
 
 from hashlib import sha256
 
@@ -9,22 +9,22 @@ from db.bulk import run
 
 
 def begin(connection: Connection, token: str, expires_at: float) -> str:
-    """Returns the cookie."""
+    """Store a new session, delete the expired ones, and return the new session's cookie."""
     statement = """
         WITH expired AS (DELETE FROM sync.console_sessions WHERE expires_at < now())
         INSERT INTO sync.console_sessions (hash, token, expires_at)
         VALUES (:hash, :token, to_timestamp(least(:expires_at, 1e10)))
     """
     cookie = Fernet.generate_key().decode().rstrip("=")
-    sealed = _cipher(cookie).encrypt(token.encode())
-    run(connection, statement, hash=_hash(cookie), token=sealed, expires_at=expires_at)
+    encrypted = _cipher(cookie).encrypt(token.encode())
+    run(connection, statement, hash=_hash(cookie), token=encrypted, expires_at=expires_at)
     return cookie
 
 
 def token_of(connection: Connection, cookie: str) -> str | None:
     query = "SELECT token FROM sync.console_sessions WHERE hash = :hash"
-    sealed = run(connection, query, hash=_hash(cookie)).scalar()
-    return _cipher(cookie).decrypt(sealed).decode() if sealed else None
+    encrypted = run(connection, query, hash=_hash(cookie)).scalar()
+    return _cipher(cookie).decrypt(encrypted).decode() if encrypted else None
 
 
 def end(connection: Connection, cookie: str) -> None:

@@ -1,4 +1,4 @@
-"""Counters that are raised in the transaction that does the work, so they are exact and durable."""
+"""Stores counters. Each rises in the transaction that does the work, so it is exact and durable."""
 
 from collections.abc import Mapping
 
@@ -10,8 +10,8 @@ Series = tuple[str, str]  # A metric's name and the value of its one label.
 
 
 def add(connection: Connection, amounts: Mapping[Series, int]) -> None:
-    """Call it last in a transaction: the rows stay locked until the commit."""
-    # Each connection adds to a shard of its own, mostly, so that no hot row serialises the workers.
+    """Raise the counters. Call this last in a transaction, since the rows stay locked until the commit."""
+    # Connections add to different shards, so that workers rarely wait for the same row.
     statement = """
         INSERT INTO ops.counters (name, label, shard, value)
         SELECT a->0->>0, a->0->>1, pg_backend_pid() % 32, (a->>1)::bigint
@@ -28,9 +28,5 @@ def totals(connection: Connection) -> dict[Series, int]:
 
 
 def total(connection: Connection, name: str) -> int:
-    return int(
-        run(
-            connection, "SELECT sum(value) FROM ops.counters WHERE name = :name", name=name
-        ).scalar()
-        or 0
-    )
+    query = "SELECT sum(value) FROM ops.counters WHERE name = :name"
+    return int(run(connection, query, name=name).scalar() or 0)

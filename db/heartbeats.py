@@ -1,4 +1,4 @@
-"""The last sign of life of each running instance, and the trouble that it is in."""
+"""Records when each running instance was last alive, and any trouble that it reports."""
 
 import os
 import socket
@@ -17,40 +17,8 @@ PERIOD_SECONDS = 5
 FRESH = "NOT stopped AND seen_at > now() - interval '20 seconds'"
 
 
-def save(
-    connection: Connection,
-    role: str,
-    instance: str,
-    behind: int | None,
-    trouble: str | None,
-    cut_off: bool,
-) -> None:
-    statement = """
-        INSERT INTO ops.heartbeats (role, instance, behind, trouble, cut_off)
-        VALUES (:role, :instance, :behind, :trouble, :cut_off)
-        ON CONFLICT (role, instance) DO UPDATE
-        SET seen_at = now(), behind = :behind, trouble = :trouble, cut_off = :cut_off, stopped = false
-    """
-    run(
-        connection,
-        statement,
-        role=role,
-        instance=instance,
-        behind=behind,
-        trouble=trouble,
-        cut_off=cut_off,
-    )
-
-
-def stop(connection: Connection, role: str, instance: str) -> None:
-    statement = (
-        "UPDATE ops.heartbeats SET stopped = true WHERE (role, instance) = (:role, :instance)"
-    )
-    run(connection, statement, role=role, instance=instance)
-
-
 def is_held_up(connection: Connection, role: str) -> bool:
-    """Whether a role that has ever run now has no instance, or one that cannot reach a service."""
+    """Return whether a role that once ran now has no instance, or has one that cannot reach a service."""
     query = f"""
         SELECT NOT bool_or({FRESH}) OR bool_or({FRESH} AND cut_off) FROM ops.heartbeats WHERE role = :role
     """
@@ -58,7 +26,7 @@ def is_held_up(connection: Connection, role: str) -> bool:
 
 
 def prune(connection: Connection, before: datetime, limit: int) -> int:
-    """Forget instances that are long gone, but never the last sign of a role."""
+    """Delete the heartbeats of instances that are long gone, but keep each role's newest one."""
     statement = """
         DELETE FROM ops.heartbeats WHERE (role, instance) IN (
             SELECT role, instance FROM ops.heartbeats old
@@ -81,22 +49,28 @@ class Heartbeat:
         return time.monotonic() - self._last >= PERIOD_SECONDS
 
     def beat(self, trouble: Failure | None = None, behind: int | None = None) -> None:
-        """Cheap to call often: it writes once a period, or when the trouble changes."""
-        said = str(trouble) if trouble else None
-        if not self.due and said == self.trouble:
+        """Write a heartbeat if one is due or the trouble has changed. Calling this often is cheap."""
+        message = str(trouble) if trouble else None
+        if not self.due and message == self.trouble:
             return
-        self._last, self.trouble = time.monotonic(), said
+        self._last, self.trouble = time.monotonic(), message
         liveness.touch(self.role)
-        # No event is held back in a topic that does not exist.
+        # A missing topic holds no events back, so it does not count as being cut off.
         cut_off = trouble is not None and not isinstance(trouble, MissingTopic)
-        # A heartbeat that cannot be written shows as a missing one, which is the truth.
-        with suppress(Failure), transaction(news=self.role == "news") as connection:
-            save(connection, self.role, _instance(), behind, said, cut_off)
+        statement = """
+            INSERT INTO ops.heartbeats (role, instance, behind, trouble, cut_off)
+            VALUES (:role, :instance, :behind, :trouble, :cut_off)
+            ON CONFLICT (role, instance) DO UPDATE
+            SET seen_at = now(), behind = :behind, trouble = :trouble, cut_off = :cut_off, stopped = false
+        """
+        self._write(statement, behind=behind, trouble=message, cut_off=cut_off)
 
     def stop(self) -> None:
+        own_row = "role = :role AND instance = :instance"
+        self._write(f"UPDATE ops.heartbeats SET stopped = true WHERE {own_row}")
+
+    def _write(self, statement: str, **parameters: object) -> None:
+        """Run a statement on this instance's row. Ignore a failure, which shows as a missed beat."""
+        instance = f"{socket.gethostname()}/{os.getpid()}"
         with suppress(Failure), transaction(news=self.role == "news") as connection:
-            stop(connection, self.role, _instance())
-
-
-def _instance() -> str:
-    return f"{socket.gethostname()}/{os.getpid()}"
+            run(connection, statement, role=self.role, instance=instance, **parameters)

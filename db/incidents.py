@@ -1,4 +1,4 @@
-"""Incidents: evidence that PIN may differ from Talent, or its readers from PIN, though no event failed."""
+"""Stores incidents: signs that PIN may differ from Talent, or readers from PIN, though no event failed."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ Kind = Literal["GAP", "CONTRADICTION", "RESTORED", "UNPUBLISHABLE", "MASS_CHANGE
 
 @dataclass(frozen=True)
 class Evidence:
-    """`detail` says what happened and what to do. A kind has one open incident for each `subject`."""
+    """Describes an incident to open. `detail` says what happened and what to do."""
 
     kind: Kind
     detail: str
@@ -28,7 +28,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Incident:
-    """It holds no personal data."""
+    """An incident, with no personal data."""
 
     id: int
     kind: Kind
@@ -38,24 +38,28 @@ class Incident:
     opened_at: datetime
 
 
-FIRST_NEWS_ID = 1_000_000_000  # In a news database, so that an id names one incident of the two.
+FIRST_NEWS_ID = (
+    1_000_000_000  # A news database starts here, so ids are unique across both databases.
+)
 
 _COLUMNS = "id, kind, aggregate_type, external_id, detail, opened_at"
 
 
 def number_as_news(connection: Connection) -> None:
+    """Make this database number its incidents from FIRST_NEWS_ID."""
     statement = """
         SELECT setval('ops.incidents_id_seq', greatest(last_value, :first)) FROM ops.incidents_id_seq
     """
     run(connection, statement, first=FIRST_NEWS_ID)
 
 
-def _own(news: bool) -> str:
-    """Both URLs may lead to one database, whose incidents must not show twice."""
+def _in_database(news: bool) -> str:
+    """Return SQL for one database's range of ids. Both URLs may lead to one database, which has both."""
     return f"id {'>=' if news else '<'} {FIRST_NEWS_ID}" if has_news_database() else "true"
 
 
 def open_(connection: Connection, evidence: Sequence[Evidence]) -> None:
+    """Open and log an incident for each piece of evidence, unless one of its kind and subject is open."""
     statement = f"""
         INSERT INTO ops.incidents (kind, subject, aggregate_type, external_id, detail)
         SELECT kind, subject, aggregate_type, external_id, detail
@@ -63,9 +67,9 @@ def open_(connection: Connection, evidence: Sequence[Evidence]) -> None:
         ON CONFLICT (kind, subject) WHERE closed_at IS NULL DO NOTHING
         RETURNING {_COLUMNS}
     """
-    for each in (
-        load(connection, Incident, statement, evidence=as_json(evidence)) if evidence else ()
-    ):
+    if not evidence:
+        return
+    for each in load(connection, Incident, statement, evidence=as_json(evidence)):
         log.warning(
             "incident", id=each.id, kind=each.kind, external_id=each.external_id, detail=each.detail
         )
@@ -79,24 +83,18 @@ def listed(
     limit: int,
     news: bool,
 ) -> list[Incident]:
-    """The open ones that meet every condition given, oldest first."""
+    """Return the open incidents that meet every given condition, oldest first."""
     query = f"""
-        SELECT {_COLUMNS} FROM ops.incidents WHERE closed_at IS NULL AND id > :after AND {_own(news)}
+        SELECT {_COLUMNS} FROM ops.incidents WHERE closed_at IS NULL AND id > :after AND {_in_database(news)}
             {"AND id = ANY(:ids)" if ids else ""} {"AND kind = :kind" if kind else ""}
         ORDER BY id LIMIT :limit
     """
-    return load(
-        connection,
-        Incident,
-        query,
-        ids=as_array(ids or ()),
-        kind=kind,
-        after=after or 0,
-        limit=limit,
-    )
+    given = {"ids": as_array(ids or ()), "kind": kind, "after": after or 0, "limit": limit}
+    return load(connection, Incident, query, **given)
 
 
 def about(connection: Connection, kind: Kind, subjects: Collection[str]) -> list[Incident]:
+    """Return the open incidents of this kind that have one of the subjects."""
     query = f"""
         SELECT {_COLUMNS} FROM ops.incidents
         WHERE kind = :kind AND subject = ANY(:subjects) AND closed_at IS NULL
@@ -105,25 +103,25 @@ def about(connection: Connection, kind: Kind, subjects: Collection[str]) -> list
 
 
 def by_id(connection: Connection, key: int) -> tuple[Incident, datetime | None] | None:
-    """With the time at which it was closed, if it was."""
-    row = run(
-        connection, f"SELECT {_COLUMNS}, closed_at FROM ops.incidents WHERE id = :id", id=key
-    ).first()
+    """Return the incident and the time when it was closed, which is None while it is open."""
+    query = f"SELECT {_COLUMNS}, closed_at FROM ops.incidents WHERE id = :id"
+    row = run(connection, query, id=key).first()
     return (Incident(*row[:-1]), row.closed_at) if row else None
 
 
-def known(connection: Connection, ids: Collection[int]) -> set[int]:
+def existing_ids(connection: Connection, ids: Collection[int]) -> set[int]:
     query = "SELECT id FROM ops.incidents WHERE id = ANY(:ids)"
     return set(run(connection, query, ids=as_array(ids)).scalars())
 
 
 def counts(connection: Connection, news: bool) -> dict[Kind, int]:
-    query = f"SELECT kind, count(*) FROM ops.incidents WHERE closed_at IS NULL AND {_own(news)} GROUP BY kind"
-    return {row.kind: row[1] for row in run(connection, query)}
+    where = f"closed_at IS NULL AND {_in_database(news)}"
+    query = f"SELECT kind, count(*) FROM ops.incidents WHERE {where} GROUP BY kind"
+    return dict(run(connection, query).all())
 
 
 def close(connection: Connection, ids: Collection[int]) -> list[Incident]:
-    """Returns those that were still open."""
+    """Close the incidents, and return those that were still open."""
     statement = f"""
         UPDATE ops.incidents SET closed_at = now() WHERE id = ANY(:ids) AND closed_at IS NULL
         RETURNING {_COLUMNS}

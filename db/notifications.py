@@ -1,4 +1,4 @@
-"""Dead letters and tickets of which the log and the webhook have yet to be told."""
+"""Stores notifications of dead letters and tickets until the log and the webhook have received them."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -26,6 +26,7 @@ def add(connection: Connection, bodies: Sequence[dict[str, object]]) -> None:
 
 
 def due(connection: Connection, letter_ids: Collection[int]) -> list[Notification]:
+    """Return the notifications about these dead letters that are due."""
     query = """
         SELECT id, body, attempts FROM sync.notifications
         WHERE letter_id = ANY(:ids) AND due_at <= now() ORDER BY id
@@ -34,18 +35,19 @@ def due(connection: Connection, letter_ids: Collection[int]) -> list[Notificatio
 
 
 def due_letters(connection: Connection, limit: int) -> list[int]:
+    """Return the ids of the dead letters that have a notification due."""
     query = "SELECT letter_id FROM sync.notifications WHERE due_at <= now() ORDER BY due_at LIMIT :limit"
     return sorted(set(run(connection, query, limit=limit).scalars()))
 
 
 def remove(connection: Connection, ids: Collection[int]) -> set[int]:
-    """Returns those that were still there."""
+    """Delete the notifications, and return the ids of those that still existed."""
     statement = "DELETE FROM sync.notifications WHERE id = ANY(:ids) RETURNING id"
     return set(run(connection, statement, ids=as_array(ids)).scalars())
 
 
 def postpone(connection: Connection, ids: Collection[int], longest_seconds: float) -> None:
-    """Each failure doubles the wait, from one second."""
+    """Schedule the next attempt. The wait starts at one second, and doubles with each failure."""
     statement = """
         UPDATE sync.notifications SET attempts = attempts + 1,
             due_at = now() + least(2 ^ least(attempts, 20), :longest) * interval '1 second'
@@ -55,7 +57,7 @@ def postpone(connection: Connection, ids: Collection[int], longest_seconds: floa
 
 
 def take_lease(connection: Connection, seconds: float) -> bool:
-    """Become the webhook's one caller for so long, with no transaction held open for it."""
+    """Try to become the webhook's only caller for `seconds`. A lease needs no open transaction."""
     statement = """
         INSERT INTO sync.leases VALUES ('webhook', now() + :seconds * interval '1 second')
         ON CONFLICT (name) DO UPDATE SET until = excluded.until WHERE leases.until <= now()

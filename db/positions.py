@@ -1,4 +1,4 @@
-"""How far the database has read each partition. A restored backup brings its own positions back."""
+"""Stores how far each partition has been read. A restored backup brings its own positions back."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
@@ -29,15 +29,18 @@ class Position(Struct, frozen=True):
     topic: str
     partition: int
     topic_id: str | None  # A topic that is made anew keeps its name, and gets a new id.
-    next_offset: int  # It only rises, even while records are read again.
+    next_offset: int  # Only rises, even while records are read again.
     end_at_joining: int = 0  # A consumer has caught up when it has come this far.
-    committed_at_joining: int = 0  # The group's offset then, which has been judged.
+    committed_at_joining: int = 0  # The group's offset at joining, which has already been checked.
 
 
 def read(
     connection: Connection, consumer: str, locking: Collection[Partition] | None = None
 ) -> dict[Partition, Position]:
-    """During a rebalance two consumers can hold the same records, and `locking` makes them take turns."""
+    """Return the consumer's positions, or lock and return only those of the partitions in `locking`.
+
+    During a rebalance two consumers can hold the same records. The lock makes them take turns.
+    """
     where = f"{_CHOSEN} ORDER BY topic, partition FOR UPDATE" if locking else "consumer = :consumer"
     query = f"SELECT * FROM ops.positions WHERE {where}"
     rows = load(connection, Position, query, consumer=consumer, chosen=as_json(list(locking or ())))
@@ -57,7 +60,7 @@ def save(connection: Connection, consumer: str, positions: Sequence[Position]) -
 
 
 def advance(connection: Connection, consumer: str, offsets: Mapping[Partition, int]) -> None:
-    """It also notes that the database had not gone back by now."""
+    """Raise the offsets, and record in `checked_at` that the database had not been restored by now."""
     statement = """
         UPDATE ops.positions SET next_offset = greatest(next_offset, (p->>1)::bigint), checked_at = now()
         FROM json_array_elements(:offsets) p
@@ -67,9 +70,9 @@ def advance(connection: Connection, consumer: str, offsets: Mapping[Partition, i
 
 
 def note_restore(connection: Connection, consumer: str, since: datetime | None = None) -> None:
-    """Open the incident, and begin the recovery, anew if one is under way.
+    """Open the RESTORED incident, and start the recovery. One that is under way starts again.
 
-    Call it before the consumer's positions are saved: they say when the backup still stood.
+    Call this before saving the consumer's positions: their `checked_at` tells how old the backup is.
     """
     statement = """
         INSERT INTO ops.recovery (since)

@@ -1,4 +1,4 @@
-"""The settings under which the bridge reads, so that a record reads the same whoever reads it."""
+"""Shares the bridge's reading settings, so that every process reads a record the same way."""
 
 from sqlalchemy import Connection
 
@@ -7,6 +7,7 @@ from runtime.settings import Reading
 
 
 def record(connection: Connection) -> None:
+    """Store this process's reading settings as the bridge's."""
     statement = """
         INSERT INTO sync.reading_settings AS old VALUES ('bridge', :settings)
         ON CONFLICT (role) DO UPDATE SET settings = excluded.settings WHERE old.settings <> excluded.settings
@@ -15,6 +16,6 @@ def record(connection: Connection) -> None:
 
 
 def in_force(connection: Connection) -> Reading:
-    """This process's own settings, and the bridge's for those that it does not set."""
+    """Return this process's reading settings, with the bridge's values for those that it does not set."""
     bridges = run(connection, "SELECT settings FROM sync.reading_settings").scalar() or {}
     return Reading(**bridges | Reading.load().model_dump(exclude_unset=True))

@@ -1,4 +1,4 @@
-"""The last hour's lag and throughput, so that the console's charts need no Prometheus."""
+"""Stores the last hour's lag and throughput, so that the console's charts need no Prometheus."""
 
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from db.bulk import load, run
 
 
 class Minute(Struct, frozen=True):
-    """Its figures are None if no sample was taken in it."""
+    """One minute of a chart. The figures are None if no sample was taken in that minute."""
 
     at: datetime
     events: int | None
@@ -17,7 +17,7 @@ class Minute(Struct, frozen=True):
 
 
 def add(connection: Connection, events: int, lag_seconds: float) -> None:
-    """`events` is the total so far, so a sample that is missed or taken twice miscounts nothing."""
+    """Store a sample and delete old ones. `events` is a running total, so a missed sample loses nothing."""
     statement = """
         WITH old AS (DELETE FROM sync.samples WHERE at < now() - interval '61 minutes')
         INSERT INTO sync.samples VALUES (now(), :events, :lag) ON CONFLICT DO NOTHING

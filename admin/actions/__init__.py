@@ -1,1 +1,1 @@
-"""What an operator can ask and do, written once for the CLI, the API and the console."""
+"""Implements operators' queries and actions once, for the CLI, the API and the console."""

@@ -1,4 +1,4 @@
-"""Who did what, when and why."""
+"""Writes and reads the audit trail: who did what, when and why."""
 
 import os
 import pwd
@@ -25,7 +25,7 @@ REVEALED_FOR = timedelta(minutes=15)
 
 @dataclass(frozen=True)
 class Actor:
-    """Who asks. `request_id` ties together all that one command, call or form did."""
+    """The operator behind a request. `request_id` links all that one command, call or form did."""
 
     name: str
     request_id: UUID = field(default_factory=uuid4)
@@ -34,20 +34,20 @@ class Actor:
 def record(
     connection: Connection, actor: Actor, action: str, reason: str | None, **details: object
 ) -> None:
-    """Call it in the action's own transaction. `details` are ids and counts, never personal data."""
+    """Add an entry in the action's own transaction. `details` hold ids and counts, never personal data."""
     reason = checked_text(reason, "reason")
     audit.add(connection, actor.name, action, reason, details, actor.request_id)
 
 
 def os_user() -> str:
-    """The system is asked, since anyone can set $USER."""
+    """Return the name of the process's user. Ask the system, since anyone can set $USER."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:  # A container may run under a number that has no name.
         return f"uid {os.getuid()}"
 
 
-def at_the_terminal() -> Actor:
+def terminal_actor() -> Actor:
     return Actor(os_user())
 
 
@@ -58,42 +58,40 @@ def trail(
     action: str | None = None,
     about: str | None = None,
 ) -> Page[AuditEntry]:
-    """Newest first. `about` is the id of a dead letter, an incident, a user or a company."""
+    """Return a page of entries, newest first. `about` is a dead letter's, incident's or aggregate's id."""
     chosen = AuditFilter(
         actor=checked_text(actor, "actor"),
         action=checked_text(action, "action"),
-        containing=_naming(about.strip()) if about and about.strip() else None,
+        containing=_details_naming(about.strip()) if about and about.strip() else None,
     )
     with transaction(bitmaps=True) as connection:
         return page(lambda most: audit.newest(connection, chosen, cursor, most), limit)
 
 
 def containing(*parts: dict[str, object], action: str | None = None) -> list[AuditEntry]:
-    """The newest entries whose details contain one of these."""
+    """Return the newest entries whose details contain one of `parts`."""
+    chosen = AuditFilter(action=action, containing=list(parts))
     with transaction(bitmaps=True) as connection:
-        return audit.newest(
-            connection, AuditFilter(action=action, containing=list(parts)), None, 50
-        )
+        return audit.newest(connection, chosen, None, 50)
 
 
 def entry_of(actor: Actor) -> AuditEntry | None:
-    """The last of that request, if it has changed or revealed anything."""
+    """Return the last entry of the actor's request, or None if it has changed and revealed nothing."""
+    chosen = AuditFilter(actor=actor.name, request_id=actor.request_id)
     with transaction() as connection:
-        found = audit.newest(
-            connection, AuditFilter(None, actor.name, None, actor.request_id), None, 1
-        )
-    return found[0] if found else None
+        return next(iter(audit.newest(connection, chosen, None, 1)), None)
 
 
 def has_just_revealed(actor: Actor, **details: object) -> bool:
-    """Whether that request revealed this, so lately that showing it again is the same look."""
+    """Return whether the actor's request revealed this so recently that it needs no new audit entry."""
     entry = entry_of(actor)
     if entry is None or entry.action != "reveal" or datetime.now(UTC) - entry.at > REVEALED_FOR:
         return False
     return details.items() <= entry.details.items()
 
 
-def _naming(text: str) -> list[dict[str, object]]:
+def _details_naming(text: str) -> list[dict[str, object]]:
+    """Return each form in which an entry's details can name the id in `text`."""
     if is_number(text):
         return [{name: [int(text)]} for name in ("dead_letters", "successors", "incidents")]
     if (key := spelling.identifier_or_nil(text)) == NIL:

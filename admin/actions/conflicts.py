@@ -1,4 +1,4 @@
-"""Phone conflicts: both accounts side by side, and taking the number from PIN's own user."""
+"""Shows both accounts of a phone conflict, and takes the number from PIN's own user."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,8 +10,8 @@ from sqlalchemy import Connection
 
 from admin.actions import audit, resolving
 from admin.actions.audit import Actor
-from admin.actions.dead_letters import not_open, one
-from admin.actions.masking import shown
+from admin.actions.dead_letters import not_open, open_letter
+from admin.actions.display import visible_fields
 from admin.actions.paging import Page, page
 from admin.actions.refusals import NotNow, is_possible_id, required_reason
 from db import aggregates, entries, replicas, set_aside, sync_states
@@ -21,16 +21,17 @@ from db.errors import Locked
 from db.reports import dlq
 from domain.claims import Claim, judge_claim
 from domain.entities import User
-from domain.entries import Entry, Outcome, replay
-from domain.events import NIL, Aggregate, Code
+from domain.entries import Entry, replay
+from domain.events import NIL, Code
 from worker import queues
 
 
 @dataclass(frozen=True)
 class Conflict:
-    """`claimant` is Talent's snapshot with Talent's status of today, and `holder` is a row of PIN's.
+    """A phone conflict between Talent's snapshot of a user (`claimant`) and a row in PIN (`holder`).
 
-    `id` is that of a dead letter, unless it is still `waiting` for the holder to release the number.
+    `claimant` has Talent's current status. `id` is a dead letter's id, unless the event is still
+    `waiting` for the holder to release the number.
     """
 
     id: int
@@ -55,39 +56,35 @@ def listed(cursor: int | None, limit: int) -> Page[Conflict]:
 
 
 def involving(connection: Connection, user_id: UUID, revealed: bool) -> list[Conflict]:
-    """Those in which the user wants the number, or holds it."""
+    """Return the conflicts in which the user claims the number or holds it."""
     return _describe(connection, dlq.claims(connection, None, 50, user_id), revealed)
 
 
 def by_id(letter_id: int) -> Conflict:
     with transaction() as connection:
         found = dlq.claims(connection, letter_id - 1, 1) if is_possible_id(letter_id) else {}
-        for conflict in _describe(connection, found) if letter_id in found else ():
-            return conflict
+        if letter_id in found and (described := _describe(connection, found)):
+            return described[0]
     raise not_open(letter_id)
 
 
 def _describe(
     connection: Connection, since: dict[int, datetime], revealed: bool = False
 ) -> list[Conflict]:
-    """One at a time: masked, a conflict is small, but its event need not be."""
+    """Describe the conflicts with these ids. Load their entries one at a time, since one may be large."""
     described = []
     for entry in (each for key in since for each in set_aside.by_ids(connection, [key])):
         key, holder_id = entry.event.aggregate_id, entry.holder_id
         if entry.event.user and holder_id:
             holder = USERS.read(connection, [holder_id]).get(holder_id)
             claim = _judge(connection, entry, holder)
-            described.append(
-                Conflict(
-                    entry.id,
-                    since[entry.id],
-                    entry.state != "dead",
-                    sync_states.open_tickets(connection, [key]).get((key, holder_id)),
-                    {"id": key, "status": claim.talent_status} | shown(entry.event.user, revealed),
-                    shown(holder, revealed) if holder else None,
-                    claim.obstacle,
-                )
-            )
+            ticket = sync_states.open_tickets(connection, [key]).get((key, holder_id))
+            fields = visible_fields(entry.event.user, revealed)
+            claimant = {"id": key, "status": claim.talent_status} | fields
+            sides = claimant, visible_fields(holder, revealed) if holder else None
+            waiting = entry.state != "dead"
+            conflict = Conflict(entry.id, since[entry.id], waiting, ticket, *sides, claim.obstacle)
+            described.append(conflict)
     return described
 
 
@@ -106,23 +103,21 @@ def _judge(connection: Connection, entry: Entry, holder: User | None) -> Claim:
 
 
 def take_number(letter_id: int, actor: Actor, reason: str | None, holder_id: UUID | None) -> Taken:
-    """Take the number from its holder, publish the holder, and replay. Nothing merges.
+    """Take the number from its holder, publish the holder, and replay the letter. No accounts merge.
 
-    `holder_id` is whom the operator saw. The letter is not read again: the number that was taken must
-    be the one that it then claims.
+    `holder_id` is the holder whom the operator saw. The record is not read again, so that the replay
+    claims exactly the number that was taken.
     """
     reason = required_reason(reason)
 
-    def request(
-        connection: Connection, letters: list[Entry]
-    ) -> tuple[list[Outcome], list[Aggregate]]:
+    def handle(connection: Connection, letters: list[Entry]) -> resolving.Handled:
         [letter] = letters
         if letter.code != Code.PHONE_CONFLICT or letter.holder_id is None:
             raise NotNow(f"dead letter {letter_id} is not a phone conflict")
         if holder_id not in (None, letter.holder_id):
             raise NotNow("another user holds the number now, so nothing was taken: look again")
-        rows, locked = USERS.try_lock(connection, [letter.holder_id, letter.event.aggregate_id])
-        if locked:
+        rows, busy = USERS.try_lock(connection, [letter.holder_id, letter.event.aggregate_id])
+        if busy:
             raise Locked
         holder = rows.get(letter.holder_id)
         if obstacle := _judge(connection, letter, holder).obstacle:
@@ -137,7 +132,7 @@ def take_number(letter_id: int, actor: Actor, reason: str | None, holder_id: UUI
         audit.record(connection, actor, "take-number", reason, dead_letters=[letter_id], **ids)
         return [replay(letter, letter.event)], [letter.event.aggregate]
 
-    for letter in resolving.carry_out([one(letter_id)], request):
+    for letter in resolving.lock_and_handle([open_letter(letter_id)], handle):
         queues.send("relay")
         assert letter.holder_id
         return Taken(letter_id, letter.event.aggregate_id, letter.holder_id)

@@ -1,4 +1,4 @@
-"""Looking at dead letters, and at the events that wait for a retry."""
+"""Lists and shows dead letters, and the events that wait for a retry."""
 
 import base64
 from contextlib import suppress
@@ -8,9 +8,9 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from admin.actions import audit, explaining
+from admin.actions import audit, explanations
 from admin.actions.audit import Actor
-from admin.actions.causes import CAUSES
+from admin.actions.explanations import CAUSES
 from admin.actions.paging import Page, page
 from admin.actions.refusals import NotFound, checked_code, is_possible_id, required_reason
 from bridge import intake
@@ -48,7 +48,7 @@ class Original:
 
 @dataclass(frozen=True)
 class DeadLetterStory:
-    """An event that is or was set aside: how it stands, and what operators did with it, newest first."""
+    """An event that is or was set aside, with its state and operators' actions on it, newest first."""
 
     id: int
     state: str
@@ -85,7 +85,7 @@ def story(letter_id: int) -> DeadLetterStory:
         row.dead_at or row.received_at,
         row.due_at,
         row.finished_at,
-        explaining.outcome(row),
+        explanations.outcome(row),
         actions,
     )
 
@@ -109,20 +109,19 @@ def by_cause() -> list[CauseGroup]:
         ]
 
 
-def one(letter_id: int) -> DeadLetter:
+def open_letter(letter_id: int) -> DeadLetter:
+    """Return the dead letter, or raise NotFound if it is unknown or closed."""
+    chosen = DeadLetterFilter([letter_id])
     with transaction() as connection:
-        found = is_possible_id(letter_id) and dlq.listed(
-            connection, DeadLetterFilter([letter_id]), None, 1
-        )
-    if not found:
-        raise not_open(letter_id)
-    return found[0]
+        if is_possible_id(letter_id) and (found := dlq.listed(connection, chosen, None, 1)):
+            return found[0]
+    raise not_open(letter_id)
 
 
 def reveal(letter_id: int, actor: Actor, reason: str | None) -> Original:
-    """Bytes that could not be read cannot be masked either, so asking for them is recorded."""
+    """Return the letter's record unmasked, and audit that. Unreadable bytes cannot be masked."""
     reason = required_reason(reason)
-    one(letter_id)
+    open_letter(letter_id)
     with transaction() as connection:
         if not (record := _record_of(connection, letter_id)):
             raise not_open(letter_id)
@@ -131,7 +130,7 @@ def reveal(letter_id: int, actor: Actor, reason: str | None) -> Original:
 
 
 def as_revealed(letter_id: int, actor: Actor) -> Original | None:
-    """Again, if this very request has just revealed it."""
+    """Return the record again if the actor's request has just revealed it, and otherwise None."""
     if not audit.has_just_revealed(actor, dead_letters=[letter_id]):
         return None
     with transaction() as connection:
@@ -148,9 +147,9 @@ def _original(record: Record) -> Original:
         record = intake.decoded(record)
     return Original(
         record.position,
-        _legible(record.key),
-        [(name, _legible(value)) for name, value in record.headers],
-        _legible(record.decoded or record.value),
+        _as_text(record.key),
+        [(name, _as_text(value)) for name, value in record.headers],
+        _as_text(record.decoded or record.value),
         None if record.value is None else base64.b64encode(record.value).decode(),
     )
 
@@ -159,5 +158,5 @@ def not_open(letter_id: int) -> NotFound:
     return NotFound(f"no open dead letter has the id {letter_id}")
 
 
-def _legible(raw: bytes | None) -> str | None:
+def _as_text(raw: bytes | None) -> str | None:
     return None if raw is None else raw.decode(errors="backslashreplace")

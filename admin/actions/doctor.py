@@ -1,4 +1,4 @@
-"""Checks the settings and the services, side by side, and says how to mend what is wrong."""
+"""Checks the settings and the services in parallel, and says how to fix what is wrong."""
 
 import os
 import time
@@ -14,13 +14,12 @@ from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[at
 from dotenv import dotenv_values
 from sqlalchemy import Connection
 
-from admin.actions.migrating import encoding_problem
 from bridge import intake
 from db import schema, write_probe
 from db.engine import has_news_database, transaction
 from db.errors import Refused
 from db.reports import overview
-from db.setup import adoption, privileges
+from db.setup import adoption, checks
 from runtime import kafka
 from runtime.errors import MissingAcl, MissingSetting, NewerSchema, NotMigrated, Outage, WrongCall
 from runtime.settings import (
@@ -36,33 +35,35 @@ from runtime.settings import (
 from worker.app import app
 from worker.queues import REDIS_ERRORS, redis_outage
 
-SECONDS = 4
-_REFUSED = "Grant the privilege, or mend the trigger, lock or setting, that this names"
+TIMEOUT = 4  # Seconds.
+_REFUSAL_ADVICE = "Grant the privilege, or mend the trigger, lock or setting, that this names"
 
 
 @dataclass(frozen=True)
 class Check:
     subject: str
     says: str
-    mend: str | None = None  # Only a finding has one.
+    mend: str | None = None  # Advice on how to fix it. None means that the check passed.
 
 
 def examine() -> list[Check]:
     with ThreadPoolExecutor() as pool:
-        services = pool.map(_if_set, (_postgres, _news_database, _redis, _kafka, _registry))
-        return [*_settings(), *(check for checks in services for check in checks)]
+        services = (_postgres, _news_database, _redis, _kafka, _registry)
+        results = pool.map(_check_if_configured, services)
+        return [*_settings(), *(check for found in results for check in found)]
 
 
-def _if_set(service: Callable[[], Iterator[Check]]) -> list[Check]:
+def _check_if_configured(service: Callable[[], Iterator[Check]]) -> list[Check]:
     try:
         return list(service())
     except WrongCall:
-        return []  # The check of the settings names it.
+        return []  # `_settings` reports the missing or wrong setting.
 
 
 def _settings() -> Iterator[Check]:
     groups = Settings.__subclasses__()
-    findings = list(_misspelt({PREFIX + name.upper() for g in groups for name in g.model_fields}))
+    known = {PREFIX + name.upper() for group in groups for name in group.model_fields}
+    findings = list(_misspelt_settings(known))
     for group in groups:
         try:
             group.load()
@@ -77,8 +78,8 @@ def _settings() -> Iterator[Check]:
     yield from dict.fromkeys(findings) or [Check("settings", "all are valid")]
 
 
-def _misspelt(known: set[str]) -> Iterator[Check]:
-    """Only names that are close to ours: Kubernetes, for one, adds others with the same prefix."""
+def _misspelt_settings(known: set[str]) -> Iterator[Check]:
+    """Report the unknown variables that resemble a setting. Kubernetes adds others with our prefix."""
     given = set(os.environ)
     with suppress(UnicodeDecodeError):  # Loading the settings reports it.
         given |= dotenv_values(".env", encoding="utf-8-sig").keys()
@@ -106,7 +107,7 @@ def _postgres(news: bool = False) -> Iterator[Check]:
     except Outage as outage:
         yield Check(subject, str(outage), f"Start it, or correct {PREFIX}{setting}")
     except Refused as refusal:
-        yield Check(subject, str(refusal), _REFUSED)
+        yield Check(subject, str(refusal), _REFUSAL_ADVICE)
 
 
 def _news_database() -> Iterator[Check]:
@@ -115,48 +116,43 @@ def _news_database() -> Iterator[Check]:
 
 
 def _database(connection: Connection, news: bool) -> Iterator[Check]:
-    if problem := encoding_problem(connection):
-        yield Check(
-            "encoding", problem, "Make a UTF8 database, and move the data there with pg_dump"
-        )
+    """Check the encoding, privileges and schema of the identity database, or of the news database."""
+    if problem := checks.encoding_problem(connection):
+        advice = "Make a UTF8 database, and move the data there with pg_dump"
+        yield Check("encoding", problem, advice)
     holds_news = news or not has_news_database()
     schemas = ["ops", *([] if news else ["identity", "sync"]), *(["news"] if holds_news else [])]
-    if missing := privileges.missing(connection, schemas):
-        yield Check(
-            "privileges",
-            f"this user lacks {', '.join(missing)}",
-            "See the grants in docs/deployment.md",
-        )
+    if missing := checks.missing_privileges(connection, schemas):
+        says = f"this user lacks {', '.join(missing)}"
+        yield Check("privileges", says, "See the grants in docs/deployment.md")
     if not news:
-        yield from (
-            Check("schema", each, "Alter the table")
-            for each in adoption.column_problems(connection)
-        )
+        for problem in adoption.column_problems(connection):
+            yield Check("schema", problem, "Alter the table")
     schema.require_current(connection, news)
     if holds_news:
         schema.require_current(connection, news=True)
     yield Check("schema", "is up to date")
     if news:
         return
-    yield from _pins_tables(connection)
-    # The workers may have other credentials, and they meet real rows.
+    yield from _identity_tables(connection)
+    # Report the workers' errors too: they may have other credentials, and they write real rows.
     sync = overview.roles(connection).get("sync")
     if error := (sync and sync.trouble) or overview.backlog(connection).internal_error:
-        yield Check("sync", error, _REFUSED)
+        yield Check("sync", error, _REFUSAL_ADVICE)
     write_probe.write_no_rows(connection)
 
 
-def _pins_tables(connection: Connection) -> Iterator[Check]:
-    count, example = adoption.numbers_not_in_e164(connection)
+def _identity_tables(connection: Connection) -> Iterator[Check]:
+    count, example = checks.numbers_not_in_e164(connection)
     if count:
         says = f"{count:,} live user(s), such as {example}, have a number that is not E.164"
         yield Check("numbers", says, "Rewrite each as a plus and digits, or conflicts go unseen")
-    for each in adoption.unmanaged_links(connection):
-        remedy = (
+    for each in checks.unmanaged_links(connection):
+        mend = (
             "Give each Talent's id as its own and sync_source = 'TalentIdentity', or clear the link"
         )
-        yield Check("links", f"{each}, and Talent's blocks do not reach them", remedy)
-    for name in adoption.indexes_over_ended_rows(connection):
+        yield Check("links", f"{each}, and Talent's blocks do not reach them", mend)
+    for name in checks.indexes_over_ended_rows(connection):
         says = f"{name} is unique over Archived users or revoked roles too"
         yield Check("schema", says, "Drop it, or limit it to live rows")
 
@@ -205,12 +201,12 @@ def _topic(admin: AdminClient, errors: kafka.Errors, topics: Topics, topic: str)
         if topic not in topics.compacted:
             return Check("topic", says)
         resource = ConfigResource("topic", topic)
-        config = _answer(admin.describe_configs([resource], request_timeout=SECONDS), topic)
+        config = _result(admin.describe_configs([resource], request_timeout=TIMEOUT), topic)
     except Outage as outage:
         absent = "Run `talent-sync topics create`"
         if topic in topics.incoming:
             absent = f"Talent creates it: compare {PREFIX}TENANTS_TOPIC and {PREFIX}USERS_TOPIC"
-        return Check("topic", str(outage), _mend(outage, absent))
+        return Check("topic", str(outage), _advice(outage, absent))
     if (policy := config["cleanup.policy"].value) != "compact":
         says = f"{topic} has cleanup.policy={policy}, so a new reader would miss old snapshots"
         return Check("topic", says, "Set cleanup.policy=compact, then run `talent-sync republish`")
@@ -218,25 +214,26 @@ def _topic(admin: AdminClient, errors: kafka.Errors, topics: Topics, topic: str)
 
 
 def _group(admin: AdminClient, group: str) -> Check:
-    deadline = time.monotonic() + SECONDS
+    deadline = time.monotonic() + TIMEOUT
     while True:
         try:
-            found = _answer(admin.describe_consumer_groups([group], request_timeout=SECONDS), group)
+            found = _result(admin.describe_consumer_groups([group], request_timeout=TIMEOUT), group)
         except Outage as outage:
             if isinstance(outage, MissingAcl) or time.monotonic() > deadline:
-                return Check("group", str(outage), _mend(outage, "Check the group's coordinator"))
+                return Check("group", str(outage), _advice(outage, "Check the group's coordinator"))
             time.sleep(0.2)  # A new cluster sets its coordinator up when it is first asked.
         else:
             return Check("group", f"{group} has {len(found.members)} running member(s)")
 
 
-def _answer(futures: dict[Any, Future[Any]], subject: str) -> Any:
+def _result(futures: dict[Any, Future[Any]], subject: str) -> Any:
+    """Wait for the one answer of a Kafka admin request, and raise an error as an Outage."""
     try:
         return next(iter(futures.values())).result()
     except KafkaException as error:
         raise kafka.outage(error.args[0], subject) from None
 
 
-def _mend(outage: Outage, otherwise: str) -> str:
+def _advice(outage: Outage, otherwise: str) -> str:
     denied = isinstance(outage, MissingAcl)
     return "Grant the operator's ACLs of docs/deployment.md" if denied else otherwise

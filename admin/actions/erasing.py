@@ -10,14 +10,8 @@ from sqlalchemy import Connection
 
 from admin.actions import audit
 from admin.actions.audit import Actor
-from admin.actions.refusals import (
-    Invalid,
-    NotFound,
-    NotNow,
-    reason_unless,
-    retry_on_lock,
-)
-from admin.actions.words import counted
+from admin.actions.display import counted
+from admin.actions.refusals import Invalid, NotFound, NotNow, checked_reason, retry_on_lock
 from db import aggregates, erasure, outbox, replicas, set_aside
 from db.entities import USERS
 from db.errors import Locked
@@ -34,15 +28,15 @@ ENTRIES_AT_ONCE = 30
 
 @dataclass(frozen=True)
 class Erased:
-    """What was, or in a dry run would be, removed for one user."""
+    """Reports what was, or in a dry run would be, removed for one user."""
 
     user_id: UUID
     columns: list[str]
-    dead_letters: int  # Closed, with any event that was waiting.
+    dead_letters: int  # Closed entries, including those that were waiting for a retry.
     events: int  # Blanked in the history.
     outbox_rows: int
     pending: int  # Events that no worker has judged yet. Each is blanked when one does.
-    alive_in_talent: bool  # Then Talent's next snapshot brings the data back.
+    alive_in_talent: bool  # If so, Talent's next snapshot brings the data back.
 
     @property
     def warnings(self) -> list[str]:
@@ -64,8 +58,8 @@ class Erasure:
 
 
 def erase(ids: Sequence[UUID], actor: Actor, reason: str | None, dry_run: bool = False) -> Erasure:
-    """All of them, or none. It is safe to repeat."""
-    reason = reason_unless(dry_run, reason)
+    """Erase all of the users in one transaction, or none of them. Repeating an erasure is safe."""
+    reason = checked_reason(reason, dry_run)
     if not 0 < len(distinct := list(dict.fromkeys(ids))) <= MOST_USERS:
         raise Invalid("user_ids", f"must name from 1 to {MOST_USERS:,} users")
     done = retry_on_lock(partial(_erase, distinct, actor, reason, dry_run), scans=True)
@@ -77,8 +71,8 @@ def _erase(
     ids: list[UUID], actor: Actor, reason: str | None, dry_run: bool, connection: Connection
 ) -> list[Erased]:
     states = aggregates.lock(connection, "User", ids)
-    rows, locked = USERS.try_lock(connection, ids)
-    if locked:
+    rows, busy = USERS.try_lock(connection, ids)
+    if busy:
         raise Locked
     for key in ids:
         _refuse_unless_archived(key, rows.get(key), states.get(key))
@@ -91,7 +85,7 @@ def _erase(
         Erased(
             key,
             columns=erasure.blank_row(connection, key) if key in rows else [],
-            dead_letters=_close_entries(connection, key, states.get(key)),
+            dead_letters=_discard_set_aside(connection, key, states.get(key)),
             events=erasure.blank_history(connection, key),
             outbox_rows=list(unsent.values()).count(key),
             pending=erasure.count_pending(connection, key),
@@ -106,7 +100,7 @@ def _erase(
 
 
 def _refuse_unless_archived(key: UUID, row: User | None, state: AggregateState | None) -> None:
-    """A deleted user with no row counts too, since its events may be stored."""
+    """Refuse a user who is not Archived. Accept a deleted user with no row, whose events may be stored."""
     if row is None and state is None:
         raise NotFound(f"no user has the id {key}, so nothing was erased")
     is_archived = row.status == ARCHIVED if row else state is not None and state.status == "Deleted"
@@ -118,19 +112,17 @@ def _refuse_unless_archived(key: UUID, row: User | None, state: AggregateState |
         raise NotNow(f"the user {key} is not Archived, so nothing was erased")
 
 
-def _close_entries(connection: Connection, key: UUID, state: AggregateState | None) -> int:
-    """Discard what is set aside, and note the highest Version whose data has gone."""
+def _discard_set_aside(connection: Connection, key: UUID, state: AggregateState | None) -> int:
+    """Discard the user's set-aside entries and return their count. Record the highest erased Version."""
     count, highest = 0, max(state.version, state.erased or 0) if state else 0
     states = {key: state} if state else {}
     while ids := erasure.set_aside_ids(connection, key, ENTRIES_AT_ONCE):
         entries = set_aside.by_ids(connection, ids)
-        states = outcomes.save(
-            connection, "User", [discard(each) for each in entries], states, states
-        )
+        discarded = [discard(each) for each in entries]
+        states = outcomes.save(connection, "User", discarded, states, states)
         count += len(entries)
-        highest = max(
-            [highest, *(each.event.version for each in entries if each.event.is_readable)]
-        )
+        versions = [each.event.version for each in entries if each.event.is_readable]
+        highest = max([highest, *versions])
     erased = {key: replace(each, erased=highest) for key, each in states.items()}
     aggregates.save(connection, "User", erased, states)
     return count

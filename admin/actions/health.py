@@ -1,4 +1,4 @@
-"""What operators see of news when it has a database of its own, which may be down by itself."""
+"""Reads the health of both databases. News may have its own, which can be down by itself."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -24,7 +24,7 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Health:
-    """The part of `status` and `/metrics` that each database keeps for its own roles."""
+    """Holds the part of `status` and `/metrics` that each database keeps for its own roles."""
 
     roles: dict[str, RoleHealth]
     incidents: dict[Kind, int]
@@ -35,16 +35,16 @@ class Health:
 
 @contextmanager
 def news_transaction() -> Iterator[Connection]:
-    """On a new connection, which has a timeout: a pooled one would hang on a frozen server."""
+    """Open a transaction on a new connection, which has a timeout. A pooled one hangs on a frozen server."""
     with own_connection(news=True) as connection, transaction(connection):
         yield connection
 
 
 def health(connection: Connection) -> Health:
-    """Of the whole deployment. `connection` is the identity database's."""
-    ours = _read(connection, news=False)
+    """Return the health of the whole deployment. `connection` leads to the identity database."""
+    identity = _read(connection, news=False)
     if not has_news_database():
-        return ours
+        return identity
     try:
         with news_transaction() as other:
             news = _read(other, news=True)
@@ -52,30 +52,26 @@ def health(connection: Connection) -> Health:
         role = RoleHealth("news", 0, 0, None, f"its database: {outage}")
         news = Health({"news": role}, {}, {}, {}, sees_news=False)
     return Health(
-        _joined(ours.roles, news.roles, lambda role: role == "news"),
-        dict(Counter(ours.incidents) + Counter(news.incidents)),
-        _joined(ours.totals, news.totals, lambda series: metrics.is_of_news(series[0])),
-        _joined(ours.positions, news.positions, lambda role: role == "news"),
+        _merge(identity.roles, news.roles, lambda role: role == "news"),
+        dict(Counter(identity.incidents) + Counter(news.incidents)),
+        _merge(identity.totals, news.totals, lambda series: metrics.is_of_news(series[0])),
+        _merge(identity.positions, news.positions, lambda role: role == "news"),
         news.sees_news,
     )
 
 
-def _joined(
-    ours: dict[Key, Value], news: dict[Key, Value], is_of_news: Callable[[Key], bool]
+def _merge(
+    identity: dict[Key, Value], news: dict[Key, Value], is_of_news: Callable[[Key], bool]
 ) -> dict[Key, Value]:
-    """What news left in the identity database before it moved does not count."""
-    joined = {key: value for key, value in ours.items() if not is_of_news(key)}
+    """Take each key from the database that owns it, ignoring what news left behind before it moved."""
+    joined = {key: value for key, value in identity.items() if not is_of_news(key)}
     return joined | {key: value for key, value in news.items() if is_of_news(key)}
 
 
 def _read(connection: Connection, news: bool) -> Health:
-    read = {
+    offsets = {
         role: sum(each.next_offset for each in positions.read(connection, role).values())
         for role in ("bridge", "news")
     }
-    return Health(
-        overview.roles(connection),
-        incidents.counts(connection, news),
-        counters.totals(connection),
-        read,
-    )
+    open_incidents = incidents.counts(connection, news)
+    return Health(overview.roles(connection), open_incidents, counters.totals(connection), offsets)

@@ -29,7 +29,7 @@ OnBadItem = Callable[[Arrival], None]
 
 @dataclass
 class Run:
-    """One import or repair. Its id leads each entry's position, which is how it is followed."""
+    """One import or repair. Each entry's position starts with the run's id, so the run can find it."""
 
     source: Literal["import", "repair"]
     origin: str
@@ -45,8 +45,9 @@ class Run:
         return f"{self.source} {self.id}, "
 
     def store(self, arrivals: list[Arrival]) -> None:
-        # One with a bad field is stored too: what it takes away must apply. An unreadable item is
-        # not, since the export keeps it, and a dead letter would add nothing.
+        # Store an item with a bad field too, since any access that it removes must go. Skip an
+        # unreadable item: the export keeps it, so a dead letter would add nothing.
+        """Queue a batch for the workers. The first batch also writes the run's audit entry."""
         usable = [
             Arrival(each.record, replace(each.entry, position=self.prefix + each.entry.position))
             for each in arrivals
@@ -63,10 +64,13 @@ class Run:
         self.known += len(known)
 
     def wait(self, patience: float, on_progress: Callable[[int], None]) -> list[ActionTally]:
-        """Until the workers can do no more. What waits for an absent company is not waited for."""
+        """Wait until the workers have tried every item, and return the results.
+
+        Items that wait for an absent company count as tried. Fail after `patience` seconds without progress.
+        """
         before, deadline = None, 0.0
         while self.began is not None:
-            if not (left := _unfinished()):
+            if not (left := _count_unfinished()):
                 with transaction() as connection:
                     return import_results(connection, self.began, self.prefix)
             if left != before:
@@ -81,8 +85,11 @@ class Run:
         return []
 
 
-def _unfinished() -> int:
-    """A task wakes others only after its commit, so before saying none, it wakes them itself."""
+def _count_unfinished() -> int:
+    """Count the imported entries that workers can try now.
+
+    A task wakes dependent entries only after its commit, so wake them here before returning zero.
+    """
     with transaction() as connection:
         if left := count_unfinished_imports(connection):
             return left
@@ -91,19 +98,20 @@ def _unfinished() -> int:
         return count_unfinished_imports(connection)
 
 
-def tallied_batches(
+def counted_batches(
     export: Export, counts: Counter[str], on_bad: OnBadItem, only: Collection[UUID] = ()
 ) -> Iterator[list[Arrival]]:
+    """Yield the export's batches, count their items in `counts`, and report each flawed item."""
     for read in export.batches():
         batch = [each for each in read if not only or each.event.aggregate_id in only]
         for each in batch:
-            counts[_kind(each.event)] += 1
+            counts[_category(each.event)] += 1
             if each.event.flaw:
                 on_bad(each)
         yield batch
 
 
-def _kind(event: Event) -> str:
+def _category(event: Event) -> str:
     if event.flaw:
         return "bad"
     if event.kind == "Ignored":

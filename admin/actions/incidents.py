@@ -1,4 +1,4 @@
-"""Listing incidents, closing them, and taking Talent's word on a contradiction."""
+"""Lists and closes incidents, and accepts Talent's side of a contradiction."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,17 +12,17 @@ from sqlalchemy import Connection
 
 from admin.actions import audit
 from admin.actions.audit import Actor
+from admin.actions.display import counted
 from admin.actions.health import news_transaction
 from admin.actions.paging import Page, page
 from admin.actions.refusals import (
     Invalid,
     NotFound,
     NotNow,
+    checked_reason,
     is_possible_id,
-    reason_unless,
     retry_on_lock,
 )
-from admin.actions.words import counted
 from db import aggregates, history, incidents, mass_change, set_aside
 from db.audit import AuditEntry
 from db.engine import has_news_database, transaction
@@ -39,7 +39,7 @@ Action = Literal["close", "accept"]
 
 @dataclass(frozen=True)
 class Settlement:
-    """`count` incidents were, or in a dry run would be, closed or accepted."""
+    """Reports how many incidents were, or in a dry run would be, closed or accepted."""
 
     action: Action
     dry_run: bool
@@ -64,7 +64,7 @@ class IncidentStory:
 
 
 def story(incident_id: int) -> IncidentStory:
-    with news_transaction() if _is_of_news(incident_id) else transaction() as connection:
+    with news_transaction() if _is_news_id(incident_id) else transaction() as connection:
         found = is_possible_id(incident_id) and incidents.by_id(connection, incident_id)
         if not found:
             raise NotFound(f"no incident has the id {incident_id}")
@@ -73,7 +73,7 @@ def story(incident_id: int) -> IncidentStory:
 
 def listed(kind: str | None, cursor: int | None, limit: int) -> Page[Incident]:
     only = _checked_kind(kind)
-    return page(lambda most: _open((), only, cursor, most), limit)
+    return page(lambda most: _list_open((), only, cursor, most), limit)
 
 
 def settle(
@@ -84,16 +84,16 @@ def settle(
     reason: str | None,
     dry_run: bool = False,
 ) -> Settlement:
-    """Closing changes no entity. Accepting also hands the kept events back to the workers."""
-    reason = reason_unless(dry_run, reason)
+    """Close the incidents, which changes no entity. `accept` also hands the kept events to the workers."""
+    reason = checked_reason(reason, dry_run)
     if bool(ids) == (kind is not None):
         raise Invalid("ids", "or a kind must be given, and only one of the two")
     only = _checked_kind(kind)
     for news in (False, True):
-        own = [each for each in ids if _is_of_news(each) == news]
-        if own and (unknown := set(own) - _known(own, news)):
+        own = [each for each in ids if _is_news_id(each) == news]
+        if own and (unknown := set(own) - _existing_ids(own, news)):
             raise NotFound(f"no incident has the id {min(unknown)}, so nothing was changed")
-    named = _open(ids, None, None, len(ids)) if ids else []
+    named = _list_open(ids, None, None, len(ids)) if ids else []
     chosen = {only} if only else {each.kind for each in named}
     if action == "close" and "MASS_CHANGE" in chosen:
         with transaction() as connection:
@@ -104,15 +104,12 @@ def settle(
     kinds: Counter[str] = Counter()
     settled: list[int] = []
     after = None
-    while batch := _open(ids, only, after, BATCH_SIZE):
-        done = batch if dry_run else retry_on_lock(partial(_settle, action, batch, actor, reason))
+    while batch := _list_open(ids, only, after, BATCH_SIZE):
+        work = partial(_settle_batch, action, batch, actor, reason)
+        done = batch if dry_run else retry_on_lock(work)
         if action == "accept" and not dry_run:
-            keys = [
-                (each.aggregate_type, each.external_id)
-                for each in done
-                if each.aggregate_type and each.external_id
-            ]
-            queues.send_sync(keys, urgent=True)
+            keys = [(each.aggregate_type, each.external_id) for each in done]
+            queues.send_sync([(type_, key) for type_, key in keys if type_ and key], urgent=True)
         kinds.update(each.kind for each in done)
         settled += [each.id for each in done]
         after = batch[-1].id
@@ -120,78 +117,63 @@ def settle(
     return Settlement(action, dry_run, kinds.total(), dict(kinds), late, settled)
 
 
-def _is_of_news(incident_id: int) -> bool:
+def _is_news_id(incident_id: int) -> bool:
     return has_news_database() and incident_id >= incidents.FIRST_NEWS_ID
 
 
-def _known(ids: list[int], news: bool) -> set[int]:
+def _existing_ids(ids: list[int], news: bool) -> set[int]:
     with news_transaction() if news else transaction() as connection:
-        return incidents.known(connection, [each for each in ids if is_possible_id(each)])
+        return incidents.existing_ids(connection, [each for each in ids if is_possible_id(each)])
 
 
-def _open(ids: Sequence[int], kind: Kind | None, after: int | None, limit: int) -> list[Incident]:
-    """Of both databases. While that of news is down, `status` says so, and the others are still listed."""
+def _list_open(
+    ids: Sequence[int], kind: Kind | None, after: int | None, limit: int
+) -> list[Incident]:
+    """List the open incidents of both databases. Skip the news database if it is down: `status` says so."""
     with transaction() as connection:
         found = incidents.listed(connection, ids, kind, after, limit, news=False)
-    if has_news_database() and len(found) < limit and (not ids or any(map(_is_of_news, ids))):
+    if has_news_database() and len(found) < limit and (not ids or any(map(_is_news_id, ids))):
         try:
             with news_transaction() as connection:
-                found += incidents.listed(
-                    connection, ids, kind, after, limit - len(found), news=True
-                )
+                room = limit - len(found)
+                found += incidents.listed(connection, ids, kind, after, room, news=True)
         except Outage as outage:
             log.warning("the incidents of news are left out", cause=str(outage))
     return found
 
 
-def _settle(
+def _settle_batch(
     action: Action, batch: list[Incident], actor: Actor, reason: str | None, connection: Connection
 ) -> list[Incident]:
+    """Close the incidents, clear the state that belongs to them, and return those that were open."""
     contradictions = [each for each in batch if each.kind == "CONTRADICTION"]
-    locked = {
-        kind: aggregates.lock(
-            connection, kind, [each.external_id for each in contradictions if each.external_id]
-        )
-        for kind in AGGREGATE_TYPES
-    }
-    closed = incidents.close(connection, [each.id for each in batch if not _is_of_news(each.id)])
+    keys = [each.external_id for each in contradictions if each.external_id]
+    locked = {kind: aggregates.lock(connection, kind, keys) for kind in AGGREGATE_TYPES}
+    closed = incidents.close(connection, [each.id for each in batch if not _is_news_id(each.id)])
     if any(each.kind == "MASS_CHANGE" for each in closed):
-        _refuse_while_held(
-            connection
-        )  # Closing has waited for every task that could hold one more.
+        # Check again: closing the incident has waited for every task that could hold another event.
+        _refuse_while_held(connection)
         mass_change.clear_count(connection)
-    if of_news := [each.id for each in batch if _is_of_news(each.id)]:
+    if of_news := [each.id for each in batch if _is_news_id(each.id)]:
         with news_transaction() as other:
             closed += incidents.close(other, of_news)
     taken_back = []
     for kind, states in locked.items():
         own = [each for each in closed if each in contradictions and each.aggregate_type == kind]
         ids = [each.external_id for each in own if each.external_id]
+        settled = {key: replace(states[key], contradicted=None) for key in ids}
         if action == "accept":
             taken_back += history.take_back_kept(connection, kind, ids)
+            settled = {key: replace(state, has_set_aside=True) for key, state in settled.items()}
         history.stop_keeping(connection, kind, ids)
-        settled = {
-            key: replace(
-                states[key],
-                contradicted=None,
-                has_set_aside=states[key].has_set_aside or action == "accept",
-            )
-            for key in ids
-        }
         aggregates.save(connection, kind, settled, states)
     if closed:
-        kinds = sorted({each.kind for each in closed})
-        owners = [each.external_id for each in closed if each.external_id]
-        audit.record(
-            connection,
-            actor,
-            action,
-            reason,
-            incidents=[each.id for each in closed],
-            kinds=kinds,
-            aggregates=owners,
-            successors=taken_back,
-        )
+        details = {
+            "incidents": [each.id for each in closed],
+            "kinds": sorted({each.kind for each in closed}),
+            "aggregates": [each.external_id for each in closed if each.external_id],
+        }
+        audit.record(connection, actor, action, reason, successors=taken_back, **details)
     return closed
 
 

@@ -1,4 +1,4 @@
-"""One aggregate: how it stands, how it came to, and why its user cannot sign in."""
+"""Shows one aggregate: its state, its history, and why its user cannot sign in."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,13 +8,12 @@ from uuid import UUID
 from msgspec.structs import asdict
 from sqlalchemy import Connection
 
-from admin.actions import audit, conflicts, explaining
+from admin.actions import audit, conflicts, explanations
 from admin.actions.audit import Actor
 from admin.actions.conflicts import Conflict
-from admin.actions.masking import shown
+from admin.actions.display import NOUNS, visible_fields
 from admin.actions.paging import Page, page
 from admin.actions.refusals import NotFound, required_reason
-from admin.actions.words import NOUNS
 from db import aggregates, contradictions, entities, incidents, roles
 from db.engine import transaction
 from db.entities import COMPANIES
@@ -50,13 +49,13 @@ class Happening:
     action: str | None
     reason: str | None
     error: str | None
-    changes: dict[str, list[str]] | None  # Names only. Release 0.1.0 noted none.
+    changes: dict[str, list[str]] | None  # Names, never values. Release 0.1.0 recorded none.
     outcome: str
 
 
 @dataclass(frozen=True)
 class Inspection:
-    """`barriers` say what keeps it from being used, and `remarks` what else a person should know."""
+    """Describes one user or company. `barriers` say what keeps it from use, and `remarks` add context."""
 
     aggregate_type: AggregateType
     id: UUID
@@ -71,7 +70,7 @@ class Inspection:
     tickets: list[Ticket]
     conflicts: list[Conflict]
     events: list[Happening]
-    events_left_out: int  # Older ones, which are kept but not listed.
+    events_left_out: int  # Older events, which are kept but not listed.
 
 
 def inspect(kind: AggregateType, key: UUID) -> Inspection:
@@ -79,20 +78,19 @@ def inspect(kind: AggregateType, key: UUID) -> Inspection:
 
 
 def reveal(kind: AggregateType, key: UUID, actor: Actor, reason: str | None) -> Inspection:
-    """With names, phones and emails, a conflicting account's too. Asking is recorded."""
+    """Inspect without masking names, phones and emails, even a conflicting account's, and audit that."""
     reason = required_reason(reason)
     found = _inspect(kind, key, revealed=True)
     sides = (side for each in found.conflicts for side in (each.claimant, each.holder))
     others = sorted({side["id"] for side in sides if side} - {key})
+    details = {"aggregate_type": kind, "id": key, "holders": others}
     with transaction() as connection:
-        audit.record(
-            connection, actor, "reveal", reason, aggregate_type=kind, id=key, holders=others
-        )
+        audit.record(connection, actor, "reveal", reason, **details)
     return found
 
 
 def as_revealed(kind: AggregateType, key: UUID, actor: Actor) -> Inspection:
-    """Again, if this very request has just revealed it, and otherwise masked."""
+    """Inspect unmasked if the actor's request has just revealed this aggregate, and otherwise masked."""
     return _inspect(kind, key, audit.has_just_revealed(actor, aggregate_type=kind, id=str(key)))
 
 
@@ -114,9 +112,8 @@ def awaiting(cursor: UUID | None, limit: int) -> Page[Awaiting]:
 
 
 def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
-    takings = (
-        audit.containing({"holder_user_id": key}, action="take-number") if kind == "User" else []
-    )
+    is_user = kind == "User"
+    takings = audit.containing({"holder_user_id": key}, action="take-number") if is_user else []
     with transaction(one_snapshot=True) as connection:
         stored = aggregates.read(connection, kind, [key]).get(key)
         row = entities.of_type(kind).read(connection, [key]).get(key)
@@ -124,14 +121,14 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
         if key == NIL or not (stored or row or history):
             raise NotFound(f"PIN knows no {NOUNS[kind].lower()} with the id {key}")
         state = stored or AggregateState()
-        live: list[Role] = []
+        live_roles: list[Role] = []
         clashes: list[Conflict] = []
-        if kind == "User":
+        if is_user:
             user = row if isinstance(row, User) else None
             company = _company_of(connection, user, history)
-            live = roles.live(connection, [key])[key]
+            live_roles = roles.live(connection, [key])[key]
             clashes = conflicts.involving(connection, key, revealed)
-            barriers = explaining.user_barriers(user, state, company, live)
+            barriers = explanations.user_barriers(user, state, company, live_roles)
             verdict = (
                 "This user cannot sign in or work in PIN."
                 if barriers
@@ -139,9 +136,9 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
             )
         else:
             company = row if isinstance(row, Company) else None
-            barriers = explaining.company_barriers(company, state)
+            barriers = explanations.company_barriers(company, state)
             verdict = f"This company is {'not usable' if barriers else 'usable'} in PIN."
-        remarks = explaining.remarks(row, state, history)
+        remarks = explanations.remarks(row, state, history)
         remarks += [
             f"This user is named as the holder in a phone conflict with {each.claimant['id']}."
             for each in clashes
@@ -152,12 +149,9 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
             f"{each.at:%Y-%m-%d at %H:%M} UTC: see entry {each.id} of the audit trail."
             for each in takings
         ]
-        remarks += [
-            f"Incident {each.id} is open: {each.detail}"
-            for each in incidents.about(
-                connection, "CONTRADICTION", [contradictions.subject(kind, key)]
-            )
-        ]
+        subject = contradictions.subject(kind, key)
+        contradicted = incidents.about(connection, "CONTRADICTION", [subject])
+        remarks += [f"Incident {each.id} is open: {each.detail}" for each in contradicted]
         return Inspection(
             aggregate_type=kind,
             id=key,
@@ -165,10 +159,10 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
             verdict=verdict,
             barriers=barriers,
             remarks=remarks,
-            row=shown(row, revealed) if row else None,
+            row=visible_fields(row, revealed) if row else None,
             company_name=company.name if company else None,
             sync_state=lookup.sync_state(connection, kind, key),
-            roles=[{name: getattr(role, name) for name in _ROLE_FIELDS} for role in live],
+            roles=[{name: getattr(role, name) for name in _ROLE_FIELDS} for role in live_roles],
             tickets=lookup.tickets(connection, key),
             conflicts=clashes,
             events=[_happening(each, revealed) for each in history],
@@ -179,9 +173,9 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
 def _company_of(
     connection: Connection, user: User | None, history: list[EntryRow]
 ) -> Company | None:
-    wanted = [
-        each.event.user.company_id for each in history if each.event.user and not each.finished_at
-    ]
+    """Return the user's company, or else the one that the newest open snapshot names."""
+    snapshots = [each.event.user for each in history if not each.finished_at]
+    wanted = [each.company_id for each in snapshots if each]
     key = (user and user.company_id) or (wanted[-1] if wanted else None) or NIL
     return COMPANIES.read(connection, [key]).get(key)
 
@@ -189,7 +183,8 @@ def _company_of(
 def _happening(row: EntryRow, revealed: bool) -> Happening:
     event = row.event
     snapshot = event.user or event.tenant
-    fields = shown(snapshot, revealed) if snapshot else {}
+    fields = visible_fields(snapshot, revealed) if snapshot else {}
+    changes = asdict(row.changes) if row.changes else {}
     return Happening(
         id=row.id,
         event_id=None if event.id == NIL else event.id,
@@ -208,8 +203,6 @@ def _happening(row: EntryRow, revealed: bool) -> Happening:
         action=row.action,
         reason=row.reason,
         error=row.error,
-        changes={name: list(names) for name, names in asdict(row.changes).items()}
-        if row.changes
-        else None,
-        outcome=explaining.outcome(row),
+        changes={name: list(names) for name, names in changes.items()} or None,
+        outcome=explanations.outcome(row),
     )

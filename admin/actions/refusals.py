@@ -1,4 +1,4 @@
-"""Why an action is not carried out, and the checks on what an operator types."""
+"""Defines the errors with which an action is refused, and checks what an operator types."""
 
 import time
 from collections.abc import Callable
@@ -21,15 +21,15 @@ Result = TypeVar("Result")
 
 
 class NotFound(Failure):
-    """Nothing has that id."""
+    """Raised when nothing has the given id."""
 
 
 class NotNow(Failure):
-    """The request is sound, but things no longer stand as it assumes."""
+    """Raised when a request is valid, but the current state does not allow it."""
 
 
 class Invalid(WrongCall):
-    """One input is wrong. The text names it, and never quotes it."""
+    """Raised when one input is wrong. The message names the input, and never quotes it."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field} {problem}")
@@ -37,7 +37,7 @@ class Invalid(WrongCall):
 
 
 def retry_on_lock(work: Callable[[Connection], Result], scans: bool = False) -> Result:
-    """Do it in one transaction. If it meets a lock, let go of everything, and try again."""
+    """Run `work` in one transaction. If it meets a lock, roll back to release ours, and try again."""
     for _ in range(LOCK_TRIES):
         try:
             with transaction(lock_seconds=0.5, scans=scans) as connection:
@@ -48,7 +48,7 @@ def retry_on_lock(work: Callable[[Connection], Result], scans: bool = False) -> 
 
 
 def checked_text(value: str | None, field: str) -> str | None:
-    """Trimmed text that PostgreSQL can hold, or None if it is blank."""
+    """Return the text trimmed, or None if it is blank. Refuse text that PostgreSQL cannot hold."""
     try:
         found = spelling.text(value, "")
     except spelling.Flawed as error:
@@ -64,12 +64,13 @@ def required_reason(reason: str | None) -> str:
     raise Invalid("reason", "is missing: say why, for the audit trail")
 
 
-def reason_unless(dry_run: bool, reason: str | None) -> str | None:
+def checked_reason(reason: str | None, dry_run: bool) -> str | None:
+    """Return the checked reason, which only a dry run may leave out."""
     return checked_text(reason, "reason") if dry_run else required_reason(reason)
 
 
 def is_possible_id(number: int) -> bool:
-    """PostgreSQL would refuse to look for any other."""
+    """Return whether the number can be an id. PostgreSQL refuses to look up one beyond `bigint`."""
     return 0 < number <= LARGEST_ID
 
 
@@ -78,7 +79,7 @@ def is_number(text: str) -> bool:
 
 
 def checked_code(name: str | None) -> Code | None:
-    """A dead letter's code, with or without its prefix."""
+    """Return the dead letter code with this name, which may be given with or without its prefix."""
     if name is None:
         return None
     try:

@@ -18,21 +18,21 @@ from tasks.republishing import BATCH_SIZE, Skipped
 from worker import queues
 
 PAUSE_SECONDS = 0.02
-QUIET_SECONDS = 10  # Of waiting for the relay, before it says so.
+QUIET_SECONDS = 10  # How long to wait for the relay before telling the operator.
 
-Tell = Callable[[str], None]
+Notify = Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Republished:
     companies: int
     users: int
-    refused: dict[UUID, str]  # Those that PostgreSQL would not write, and why.
+    refused: dict[UUID, str]  # The rows that PostgreSQL would not write, and why.
     pending: int  # Events that the workers have not tried yet.
 
 
-def republish(ids: Sequence[UUID], actor: Actor, reason: str | None, tell: Tell) -> Republished:
-    """Those named, or every replica. It commits batch by batch, and is safe to interrupt and to repeat."""
+def republish(ids: Sequence[UUID], actor: Actor, reason: str | None, notify: Notify) -> Republished:
+    """Publish the named entities, or every replica. Each batch commits, so stopping or repeating is safe."""
     with transaction() as connection:
         schema.require_current(connection)
         named = {kind: entities.of_type(kind).existing(connection, ids) for kind in AGGREGATE_TYPES}
@@ -41,30 +41,27 @@ def republish(ids: Sequence[UUID], actor: Actor, reason: str | None, tell: Tell)
                 f"no company or user has the id {min(unknown)}, so nothing was published"
             )
         audit.record(connection, actor, "republish", reason, **({"ids": ids} if ids else {}))
-    counts, skipped = (
-        dict.fromkeys(AGGREGATE_TYPES, 0),
-        {kind: Skipped() for kind in AGGREGATE_TYPES},
-    )
+    counts = dict.fromkeys(AGGREGATE_TYPES, 0)
+    skipped = {kind: Skipped() for kind in AGGREGATE_TYPES}
     for kind in AGGREGATE_TYPES:
-        for batch in [sorted(named[kind])] if ids else _replicas(kind):
-            _publish(kind, batch, skipped[kind], tell)
+        for batch in [sorted(named[kind])] if ids else _replica_batches(kind):
+            _publish(kind, batch, skipped[kind], notify)
             counts[kind] += len(batch)
     for kind, left in skipped.items():
         if left.locked:
-            tell(f"Waiting for {len(left.locked)} locked row(s), such as {min(left.locked)}.")
+            notify(f"Waiting for {len(left.locked)} locked row(s), such as {min(left.locked)}.")
         while left.locked:
             time.sleep(0.5)
             again, left.locked = sorted(left.locked), set()
-            _publish(kind, again, left, tell)
+            _publish(kind, again, left, notify)
         counts[kind] -= len(left.refused)
     refused = skipped["Tenant"].refused | skipped["User"].refused
     with transaction() as connection:
-        return Republished(
-            counts["Tenant"], counts["User"], refused, overview.backlog(connection).pending
-        )
+        pending = overview.backlog(connection).pending
+    return Republished(counts["Tenant"], counts["User"], refused, pending)
 
 
-def _replicas(kind: AggregateType) -> Iterator[list[UUID]]:
+def _replica_batches(kind: AggregateType) -> Iterator[list[UUID]]:
     table, ids = entities.of_type(kind), [NIL]
     while True:
         with transaction() as connection:
@@ -74,9 +71,9 @@ def _replicas(kind: AggregateType) -> Iterator[list[UUID]]:
         yield ids
 
 
-def _publish(kind: AggregateType, ids: list[UUID], skipped: Skipped, tell: Tell) -> None:
+def _publish(kind: AggregateType, ids: list[UUID], skipped: Skipped, notify: Notify) -> None:
     while ids:
-        _wait_for_room(tell)
+        _wait_for_outbox_room(notify)
         with transaction() as connection:
             size = republishing.batch_size(connection, kind, ids[:BATCH_SIZE])
             republishing.publish_again(connection, kind, ids[:size], skipped)
@@ -84,13 +81,13 @@ def _publish(kind: AggregateType, ids: list[UUID], skipped: Skipped, tell: Tell)
         ids = ids[size:]
 
 
-def _wait_for_room(tell: Tell) -> None:
-    say_at = time.monotonic() + QUIET_SECONDS
+def _wait_for_outbox_room(notify: Notify) -> None:
+    notify_at = time.monotonic() + QUIET_SECONDS
     while True:
         with transaction() as connection:
             if not republishing.is_crowded(connection):
                 return
-        if time.monotonic() > say_at:
-            tell("Waiting for the relay to send what is in the outbox. See `talent-sync status`.")
-            say_at = float("inf")
+        if time.monotonic() > notify_at:
+            notify("Waiting for the relay to send what is in the outbox. See `talent-sync status`.")
+            notify_at = float("inf")
         time.sleep(PAUSE_SECONDS)

@@ -1,40 +1,35 @@
-"""Replaying and discarding dead letters, a batch at a time."""
+"""Replays and discards the dead letters that an operator chooses, a batch at a time."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Literal
-from uuid import UUID
 
-from msgspec import structs
 from sqlalchemy import Connection
 
-from admin.actions import audit
+from admin.actions import audit, rereading
 from admin.actions.audit import Actor
-from admin.actions.causes import DISCARD_WARNINGS
+from admin.actions.display import counted
+from admin.actions.explanations import DISCARD_WARNINGS
 from admin.actions.refusals import (
     Invalid,
     NotFound,
     NotNow,
     checked_code,
+    checked_reason,
     checked_text,
     is_possible_id,
-    reason_unless,
     retry_on_lock,
 )
-from admin.actions.words import counted
-from bridge import intake
-from db import aggregates, entries, queue, reading_settings, set_aside
-from db.bulk import now
+from db import aggregates, set_aside
 from db.engine import transaction
 from db.reports import dlq
 from db.reports.dlq import DeadLetter, DeadLetterFilter
 from db.reports.entries import ever_dead
 from domain import entries as transitions
-from domain.duplicates import identity_of
-from domain.entries import Arrival, Entry, Outcome
-from domain.events import AGGREGATE_TYPES, NIL, Aggregate, AggregateType, Code, Event
+from domain.entries import Entry, Outcome
+from domain.events import AGGREGATE_TYPES, NIL, Aggregate, Code
 from tasks.sync import outcomes
 from tasks.sync.apply import end_holds
 from worker import queues
@@ -42,15 +37,16 @@ from worker import queues
 BATCH_SIZE = 1_000
 
 Action = Literal["replay", "discard"]
-# Takes locked dead letters, and returns their outcomes and the aggregates that now need a task.
-Request = Callable[[Connection, list[Entry]], tuple[list[Outcome], list[Aggregate]]]
+# The letters' outcomes, and the aggregates that now need a task.
+Handled = tuple[list[Outcome], list[Aggregate]]
+Handler = Callable[[Connection, list[Entry]], Handled]
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Which dead letters: exactly one of the first four.
+    """Chooses dead letters by exactly one of `ids`, `code`, `aggregate` and `all`.
 
-    With the `confirmation` of a dry run, only those that were dead letters at that run.
+    A dry run's `confirmation` limits the choice to the letters that existed at that run.
     """
 
     ids: Sequence[int] = ()
@@ -62,17 +58,17 @@ class Selection:
 
 @dataclass(frozen=True)
 class Resolution:
-    """`count` letters were, or in a dry run would be, replayed or discarded."""
+    """Reports how many dead letters were, or in a dry run would be, replayed or discarded."""
 
     action: Action
     dry_run: bool
     count: int
     by_code: dict[str, int]
-    already_resolved: int  # Chosen, but someone else was first.
+    already_resolved: int  # Letters that were chosen, but that someone else resolved first.
     warnings: list[str]
-    confirmation: str | None = None  # Of a dry run, for the real one.
-    audit_id: int | None = None  # Its entry in the audit trail tells what became of them.
-    duplicates: int = 0  # Of the count: closed unapplied, since their EventId was seen before.
+    confirmation: str | None = None  # A dry run returns this, to be passed to the real run.
+    audit_id: int | None = None  # The audit entry, which shows what became of the letters.
+    duplicates: int = 0  # Included in `count`, but closed unapplied: their EventId was seen before.
 
     @property
     def summary(self) -> str:
@@ -80,9 +76,9 @@ class Resolution:
         line = f"{verb} {counted(self.count - self.duplicates, 'dead letter')}."
         if self.duplicates:
             line += f" Closed unapplied, since the EventId was seen before: {self.duplicates:,}."
-        return line + (
-            f" Already resolved: {self.already_resolved:,}." if self.already_resolved else ""
-        )
+        if self.already_resolved:
+            line += f" Already resolved: {self.already_resolved:,}."
+        return line
 
 
 def replay(
@@ -96,25 +92,24 @@ def replay(
     reason = checked_text(reason, "reason")
     if body is not None and len(selection.ids) != 1:
         raise Invalid("body", "corrects one dead letter: give exactly one id")
-    chosen, dropped = _choose(selection), set[int]()
+    chosen, dropped = _filter_for(selection), set[int]()
     if body is not None:
         with transaction() as connection:
-            _read_again(connection, set_aside.dead_letters(connection, selection.ids), body)
+            letters = set_aside.dead_letters(connection, selection.ids)
+            rereading.read_again(connection, letters, body)  # Check the body, even in a dry run.
 
-    def request(
-        connection: Connection, letters: list[Entry]
-    ) -> tuple[list[Outcome], list[Aggregate]]:
-        done, stored = _replay(connection, letters, body)
+    def handle(connection: Connection, letters: list[Entry]) -> Handled:
+        done, successors = rereading.replay_letters(connection, letters, body)
         dropped.update(each.entry.id for each in done if each.reason == "duplicate")
         more: dict[str, object] = {"corrected": body is not None}
-        if stored:
-            owners = {each.event.aggregate_id for each in letters + stored} - {NIL}
-            more |= {"successors": [each.id for each in stored], "aggregates": sorted(owners)}
+        if successors:
+            owners = {each.event.aggregate_id for each in letters + successors} - {NIL}
+            more |= {"successors": [each.id for each in successors], "aggregates": sorted(owners)}
         _audit(connection, actor, "replay", reason, letters, **more)
-        due = [each.entry for each in done if each.entry.is_open] + stored
+        due = [each.entry for each in done if each.entry.is_open] + successors
         return done, [each.event.aggregate for each in due]
 
-    done = _resolve("replay", chosen, selection.confirmation, actor, None if dry_run else request)
+    done = _resolve("replay", chosen, selection.confirmation, actor, None if dry_run else handle)
     return replace(done, duplicates=len(dropped))
 
 
@@ -122,35 +117,30 @@ def discard(
     selection: Selection, actor: Actor, reason: str | None, dry_run: bool = False
 ) -> Resolution:
     """Close the letters unapplied. They stay in their aggregates' history."""
-    reason = reason_unless(dry_run, reason)
+    reason = checked_reason(reason, dry_run)
 
-    def request(
-        connection: Connection, letters: list[Entry]
-    ) -> tuple[list[Outcome], list[Aggregate]]:
+    def handle(connection: Connection, letters: list[Entry]) -> Handled:
         _audit(connection, actor, "discard", reason, letters)
         return [transitions.discard(letter) for letter in letters], []
 
-    return _resolve(
-        "discard", _choose(selection), selection.confirmation, actor, None if dry_run else request
-    )
+    chosen = _filter_for(selection)
+    return _resolve("discard", chosen, selection.confirmation, actor, None if dry_run else handle)
 
 
-def carry_out(chosen: Sequence[DeadLetter], request: Request) -> list[Entry]:
-    """The one path of an operator's request. Returns the letters that were still open for it.
+def lock_and_handle(chosen: Sequence[DeadLetter], handle: Handler) -> list[Entry]:
+    """Lock the letters' aggregates, handle the letters that are still open, and return those.
 
-    They are looked at only once their aggregates are ours, so two operators act only once.
+    The letters are loaded after the lock is taken, so two operators cannot both act on one.
     """
 
     def work(connection: Connection) -> tuple[list[Entry], list[Aggregate]]:
-        ids: dict[AggregateType, set[UUID]] = {kind: set() for kind in AGGREGATE_TYPES}
-        for each in chosen:
-            ids[each.aggregate_type].add(each.external_id or NIL)
-        locked = {
-            kind: aggregates.lock(connection, kind, keys) for kind, keys in ids.items() if keys
-        }
+        locked = {}
+        for kind in AGGREGATE_TYPES:
+            if ids := {each.external_id or NIL for each in chosen if each.aggregate_type == kind}:
+                locked[kind] = aggregates.lock(connection, kind, ids)
         if not (letters := set_aside.dead_letters(connection, [each.id for each in chosen])):
             return [], []
-        done, due = request(connection, letters)
+        done, due = handle(connection, letters)
         letter_ids = {each.id for each in letters}
         for kind, states in locked.items():
             own = [each for each in done if each.entry.event.aggregate_type == kind]
@@ -166,70 +156,8 @@ def carry_out(chosen: Sequence[DeadLetter], request: Request) -> list[Entry]:
     return letters
 
 
-def _replay(
-    connection: Connection, letters: list[Entry], body: bytes | None
-) -> tuple[list[Outcome], list[Entry]]:
-    """Replay the letters, and return their outcomes and their successors.
-
-    A letter that still reads as the same event keeps its id. Any other is closed, and its new
-    reading becomes a new entry, the successor.
-    """
-    done, changed = [], []
-    for letter, new in zip(letters, _read_again(connection, letters, body), strict=True):
-        old = transitions.new_entry(new.record, letter.event, letter.origin, letter.authority)
-        if body is None and (new.event.aggregate, new.entry.key) == (old.event.aggregate, old.key):
-            done.append(transitions.replay(letter, new.event))
-        else:
-            changed.append((letter, new))
-    if not changed:
-        return done, []
-    stored, known = entries.add_unless_known(connection, [new for _, new in changed])
-    ids = queue.newest_ids(connection, {each.event.aggregate_id for each in stored})
-    duplicates, in_order, successors = set(map(id, known)), iter(stored), []
-    for letter, new in changed:
-        is_duplicate = id(new) in duplicates
-        done.append(
-            transitions.finish(letter, "skipped", "duplicate" if is_duplicate else "replaced")
-        )
-        if is_duplicate:
-            continue
-        entry = next(in_order).entry
-        successors.append(
-            structs.replace(entry, id=ids[identity_of(entry)], received_at=now(connection))
-        )
-        if new.event.aggregate == letter.event.aggregate:
-            done.append(transitions.succeed(letter, successors[-1]))
-    return done, successors
-
-
-def _read_again(connection: Connection, letters: list[Entry], body: bytes | None) -> list[Arrival]:
-    """Read the letters' records under today's settings, or read the corrected `body` in their place."""
-    stored, read = (
-        entries.records(connection, letters),
-        intake.reader(reading_settings.in_force(connection)),
-    )
-    arrivals = []
-    for letter in letters:
-        record = stored[letter.id]
-        corrected = record if body is None else structs.replace(record, value=body, decoded=None)
-        arrivals.append(read(corrected, letter.origin, "correction"))
-        if body is not None:
-            _check_correction(connection, Arrival(record, letter), arrivals[-1].event)
-    return arrivals
-
-
-def _check_correction(connection: Connection, letter: Arrival, correction: Event) -> None:
-    if correction.flaw:
-        raise Invalid("body", f"cannot be used: {correction.flaw.detail}")
-    kind, key = correction.aggregate
-    exists = aggregates.read(connection, kind, [key]) or entries.awaiting_a_task(connection, [key])
-    if not transitions.may_correct(letter, correction, bool(exists)):
-        raise Invalid(
-            "body", "is about someone else: its Payload.Id and its type must be the dead letter's"
-        )
-
-
-def _choose(selection: Selection) -> DeadLetterFilter:
+def _filter_for(selection: Selection) -> DeadLetterFilter:
+    """Check the selection, and turn it into a filter."""
     ways = (selection.ids, selection.code is not None, selection.aggregate, selection.all)
     if sum(map(bool, ways)) != 1:
         raise Invalid("ids", "or a code or all must be given, and only one of the three")
@@ -239,8 +167,8 @@ def _choose(selection: Selection) -> DeadLetterFilter:
         if unknown := set(selection.ids) - ever_dead(connection, possible):
             raise NotFound(f"no dead letter has the id {min(unknown)}, so nothing was changed")
     # Only an operator who names a held letter, or its code, approves or rejects it.
-    but = None if selection.ids or code else Code.HELD
-    return DeadLetterFilter(set(selection.ids) or None, code, selection.aggregate, but=but)
+    skip = None if selection.ids or code else Code.HELD
+    return DeadLetterFilter(set(selection.ids) or None, code, selection.aggregate, except_code=skip)
 
 
 def _resolve(
@@ -248,38 +176,43 @@ def _resolve(
     chosen: DeadLetterFilter,
     confirmation: str | None,
     actor: Actor,
-    request: Request | None,
+    handle: Handler | None,
 ) -> Resolution:
-    """Without a request it is a dry run. Each batch commits alone, so no worker waits long for a lock."""
-    confirmed, dead_by = _confirmed(confirmation) if confirmation is not None else (None, None)
+    """Handle the chosen letters, or only count them if `handle` is None (a dry run).
+
+    Each batch commits by itself, so that no worker waits long for a lock.
+    """
+    confirmed, dead_by = _parse_confirmation(confirmation)
     with transaction() as connection:
         tallies = dlq.tallies(connection, replace(chosen, dead_by=dead_by))
     codes = Counter({str(each.code): each.count for each in tallies})
-    # Those that were being written during the dry run have its time, but were not counted.
+    # A letter that was uncommitted during the dry run can be older than it, yet was not counted.
     if confirmed is not None and codes.total() > confirmed:
         raise NotNow(
             "more dead letters came while you confirmed, so nothing was changed: look again"
         )
     asked = len(chosen.ids) if chosen.ids else confirmed or codes.total()
-    # None that fails again, or that comes meanwhile, is taken as well.
+    # Fix the cutoff now, to leave out the letters that arrive or fail again during the run.
     newest = max((each.newest for each in tallies), default=None)
-    if request and newest:
+    if handle and newest:
         codes, after = Counter(), 0
         while batch := _next_batch(replace(chosen, dead_by=newest), after):
-            codes.update(str(letter.code) for letter in carry_out(batch, request))
+            codes.update(str(letter.code) for letter in lock_and_handle(batch, handle))
             after = batch[-1].id
     count = codes.total()
-    warnings = [
-        text for code, text in DISCARD_WARNINGS.items() if action == "discard" and code in codes
-    ]
-    done = Resolution(action, not request, count, dict(codes), max(0, asked - count), warnings)
-    if not request:
+    possible = DISCARD_WARNINGS if action == "discard" else {}
+    warnings = [text for code, text in possible.items() if code in codes]
+    done = Resolution(action, not handle, count, dict(codes), max(0, asked - count), warnings)
+    if not handle:
         return replace(done, confirmation=f"{count}@{newest.isoformat()}" if newest else None)
     entry = audit.entry_of(actor)
     return replace(done, audit_id=entry.id if entry else None)
 
 
-def _confirmed(confirmation: str) -> tuple[int, datetime]:
+def _parse_confirmation(confirmation: str | None) -> tuple[int, datetime] | tuple[None, None]:
+    """Return how many letters a dry run counted, and the time of the newest one."""
+    if confirmation is None:
+        return None, None
     count, _, time = confirmation.partition("@")
     try:
         return int(count), datetime.fromisoformat(time)

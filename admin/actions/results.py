@@ -1,12 +1,11 @@
-"""What an operator's request did, and what has really become of the events that it handed back."""
+"""Reports what an operator's request did, and what became of the events that it handed back."""
 
 import time
 from dataclasses import dataclass
 
-from admin.actions.causes import CAUSES
-from admin.actions.explaining import REASONS
+from admin.actions.display import counted
+from admin.actions.explanations import CAUSES, SKIP_REASONS
 from admin.actions.refusals import NotFound, is_possible_id
-from admin.actions.words import counted
 from db import audit
 from db.audit import AuditEntry, AuditFilter
 from db.engine import transaction
@@ -23,7 +22,8 @@ FATES: dict[Fate, str] = {
 }
 POLL_SECONDS = 0.2
 
-_DEEDS = {
+# For each action: its verb, the key of its ids in the audit details, and the noun for those.
+_COUNTED_SUMMARIES = {
     "replay": ("Replayed", "dead_letters", "dead letter"),
     "discard": ("Discarded", "dead_letters", "dead letter"),
     "close": ("Closed", "incidents", "incident"),
@@ -31,7 +31,7 @@ _DEEDS = {
     "erase": ("Erased", "users", "user"),
     "restore-roles": ("Restored the roles of", "users", "user"),
 }
-_OTHER_DEEDS = {"take-number": "Took a number from its holder", "reveal": "Revealed personal data"}
+_SUMMARIES = {"take-number": "Took a number from its holder", "reveal": "Revealed personal data"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class FateGroup:
 
 @dataclass(frozen=True)
 class Result:
-    """How the events stand now, by their fate."""
+    """Counts the events of a request by their current fate."""
 
     applied: int
     failed_again: int
@@ -57,7 +57,7 @@ class Result:
 
 @dataclass(frozen=True)
 class AuditedRequest:
-    """One entry of the audit trail. `summary` and `result` are of all the `parts` of its request."""
+    """One entry of the audit trail. `summary` and `result` cover all the `parts` of its request."""
 
     entry: AuditEntry
     summary: str
@@ -67,15 +67,13 @@ class AuditedRequest:
 
 def request(entry_id: int) -> AuditedRequest:
     with transaction() as connection:
-        found = is_possible_id(entry_id) and audit.newest(
-            connection, AuditFilter(entry_id), None, 1
-        )
-        if not found:
+        chosen = AuditFilter(id=entry_id)
+        if not (found := is_possible_id(entry_id) and audit.newest(connection, chosen, None, 1)):
             raise NotFound(f"the audit trail has no entry {entry_id}")
         [entry] = found
-        verb, key, noun = _DEEDS.get(entry.action, ("", "", ""))
+        verb, key, noun = _COUNTED_SUMMARIES.get(entry.action, ("", "", ""))
         sizes = audit.part_sizes(connection, entry, key)
-    summary = _OTHER_DEEDS.get(entry.action, entry.action.capitalize())
+    summary = _SUMMARIES.get(entry.action, entry.action.capitalize())
     if entry.details.get("corrected") and "successors" not in entry.details:
         summary = "The correction was dropped as a duplicate, and its dead letter is closed"
     elif verb:
@@ -88,29 +86,28 @@ def result(entry: AuditEntry) -> Result:
     with transaction() as connection:
         tallies = fates(connection, entry)
     groups = [
-        FateGroup(each.fate, _why(each.cause), each.count, each.first_ids)
+        FateGroup(each.fate, _explain(each.cause), each.count, each.first_ids)
         for fate in FATES
         for each in tallies
         if each.fate == fate
     ]
-    counts: dict[str, int] = {
-        fate: sum(each.count for each in groups if each.fate == fate) for fate in FATES
-    }
+    counts = {str(fate): sum(each.count for each in groups if each.fate == fate) for fate in FATES}
     return Result(**counts, groups=groups)
 
 
 def wait_for(entry: AuditEntry, patience: float) -> Result:
-    """Until a worker has tried each event once, or none has been tried for so many seconds."""
-    now, deadline = result(entry), time.monotonic() + patience
-    while now.queued and time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS + now.queued / 50_000)
-        before, now = now, result(entry)
-        if now.queued < before.queued:
+    """Wait until workers have tried each event once, or have tried none for `patience` seconds."""
+    current, deadline = result(entry), time.monotonic() + patience
+    while current.queued and time.monotonic() < deadline:
+        time.sleep(POLL_SECONDS + current.queued / 50_000)
+        before, current = current, result(entry)
+        if current.queued < before.queued:
             deadline = time.monotonic() + patience
-    return now
+    return current
 
 
-def _why(cause: str | None) -> str | None:
-    if cause is None or cause in REASONS:
-        return cause and REASONS[cause]
+def _explain(cause: str | None) -> str | None:
+    """Put a reason for a skip, or a dead letter's code, into words."""
+    if cause is None or cause in SKIP_REASONS:
+        return cause and SKIP_REASONS[cause]
     return f"{CAUSES[Code(cause)].title}."

@@ -1,4 +1,4 @@
-"""Giving users back the roles that the sync revoked."""
+"""Gives users back the roles that the sync revoked."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,13 +11,8 @@ from sqlalchemy import Connection
 
 from admin.actions import audit
 from admin.actions.audit import Actor
-from admin.actions.refusals import (
-    Invalid,
-    NotFound,
-    reason_unless,
-    retry_on_lock,
-)
-from admin.actions.words import counted
+from admin.actions.display import counted
+from admin.actions.refusals import Invalid, NotFound, checked_reason, retry_on_lock
 from db import roles
 from db.bulk import now
 from db.engine import transaction
@@ -32,7 +27,7 @@ from worker import queues
 
 @dataclass(frozen=True)
 class Restoration:
-    """`users` had, or in a dry run would have, their roles changed."""
+    """Reports how many users had, or in a dry run would have, their roles changed."""
 
     dry_run: bool
     until: datetime
@@ -59,11 +54,11 @@ def restore(
     dry_run: bool = False,
     until: datetime | None = None,
 ) -> Restoration:
-    """For those named, or everyone. It commits batch by batch, and is safe to repeat.
+    """Restore the roles of the named users, or of everyone. Each batch commits, and repeating is safe.
 
-    With the `until` of a dry run, it leaves out whoever has lost roles only since that run.
+    Pass a dry run's `until` to leave out the users who have lost roles only since that run.
     """
-    reason = reason_unless(dry_run, reason)
+    reason = checked_reason(reason, dry_run)
     start = _checked_time(since)
     with transaction() as connection:
         if unknown := set(ids) - USERS.existing(connection, ids):
@@ -78,12 +73,12 @@ def restore(
         if not batch:
             names = ("users", "granted", "revoked", "left_out")
             return Restoration(dry_run, until, *(counts[name] for name in names))
-        counts += retry_on_lock(partial(_restore, batch, start, actor, reason, dry_run))
+        counts += retry_on_lock(partial(_restore_batch, batch, start, actor, reason, dry_run))
         queues.send("relay")
         after = batch[-1]
 
 
-def _restore(
+def _restore_batch(
     ids: list[UUID],
     since: datetime,
     actor: Actor,
@@ -91,10 +86,8 @@ def _restore(
     dry_run: bool,
     connection: Connection,
 ) -> Counter[str]:
-    users, locked = (
-        (USERS.read(connection, ids), set()) if dry_run else USERS.try_lock(connection, ids)
-    )
-    if locked:
+    users, busy = (USERS.read(connection, ids), ()) if dry_run else USERS.try_lock(connection, ids)
+    if busy:
         raise Locked
     assignments = roles.assignments(connection, ids)
     counts: Counter[str] = Counter()
@@ -112,9 +105,8 @@ def _restore(
     if rows and not dry_run:
         roles.save(connection, changes, f"operator {actor.name}")
         USERS.publish(connection, rows, with_roles=True)
-        audit.record(
-            connection, actor, "restore-roles", reason, since=since, users=[row.id for row in rows]
-        )
+        restored = [row.id for row in rows]
+        audit.record(connection, actor, "restore-roles", reason, since=since, users=restored)
     return counts
 
 
@@ -123,6 +115,5 @@ def _checked_time(text: str) -> datetime:
         time = datetime.fromisoformat(text.strip().upper())
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
-        raise Invalid(
-            "since", "is not an ISO 8601 time, such as 2026-12-01T09:30:00+03:00"
-        ) from None
+        problem = "is not an ISO 8601 time, such as 2026-12-01T09:30:00+03:00"
+        raise Invalid("since", problem) from None

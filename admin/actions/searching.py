@@ -1,4 +1,4 @@
-"""Finding a user or a company, and a company's users. People's names are masked."""
+"""Finds users and companies, and lists a company's users. People's names are masked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from admin.actions.masking import shown
+from admin.actions.display import visible_fields
 from admin.actions.paging import Page, page
 from admin.actions.refusals import Invalid, checked_text
 from db import reading_settings, set_aside
@@ -22,7 +22,7 @@ from domain.wire import phones, spelling
 
 @dataclass(frozen=True)
 class Match:
-    """Without a row in PIN it has no status, and the rest is from a snapshot that is set aside."""
+    """A user or a company. If PIN has no row, `status` is null and the rest is from a set-aside snapshot."""
 
     aggregate_type: AggregateType
     id: UUID
@@ -40,7 +40,7 @@ class Matches(Page[Match]):
 
 
 def find(query: str) -> Matches:
-    """By an id, a phone, an email, a company's name, INN or OGRN, a ticket, an EventId or a CorrelationId."""
+    """Search by id, phone, email, company name, INN, OGRN, ticket, EventId or CorrelationId."""
     if not (text := checked_text(query, "query")):
         raise Invalid("query", "is empty")
     key = spelling.identifier_or_nil(text)
@@ -49,20 +49,19 @@ def find(query: str) -> Matches:
         event_id = spelling.derived_id(text) if key == NIL else key
         found = search.find(connection, Clues(text, None if key == NIL else key, event_id, number))
     with transaction() as connection:
-        return Matches(
-            _described(connection, found[:MOST_MATCHES]), None, len(found) > MOST_MATCHES
-        )
+        matches = _describe(connection, found[:MOST_MATCHES])
+    return Matches(matches, None, has_more=len(found) > MOST_MATCHES)
 
 
 def users_of(company_id: UUID, cursor: UUID | None, limit: int) -> Page[Match]:
     def fetch(most: int) -> list[Match]:
-        return _described(connection, search.users_of(connection, company_id, cursor, most))
+        return _describe(connection, search.users_of(connection, company_id, cursor, most))
 
     with transaction() as connection:
         return page(fetch, limit)
 
 
-def _described(connection: Connection, found: Sequence[Found]) -> list[Match]:
+def _describe(connection: Connection, found: Sequence[Found]) -> list[Match]:
     users = USERS.read(connection, [each.id for each in found])
     people: dict[UUID, User | UserFields | None] = {
         each.id: users.get(each.id) or _newest_snapshot(connection, each).user
@@ -74,7 +73,10 @@ def _described(connection: Connection, found: Sequence[Found]) -> list[Match]:
 
     def user(each: Found) -> Match:
         row, person = users.get(each.id), people[each.id] or UserFields()
-        masked, company = shown(person, revealed=False), companies.get(person.company_id or NIL)
+        masked, company = (
+            visible_fields(person, revealed=False),
+            companies.get(person.company_id or NIL),
+        )
         name = " ".join(filter(None, (masked["first_name"], masked["last_name"]))) or None
         kind, status = (row.type, row.status) if row else (None, None)
         employer = (person.company_id, company.name if company else None)
@@ -89,6 +91,7 @@ def _described(connection: Connection, found: Sequence[Found]) -> list[Match]:
     return [user(each) if each.aggregate_type == "User" else company(each) for each in found]
 
 
-def _newest_snapshot(connection: Connection, of: Found) -> Event:
-    aside = SetAside(set_aside.of_aggregates(connection, of.aggregate_type, [of.id]))
-    return aside.newest_snapshot() or Event("Unreadable", of.aggregate_type)
+def _newest_snapshot(connection: Connection, found: Found) -> Event:
+    """Return the aggregate's newest set-aside snapshot, or an empty event if it has none."""
+    aside = SetAside(set_aside.of_aggregates(connection, found.aggregate_type, [found.id]))
+    return aside.newest_snapshot() or Event("Unreadable", found.aggregate_type)

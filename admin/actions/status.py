@@ -1,11 +1,11 @@
-"""Is it healthy, how far behind is it, and what needs a person."""
+"""Reports whether the sync is healthy, how far behind it is, and what needs a person."""
 
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+from admin.actions.display import counted, duration
 from admin.actions.health import health
-from admin.actions.words import counted, duration
 from db import samples
 from db.engine import transaction
 from db.reports import overview
@@ -20,7 +20,7 @@ DELAYED_SECONDS = 15
 @dataclass(frozen=True)
 class RoleStatus:
     name: str
-    running: int  # Instances.
+    running: int  # The number of instances.
     seen_at: datetime | None
     behind: int | None  # Records between a consumer and the end of its topics.
     trouble: str | None
@@ -43,7 +43,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Status(Backlog):
-    """`healthy` means that events flow, and no incident is open. `findings` has what needs a person."""
+    """Describes the sync now. It is `healthy` if events flow and no incident is open.
+
+    `findings` lists what needs a person.
+    """
 
     incidents: int
     healthy: bool
@@ -68,22 +71,21 @@ class Status(Backlog):
 def status() -> Status:
     with transaction() as connection:
         backlog, whole = overview.backlog(connection), health(connection)
-    seen, open_incidents = whole.roles, whole.incidents
-    roles = [_role(name, seen.get(name)) for name in ROLES]
-    faults = [
-        Finding("pipeline", text) for text in _faults(roles) + _older_than(LATE_SECONDS, backlog)
-    ]
+    reported, open_incidents = whole.roles, whole.incidents
+    roles = [_role_status(name, reported.get(name)) for name in ROLES]
+    texts = _role_faults(roles) + _older_than(LATE_SECONDS, backlog)
+    faults = [Finding("pipeline", text) for text in texts]
     # A task's trouble outlives its cause by a few seconds, so it counts only while it holds work up.
     for task, work in (("sync", backlog.pending + backlog.waiting), ("relay", backlog.outbox)):
-        if work and task in seen and seen[task].trouble:
-            faults.append(Finding("pipeline", f"The {task} task is waiting: {seen[task].trouble}."))
+        if work and task in reported and (trouble := reported[task].trouble):
+            faults.append(Finding("pipeline", f"The {task} task is waiting: {trouble}."))
     for kind, count in sorted(open_incidents.items()):
         faults.append(Finding("incidents", f"{counted(count, f'open {kind} incident')}."))
     return Status(
         **asdict(backlog),
         incidents=sum(open_incidents.values()),
         healthy=not faults,
-        findings=faults + _chores(backlog),
+        findings=faults + _other_findings(backlog),
         roles=roles,
         as_of=datetime.now(UTC),
     )
@@ -94,14 +96,14 @@ def last_hour() -> list[Minute]:
         return samples.last_hour(connection)
 
 
-def _role(name: str, role: RoleHealth | None) -> RoleStatus:
+def _role_status(name: str, role: RoleHealth | None) -> RoleStatus:
     if role is None:
         return RoleStatus(name, 0, None, None, None)
     seen_at = datetime.fromtimestamp(role.seen_at, UTC) if role.seen_at else None
     return RoleStatus(name, role.running, seen_at, role.behind, role.trouble)
 
 
-def _faults(roles: list[RoleStatus]) -> list[str]:
+def _role_faults(roles: list[RoleStatus]) -> list[str]:
     faults = [f"{role.name} is waiting: {role.trouble}." for role in roles if role.trouble]
     if stopped := [role.name for role in roles if not role.running]:
         faults.append(f"Not running: {', '.join(stopped)}.")
@@ -109,6 +111,7 @@ def _faults(roles: list[RoleStatus]) -> list[str]:
 
 
 def _older_than(seconds: float, backlog: Backlog) -> list[str]:
+    """Describe the oldest pending event and the oldest unsent one, if they are over `seconds` old."""
     ages = {
         "pending event": backlog.oldest_pending_seconds,
         "unsent outgoing event": backlog.oldest_unsent_seconds,
@@ -118,21 +121,21 @@ def _older_than(seconds: float, backlog: Backlog) -> list[str]:
     ]
 
 
-def _chores(backlog: Backlog) -> list[Finding]:
+def _other_findings(backlog: Backlog) -> list[Finding]:
+    """List what needs attention but does not make the sync unhealthy."""
     late = _older_than(LATE_SECONDS, backlog)
-    chores = [
-        Finding("delay", each) for each in _older_than(DELAYED_SECONDS, backlog) if each not in late
-    ]
+    delayed = _older_than(DELAYED_SECONDS, backlog)
+    findings = [Finding("delay", text) for text in delayed if text not in late]
     if error := backlog.internal_error:
-        chores.append(Finding("refusals", f"An event is being retried after {error}."))
+        findings.append(Finding("refusals", f"An event is being retried after {error}."))
     if count := backlog.conflicts:
-        chores.append(Finding("conflicts", f"{counted(count, 'phone conflict')} to settle."))
+        findings.append(Finding("conflicts", f"{counted(count, 'phone conflict')} to settle."))
     if count := backlog.dead_letters - backlog.conflicts:
         text = counted(count, "other dead letter" if backlog.conflicts else "dead letter")
-        chores.append(Finding("dead_letters", f"{text} to replay or discard."))
+        findings.append(Finding("dead_letters", f"{text} to replay or discard."))
     if count := backlog.waiting:
-        chores.append(Finding("waiting", f"{counted(count, 'event')} waiting for a retry."))
+        findings.append(Finding("waiting", f"{counted(count, 'event')} waiting for a retry."))
     if count := backlog.awaiting_snapshot:
         text = f"{counted(count, 'aggregate')} awaiting a snapshot, which an import supplies."
-        chores.append(Finding("awaiting_snapshot", text))
-    return chores
+        findings.append(Finding("awaiting_snapshot", text))
+    return findings

@@ -1,4 +1,4 @@
-"""Says how sample messages would be read. It needs no server."""
+"""Shows how sample messages would be read, without any server."""
 
 import json
 import time
@@ -14,8 +14,8 @@ from domain.records import Record
 from runtime.errors import Failure
 
 
-class _Dump(Struct):
-    """A Kafka record as `kcat -J` prints it. By hand, headers and payload may be objects."""
+class _KcatRecord(Struct):
+    """A Kafka record as `kcat -J` prints it. A hand-written one may use objects for headers and payload."""
 
     payload: dict[str, Any] | str | None
     headers: dict[str, str | None] | list[str | None] = []
@@ -24,17 +24,19 @@ class _Dump(Struct):
 
 
 def kafka_records(items: Iterable[Record]) -> Iterator[Record]:
-    """The records that the items describe, as the bridge would get them."""
+    """Yield the Kafka records that the items describe, as the bridge would receive them."""
     for item in items:
         try:
             text = (item.value or b"").decode(errors="surrogateescape")
-            dump = msgspec.convert(json.loads(text), _Dump)
+            dump = msgspec.convert(json.loads(text), _KcatRecord)
         except (msgspec.ValidationError, ValueError, RecursionError):
             raise Failure(
                 f'{item.position} is not a Kafka record: expected {{"headers": …, "payload": …}}'
             ) from None
         headers = dump.headers
-        pairs = headers.items() if isinstance(headers, dict) else _pairs(headers)
+        if isinstance(headers, dict):
+            headers = [part for pair in headers.items() for part in pair]
+        pairs = zip(headers[::2], headers[1::2], strict=False)
         body = dump.payload
         yield Record(
             item.position,
@@ -45,16 +47,12 @@ def kafka_records(items: Iterable[Record]) -> Iterator[Record]:
         )
 
 
-def _pairs(flat: list[str | None]) -> Iterable[tuple[str | None, str | None]]:
-    return zip(flat[::2], flat[1::2], strict=False)
-
-
 def _bytes(text: str | None) -> bytes | None:
     return None if text is None else text.encode(errors="surrogateescape")
 
 
 def describe(event: Event, values: bool) -> str:
-    """Without `values`, fields are only named: an empty one may be a name that we do not know."""
+    """Describe the event on one line. Name its empty fields, which may point to an unknown spelling."""
     if event.flaw:
         return f"{event.flaw.code}: {event.flaw.detail}"
     if event.kind == "Ignored":

@@ -6,9 +6,9 @@ from uuid import UUID
 from fastapi import Query
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstraints
 
+from admin.actions.display import QUERIES
 from admin.actions.refusals import LARGEST_ID, is_number
 from admin.actions.resolving import Action, Selection
-from admin.actions.words import QUERIES
 from domain.sync_state import SyncStatus
 
 _BlankIsAbsent = BeforeValidator(lambda value: None if value == "" else value)

@@ -37,9 +37,9 @@ def list_conflicts(as_json: AsJson = False) -> None:
     Example: talent-sync conflicts list
     """
     from admin.actions import conflicts
-    from admin.actions.paging import everything
+    from admin.actions.paging import all_items
 
-    found = everything(conflicts.listed)
+    found = all_items(conflicts.listed)
     for conflict in start_listing(found, as_json, "No open phone conflicts.") or ():
         print_conflict(conflict)
 
@@ -70,7 +70,7 @@ def take_number(
             raise refusals.NotNow(f"nothing was taken, since {seen.obstacle}")
         holder = holder or seen.holder["id"]
         confirm(f"Take the number from {holder}, and sign that user out?")
-    taken = conflicts.take_number(parse_letter_id(letter), audit.at_the_terminal(), reason, holder)
+    taken = conflicts.take_number(parse_letter_id(letter), audit.terminal_actor(), reason, holder)
     if as_json:
         print_json(taken)
     else:

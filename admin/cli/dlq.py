@@ -47,9 +47,9 @@ def list_letters(code: Code = None, as_json: AsJson = False) -> None:
     Example: talent-sync dlq list --code COMPANY_NOT_FOUND
     """
     from admin.actions import dead_letters
-    from admin.actions.paging import everything
+    from admin.actions.paging import all_items
 
-    found = everything(partial(dead_letters.listed, code))
+    found = all_items(partial(dead_letters.listed, code))
     if_none = f"No open dead letters{' with that code' if code else ''}."
     if letters := start_listing(found, as_json, if_none):
         rows = (
@@ -111,7 +111,7 @@ def reveal(
     """
     from admin.actions import audit, dead_letters
 
-    original = dead_letters.reveal(parse_letter_id(letter), audit.at_the_terminal(), reason)
+    original = dead_letters.reveal(parse_letter_id(letter), audit.terminal_actor(), reason)
     if as_json:
         print_json(original)
     elif original.value is None:
@@ -146,7 +146,7 @@ def replay(
     from admin.actions import audit, resolving, results
 
     chosen, corrected = _selection(ids, code, everything), body.read() if body else None
-    actor = audit.at_the_terminal()
+    actor = audit.terminal_actor()
     done = _confirm_and_resolve(
         lambda which, dry: resolving.replay(which, actor, reason, dry, corrected),
         chosen,
@@ -186,7 +186,7 @@ def discard(
     chosen = _selection(ids, code, everything)
     if not dry_run:
         refusals.required_reason(reason)  # Refuse now, and not after the operator has confirmed.
-    actor = audit.at_the_terminal()
+    actor = audit.terminal_actor()
     done = _confirm_and_resolve(
         lambda which, dry: resolving.discard(which, actor, reason, dry),
         chosen,
@@ -222,7 +222,7 @@ def _confirm_and_resolve(
     ask: bool,
 ) -> "Resolution":
     """Run `resolve`. If `ask` is set, confirm a dry run first, and act only on what it counted."""
-    from admin.actions.words import counted
+    from admin.actions.display import counted
 
     if not ask or dry_run:
         return resolve(chosen, dry_run)

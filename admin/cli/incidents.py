@@ -36,10 +36,10 @@ def list_incidents(kind: Kind = None, as_json: AsJson = False) -> None:
     Example: talent-sync incidents list
     """
     from admin.actions import incidents
-    from admin.actions.paging import everything
-    from admin.actions.words import NOUNS
+    from admin.actions.display import NOUNS
+    from admin.actions.paging import all_items
 
-    found = everything(partial(incidents.listed, kind))
+    found = all_items(partial(incidents.listed, kind))
     for each in start_listing(found, as_json, "No open incidents.") or ():
         about = (
             f", {NOUNS[each.aggregate_type or '']} {each.external_id}" if each.external_id else ""
@@ -71,12 +71,12 @@ def settle(
 ) -> None:
     """Close or accept incidents, according to the name by which the command was called."""
     from admin.actions import audit, incidents, refusals
-    from admin.actions.words import counted
+    from admin.actions.display import counted
 
     action: incidents.Action = "accept" if context.info_name == "accept" else "close"
     if bool(ids) == (kind is not None):
         raise WrongCall("say which incidents, in one way: ID... or --kind KIND")
-    actor = audit.at_the_terminal()
+    actor = audit.terminal_actor()
     if kind and may_ask(yes or dry_run):
         refusals.required_reason(reason)  # Refuse now, and not after the operator has confirmed.
         if (plan := incidents.settle(action, (), kind, actor, reason, dry_run=True)).count:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from admin.actions.words import NOUNS, QUERIES
+from admin.actions.display import NOUNS, QUERIES
 from admin.cli.conflicts import print_conflict
 from admin.cli.terminal import AsJson, Reason, fields, heading, print_json, say, table
 from runtime.errors import Failure
@@ -50,7 +50,7 @@ def inspect(
         raise Failure("PIN knows no such company or user: check in Talent that it was sent")
     first, *others = matches
     if reveal:
-        found = inspecting.reveal(first.aggregate_type, first.id, audit.at_the_terminal(), reason)
+        found = inspecting.reveal(first.aggregate_type, first.id, audit.terminal_actor(), reason)
     else:
         found = inspecting.inspect(first.aggregate_type, first.id)
     is_company = first.aggregate_type == "Tenant"

@@ -50,14 +50,14 @@ def import_(
 
     Example: talent-sync import export.jsonl --wait
     """
-    from admin.actions.audit import at_the_terminal
-    from admin.actions.importing import Run, tallied_batches
+    from admin.actions.audit import terminal_actor
+    from admin.actions.importing import Run, counted_batches
 
     counts: Counter[str] = Counter()
     try:
         with _open_export(file, from_api, needs_database=not dry_run) as (export, show):
-            run = Run("import", export.name, at_the_terminal(), reason)
-            for batch in tallied_batches(export, counts, _print_bad_item):
+            run = Run("import", export.name, terminal_actor(), reason)
+            for batch in counted_batches(export, counts, _print_bad_item):
                 if not dry_run:
                     run.store(batch)
                 show(counts.total())
@@ -97,8 +97,8 @@ def verify(
 
     Example: talent-sync verify export.jsonl --repair --wait
     """
-    from admin.actions.audit import at_the_terminal
-    from admin.actions.importing import Run, tallied_batches
+    from admin.actions.audit import terminal_actor
+    from admin.actions.importing import Run, counted_batches
     from admin.actions.verify import comparing
 
     if wait and not repair:
@@ -107,7 +107,7 @@ def verify(
     chosen = set(only or ())
     with comparing(repair, chosen, live=from_api is not None) as comparison:
         with _open_export(file, from_api) as (export, show):
-            for batch in tallied_batches(export, counts, _print_bad_item, chosen):
+            for batch in counted_batches(export, counts, _print_bad_item, chosen):
                 comparison.add(batch)
                 show(counts.total())
         report = _print_drift_as_json if as_json else _print_drift
@@ -118,7 +118,7 @@ def verify(
             tell(f"People who would lose access by this repair: {losing}.")
             if losing and file != "-" and may_ask(yes):
                 confirm("Repair?")
-            run = Run("repair", export.name, at_the_terminal(), reason)
+            run = Run("repair", export.name, terminal_actor(), reason)
             comparison.repair(run, export.settings)
             tell(f"Stored {run.stored} for the workers to repair.")
             if wait:
@@ -142,7 +142,7 @@ def validate(
 
     Example: talent-sync validate samples.jsonl
     """
-    from admin.actions.importing import tallied_batches
+    from admin.actions.importing import counted_batches
     from admin.actions.validate import describe, kafka_records
     from bridge.imports import files
     from bridge.imports.export import Export
@@ -153,7 +153,7 @@ def validate(
         # kcat prints a key's bytes as they are.
         records = files.records(stream, name, "surrogateescape" if kafka else "strict")
         export = Export(name, kafka_records(records) if kafka else records, Reading.load())
-        for batch in tallied_batches(export, counts, lambda _: None):
+        for batch in counted_batches(export, counts, lambda _: None):
             for each in batch:
                 say(f"{each.record.position}: {describe(each.event, values)}")
     say(_summarise_counts(counts))

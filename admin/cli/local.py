@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from admin.actions.words import counted
+from admin.actions.display import counted
 from admin.cli.status import TOKEN_HOURS
 from admin.cli.terminal import note
 from devstack.machine import data_folder

@@ -46,7 +46,7 @@ def republish(
     from admin.actions import audit
     from admin.actions.republish import republish
 
-    done = republish(ids or (), audit.at_the_terminal(), reason, note)
+    done = republish(ids or (), audit.terminal_actor(), reason, note)
     print(f"Republished companies: {done.companies}, users: {done.users}. The relay sends them.")
     if done.pending and not ids:
         note(
@@ -70,12 +70,12 @@ def erase(
     Example: talent-sync erase a0000000-0000-4000-8000-000000000001 --reason "request 4021"
     """
     from admin.actions import audit, erasing, refusals
-    from admin.actions.words import counted
+    from admin.actions.display import counted
 
     if may_ask(yes or dry_run):
         refusals.required_reason(reason)  # Refuse now, and not after the operator has confirmed.
         confirm(f"Erase {counted(len(set(ids)), 'user')} for good?")
-    done = erasing.erase(ids, audit.at_the_terminal(), reason, dry_run)
+    done = erasing.erase(ids, audit.terminal_actor(), reason, dry_run)
     if as_json:
         print_json(done)
         return
@@ -167,7 +167,7 @@ def restore(
     """
     from admin.actions import audit, role_recovery
 
-    done = role_recovery.restore(ids or (), since, audit.at_the_terminal(), reason, dry_run)
+    done = role_recovery.restore(ids or (), since, audit.terminal_actor(), reason, dry_run)
     if as_json:
         print_json(done)
     else:

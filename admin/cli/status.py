@@ -33,8 +33,8 @@ def status(as_json: AsJson = False) -> None:
 
     Example: talent-sync status --json
     """
+    from admin.actions.display import counted, duration
     from admin.actions.status import status as read_status
-    from admin.actions.words import counted, duration
 
     now = read_status()
     if as_json:
@@ -74,11 +74,9 @@ def awaiting(as_json: AsJson = False) -> None:
     Example: talent-sync awaiting
     """
     from admin.actions.inspecting import awaiting as read_awaiting
-    from admin.actions.paging import everything
+    from admin.actions.paging import all_items
 
-    if found := start_listing(
-        everything(read_awaiting), as_json, "Nothing is awaiting a snapshot."
-    ):
+    if found := start_listing(all_items(read_awaiting), as_json, "Nothing is awaiting a snapshot."):
         rows = ((each.aggregate_type, each.id, each.version, each.occurred_at) for each in found)
         table(("TYPE", "ID", "VERSION", "OCCURRED"), rows)
 
@@ -90,9 +88,9 @@ def waiting(as_json: AsJson = False) -> None:
     Example: talent-sync waiting
     """
     from admin.actions import dead_letters
-    from admin.actions.paging import everything
+    from admin.actions.paging import all_items
 
-    if found := start_listing(everything(dead_letters.waiting), as_json, "No event is waiting."):
+    if found := start_listing(all_items(dead_letters.waiting), as_json, "No event is waiting."):
         rows = ((one.id, one.since, one.due_at, one.external_id, one.error) for one in found)
         table(("ID", "SINCE", "NEXT TRY", "EXTERNAL ID", "ERROR"), rows)
 
@@ -116,14 +114,14 @@ def audit(
     Example: talent-sync audit --limit 10
     """
     from admin.actions.audit import trail
-    from admin.actions.paging import PAGE_SIZE, everything
-    from admin.actions.words import in_brief
+    from admin.actions.display import in_brief
+    from admin.actions.paging import PAGE_SIZE, all_items
 
     if entry is not None:
         _print_request(entry, as_json)
         return
     newest = islice(
-        everything(partial(trail, actor=actor, action=action, about=about), PAGE_SIZE), limit
+        all_items(partial(trail, actor=actor, action=action, about=about), PAGE_SIZE), limit
     )
     if found := start_listing(newest, as_json, "No operator has done anything yet."):
         rows = (

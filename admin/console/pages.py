@@ -8,8 +8,8 @@ from uuid import UUID
 from fastapi import Request, Response
 
 from admin.actions import audit, inspecting, results, searching, status
+from admin.actions.display import counted, duration
 from admin.actions.refusals import NotFound
-from admin.actions.words import counted, duration
 from admin.api.guard import Actor
 from admin.api.inputs import Cursor, IdCursor
 from admin.console import browser

@@ -10,8 +10,8 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from admin.actions import words
-from admin.actions.causes import CAUSES
+from admin.actions import display
+from admin.actions.explanations import CAUSES
 from admin.api.problems import problem
 from admin.console import browser
 from runtime.settings import Admin
@@ -36,19 +36,19 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
-    "ago": lambda moment: f"{words.duration((datetime.now(UTC) - moment).total_seconds())} ago",
+    "ago": lambda moment: f"{display.duration((datetime.now(UTC) - moment).total_seconds())} ago",
     "number": "{:,}".format,
-    "counted": words.counted,
-    "duration": words.duration,
-    "in_brief": words.in_brief,
-    "label": words.label,
+    "counted": display.counted,
+    "duration": display.duration,
+    "in_brief": display.in_brief,
+    "label": display.label,
     "utc": "{:%Y-%m-%d %H:%M:%S} UTC".format,
     "with_code": lambda text: Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text)))),
 }
 _templates.globals |= {
     "causes": CAUSES,
-    "nouns": words.NOUNS,
-    "queries": words.QUERIES,
+    "nouns": display.NOUNS,
+    "queries": display.QUERIES,
     "new_id": uuid4,
 }
 

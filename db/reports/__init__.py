@@ -1,1 +1,1 @@
-"""What operators read. Nothing here locks or changes a stored row."""
+"""Holds the queries behind operators' views. None of them locks or changes a stored row."""

@@ -1,4 +1,4 @@
-"""The entries that are set aside, as operators choose and list them."""
+"""Lists and counts the set-aside entries for operators."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -48,13 +48,13 @@ class Tally(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class DeadLetterFilter:
-    """A dead letter must meet every condition that is given."""
+    """Chooses the dead letters that meet every condition that is given."""
 
     ids: Collection[int] | None = None
     code: Code | None = None
     aggregate: Aggregate | None = None
     dead_by: datetime | None = None
-    but: Code | None = None
+    except_code: Code | None = None
 
     @property
     def sql(self) -> str:
@@ -63,7 +63,7 @@ class DeadLetterFilter:
             "code = :code": self.code,
             "aggregate_type = :kind AND aggregate_id = :key": self.aggregate,
             "dead_at <= :dead_by": self.dead_by,
-            "code <> :but": self.but,
+            "code <> :except_code": self.except_code,
         }
         given = [condition for condition, value in conditions.items() if value is not None]
         return " AND ".join(["FROM sync.set_aside WHERE state = 'dead'", *given])
@@ -93,6 +93,7 @@ def listed(
 
 
 def tallies(connection: Connection, chosen: DeadLetterFilter) -> list[Tally]:
+    """Count the chosen dead letters by code, the most frequent first."""
     query = f"""
         SELECT code, count(*), min(dead_at) AS oldest, max(dead_at) AS newest
         {chosen.sql} GROUP BY code ORDER BY count DESC, code

@@ -67,7 +67,7 @@ class ActionTally(Struct, frozen=True):
     count: int
 
 
-def _entries(where: str, *, finished: str = "true", queued: Collection[str] = ("true",)) -> str:
+def _all_entries(where: str, *, finished: str = "true", queued: Collection[str] = ("true",)) -> str:
     """Return SQL for the entries of all three tables, with the same columns.
 
     `finished` and `queued` are further conditions, which let the history and the queue use an index.
@@ -97,7 +97,8 @@ def _entries(where: str, *, finished: str = "true", queued: Collection[str] = ("
 
 
 def _with_id(key: str) -> str:
-    return _entries(f"id = {key}", finished=HANDLED, queued=queue.LANES)
+    """Return SQL for the entry whose id is the SQL expression `key`."""
+    return _all_entries(f"id = {key}", finished=HANDLED, queued=queue.LANES)
 
 
 def by_id(connection: Connection, entry_id: int) -> EntryState | None:
@@ -109,15 +110,14 @@ def of_aggregate(
     connection: Connection, kind: AggregateType, key: UUID
 ) -> tuple[list[EntryRow], int]:
     """Return the open entries and the newest of the rest, oldest first, and how many are left out."""
-    own = _entries(
-        "aggregate_id = :id AND aggregate_type = :kind", finished="event->'kind' IS NOT NULL"
-    )
-    newest = (
-        f"SELECT * FROM ({own}) own ORDER BY finished_at IS NOT NULL, id DESC LIMIT {MOST_EVENTS}"
-    )
-    rows = load(
-        connection, EntryRow, f"SELECT * FROM ({newest}) kept ORDER BY id", kind=kind, id=key
-    )
+    where = "aggregate_id = :id AND aggregate_type = :kind"
+    own = _all_entries(where, finished="event->'kind' IS NOT NULL")
+    query = f"""
+        SELECT * FROM (
+            SELECT * FROM ({own}) own ORDER BY finished_at IS NOT NULL, id DESC LIMIT {MOST_EVENTS}
+        ) kept ORDER BY id
+    """
+    rows = load(connection, EntryRow, query, kind=kind, id=key)
     if len(rows) < MOST_EVENTS:
         return rows, 0
     total = run(connection, f"SELECT count(*) FROM ({own}) own", kind=kind, id=key)
@@ -165,7 +165,7 @@ def count_unfinished_imports(connection: Connection) -> int:
 
 def import_results(connection: Connection, since: datetime, prefix: str) -> list[ActionTally]:
     """Count what became of the records, stored since that time, whose positions start with `prefix`."""
-    own = _entries(
+    own = _all_entries(
         "starts_with(position, :prefix)",
         # A task's transaction, whose start is `finished_at`, may have begun a little earlier.
         finished="finished_at >= CAST(:since AS timestamptz) - interval '1 minute' AND event IS NOT NULL",

@@ -39,7 +39,7 @@ class Ticket:
 
 @dataclass(frozen=True)
 class Awaiting:
-    """Only a status event has come, with this Version."""
+    """An aggregate that awaits a snapshot: only a status event has come, with this Version."""
 
     aggregate_type: AggregateType
     id: UUID

@@ -1,4 +1,4 @@
-"""How the whole deployment stands. Each query reads a partial index, never a whole big table."""
+"""Reads the state of the whole deployment. Each query uses a partial index, never a whole big table."""
 
 from dataclasses import dataclass
 
@@ -53,10 +53,9 @@ def _age(moment: str) -> str:
 
 def _lag(of_tenants: bool) -> str:
     """Return SQL for the age of the newest event. A time that lay in the future does not count."""
-    # Asked for `= 'User'`, a planner without statistics sorts every user.
-    states = (
-        f"identity.talent_sync_states WHERE aggregate_type {'=' if of_tenants else '<>'} 'Tenant'"
-    )
+    # Avoid `= 'User'`: without statistics, the planner would then sort every user.
+    operator = "=" if of_tenants else "<>"
+    states = f"identity.talent_sync_states WHERE aggregate_type {operator} 'Tenant'"
     believable = f"last_event_at <= updated_at + interval '{CLOCK_SKEW.total_seconds()} seconds'"
     return f"""coalesce(
         (SELECT {_age("last_event_at")} FROM {states} AND {believable} ORDER BY last_event_at DESC LIMIT 1),

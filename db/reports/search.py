@@ -1,4 +1,4 @@
-"""Finding users and companies by whatever a caller knows. Each way reads an index."""
+"""Finds users and companies by whatever a caller knows. Each kind of search uses an index."""
 
 from dataclasses import dataclass
 from uuid import UUID
@@ -17,7 +17,7 @@ NEWEST_ENTRIES = 1_000  # Queued events have no index, which would slow every on
 
 @dataclass(frozen=True)
 class Clues:
-    """The things that a query could mean."""
+    """Holds each reading of a query: as text, an id, an EventId and a phone number."""
 
     text: str
     id: UUID | None
@@ -49,21 +49,16 @@ _ENTRY_CLUE = f"""(
 )"""
 _ENTRY_WORDS = search.words(*(f"event->'tenant'->>'{name}'" for name in ("name", "inn", "ogrn")))
 _OWNER = "aggregate_type, aggregate_id"
-_NEWEST = "({}) newest".format(
-    " UNION ALL ".join(
-        f"(SELECT {_OWNER}, {rows} ORDER BY id DESC LIMIT {NEWEST_ENTRIES})"
-        for rows in (
-            "event FROM sync.set_aside",
-            *(
-                f"{queue.EVENT} FROM sync.queue WHERE {lane} AND {queue.ABOVE_FLOOR}"
-                for lane in queue.LANES
-            ),
-        )
-    )
-)
+_QUEUED = f"{queue.EVENT} FROM sync.queue WHERE"
+_OPEN = [
+    "event FROM sync.set_aside",
+    *(f"{_QUEUED} {lane} AND {queue.ABOVE_FLOOR}" for lane in queue.LANES),
+]
+_PARTS = [f"(SELECT {_OWNER}, {rows} ORDER BY id DESC LIMIT {NEWEST_ENTRIES})" for rows in _OPEN]
+_NEWEST = f"({' UNION ALL '.join(_PARTS)}) newest"
 
-# Each way gives a type, an id, what matched, and a rank. Whoever is likeliest to be in trouble is first.
-_WAYS = (
+# Each search selects a type, an id, what matched, and a rank. Those likeliest to be in trouble rank first.
+_SEARCHES = (
     "'Tenant', id, 'id', 0 FROM identity.companies WHERE id = :id",
     "'User', id, 'id', 0 FROM identity.users WHERE id = :id",
     "type, id, 'id', 0 FROM sync.aggregates WHERE id = :id",
@@ -95,10 +90,10 @@ _WAYS = (
 
 def find(connection: Connection, clues: Clues) -> list[Found]:
     """Return the best matches, up to one more than MOST_MATCHES. The transaction needs `bitmaps`."""
-    ways = " UNION ALL ".join(f"(SELECT {way} LIMIT {10 * MOST_MATCHES})" for way in _WAYS)
+    searches = " UNION ALL ".join(f"(SELECT {sql} LIMIT {10 * MOST_MATCHES})" for sql in _SEARCHES)
     query = f"""
         SELECT aggregate_type, id, (array_agg(matched_by ORDER BY rank))[1] AS matched_by
-        FROM ({ways}) found (aggregate_type, id, matched_by, rank)
+        FROM ({searches}) found (aggregate_type, id, matched_by, rank)
         WHERE id <> '{NIL}' AND matched_by IS NOT NULL
         GROUP BY aggregate_type, id ORDER BY min(rank), aggregate_type, id LIMIT {MOST_MATCHES + 1}
     """

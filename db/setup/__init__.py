@@ -1,1 +1,1 @@
-"""Creates, adopts and checks the schemas."""
+"""Adopts PIN's existing tables, and checks a database's setup."""

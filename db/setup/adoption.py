@@ -1,4 +1,4 @@
-"""PIN's own tables, if they were there first: whether the sync can work with them, and what it adds."""
+"""Adopts the tables that PIN had before the sync: checks that they fit, and adds what is missing."""
 
 from msgspec import Struct
 from sqlalchemy import BigInteger, Connection, DateTime, Table, Text, Uuid
@@ -17,7 +17,7 @@ _TYPES: dict[type, tuple[str, ...]] = {
     BigInteger: ("int8",),
     DateTime: ("timestamptz",),
 }
-# Of the tables that the sync inserts into, the columns that it writes.
+# The columns that the sync writes, for each table into which it inserts.
 _WRITTEN = {
     companies: {*COMPANIES.row.__struct_fields__, *COMPANIES.at_creation},
     users: {*USERS.row.__struct_fields__, *USERS.at_creation},
@@ -30,8 +30,8 @@ _NEVER_READ = (
     "pin_code_hash",
     "is_two_factor_enabled",
 )
-# The longest of the fixed words that the sync writes there.
-_SHORTEST = {
+# Each column must hold the longest fixed value that the sync writes to it.
+_MIN_LENGTHS = {
     "status": 9,
     "local_status": 9,
     "sync_source": 14,
@@ -63,11 +63,13 @@ def columns(connection: Connection, table: str) -> dict[str, ExistingColumn]:
 
 
 def lengths(connection: Connection, table: str) -> dict[str, int]:
+    """Return the maximum length of each of the table's `varchar` columns that has one."""
     found = columns(connection, table).values()
     return {each.name: each.length for each in found if each.type == "varchar" and each.length}
 
 
 def column_problems(connection: Connection) -> list[str]:
+    """Describe the missing and unsuitable columns in those of PIN's tables that exist."""
     problems = []
     for table in TABLES:
         found = columns(connection, table.fullname)
@@ -75,12 +77,12 @@ def column_problems(connection: Connection) -> list[str]:
             if column.name not in found and not column.nullable and column.server_default is None:
                 problems.append(f"{table.fullname} has no column {column.name}")
         for each in found.values():
-            if problem := _problem(table, each):
+            if problem := _column_problem(table, each):
                 problems.append(f"{table.fullname}.{each.name} {problem}")
     return problems
 
 
-def _problem(table: Table, found: ExistingColumn) -> str | None:
+def _column_problem(table: Table, found: ExistingColumn) -> str | None:
     is_required = not (found.nullable or found.has_default)
     if table in _WRITTEN and is_required and found.name not in _WRITTEN[table]:
         return "is required, and the sync cannot fill it: give it a default, or let it be NULL"
@@ -89,18 +91,15 @@ def _problem(table: Table, found: ExistingColumn) -> str | None:
     types = _TYPES[type(table.columns[found.name].type)]
     if found.type not in types:
         return f"is {found.type}, and must be {' or '.join(types)}"
-    shortest = (
-        len("DeveloperManager")
-        if (table, found.name) == (users, "type")
-        else _SHORTEST.get(found.name, 0)
-    )
-    if found.type == "varchar" and found.length and found.length < shortest:
-        return f"must hold at least {shortest} characters"
+    is_user_type = (table, found.name) == (users, "type")
+    needed = len("DeveloperManager") if is_user_type else _MIN_LENGTHS.get(found.name, 0)
+    if found.type == "varchar" and found.length and found.length < needed:
+        return f"must hold at least {needed} characters"
     return None
 
 
 def row_problems(connection: Connection) -> list[str]:
-    """What would keep a unique index from being made. It names ids, and never the value."""
+    """Describe the duplicates that would prevent a unique index, by id only: a value may be personal."""
     problems = []
     for table, column, among, says in (
         (users, "phone_number", "status <> 'Archived'", "live users have one phone number"),
@@ -115,48 +114,32 @@ def row_problems(connection: Connection) -> list[str]:
     return problems
 
 
-def numbers_not_in_e164(connection: Connection) -> tuple[int, str | None]:
-    """How many live users have one, and one such user's id."""
-    query = """
-        SELECT count(*), min(id::text) FROM identity.users
-        WHERE status <> 'Archived' AND NOT identity.is_e164(phone_number)
-    """
-    count, example = run(connection, query).one()
-    return count, example
-
-
 def adopt(connection: Connection, table: Table) -> list[str]:
-    """Add what the sync needs, and say what that was. No row or column of PIN's is removed."""
+    """Add the columns and indexes that the sync needs, and return notes on that. Nothing is removed."""
     found, name = columns(connection, table.fullname), table.fullname
-    added, relaxed = [], []
+    added, relaxed, written = [], [], _WRITTEN.get(table, ())
     for column in table.columns:
         if column.name not in found:
             run(connection, f"ALTER TABLE {name} ADD {CreateColumn(column).compile(connection)}")
             added.append(column.name)
-        elif (
-            column.nullable
-            and not found[column.name].nullable
-            and column.name in _WRITTEN.get(table, ())
-        ):
+        elif column.nullable and not found[column.name].nullable and column.name in written:
             # A block that also takes a number or a company away must not fail on a NULL.
             run(connection, f"ALTER TABLE {name} ALTER {column.name} DROP NOT NULL")
             relaxed.append(column.name)
     if "version" in found and "version" in table.columns:
         run(connection, f"UPDATE {name} SET version = 0 WHERE version IS NULL")
-        run(
-            connection,
-            f"ALTER TABLE {name} ALTER version SET DEFAULT 0, ALTER version SET NOT NULL",
-        )
+        statement = f"ALTER TABLE {name} ALTER version SET DEFAULT 0, ALTER version SET NOT NULL"
+        run(connection, statement)
     if not _has_index(connection, name, "id", unique=True):
         run(connection, f"CREATE UNIQUE INDEX ON {name} (id)")
     for index in table.indexes:
         is_partial = index.dialect_options["postgresql"]["where"] is not None
         if is_partial or not _has_index(connection, name, index.columns[0].name, index.unique):
             index.create(connection, checkfirst=True)
-    said = [f"Adopted {name}, and added: {', '.join(added) or 'no column'}."]
-    return said + (
-        [f"These columns of {name} may now be NULL: {', '.join(relaxed)}."] if relaxed else []
-    )
+    notes = [f"Adopted {name}, and added: {', '.join(added) or 'no column'}."]
+    if relaxed:
+        notes.append(f"These columns of {name} may now be NULL: {', '.join(relaxed)}.")
+    return notes
 
 
 def _has_index(connection: Connection, table: str, column: str, unique: bool) -> bool:
@@ -171,10 +154,11 @@ def _has_index(connection: Connection, table: str, column: str, unique: bool) ->
 
 
 def take_over_replicas(connection: Connection) -> int:
-    """Of rows that an earlier sync made. Returns how many of them are restricted.
+    """Create the state of the rows that an earlier sync wrote. Return how many are blocked or archived.
 
-    No event below a row's `replica_version` applies, and a snapshot at that version does. Nothing says who
-    imposed a restriction, so it counts as both sides': Talent's until a snapshot says otherwise, and PIN's.
+    No event below a row's `replica_version` will apply, but a snapshot at that version will. The rows
+    do not say who imposed a restriction, so it counts as both PIN's and Talent's. A snapshot can lift
+    only Talent's part.
     """
     restricted = 0
     for kind, table in (("Tenant", companies), ("User", users)):
@@ -194,40 +178,3 @@ def take_over_replicas(connection: Connection) -> int:
         """
         run(connection, statement, kind=kind)
     return restricted
-
-
-def unmanaged_links(connection: Connection) -> list[str]:
-    """Rows that name one of Talent's entities, and that its blocks will never reach."""
-    problems = []
-    for table, link in (
-        (companies, "external_talent_tenant_id"),
-        (users, "external_talent_user_id"),
-    ):
-        query = f"""
-            SELECT count(*), min(id::text) FROM {table.fullname}
-            WHERE {link} IS NOT NULL AND status <> 'Archived'
-                AND ({link} <> id OR sync_source IS DISTINCT FROM '{SYNC_SOURCE}')
-        """
-        count, example = run(connection, query).one()
-        if count:
-            problems.append(
-                f"{count:,} row(s) of {table.fullname}, such as {example}, have an {link}"
-            )
-    return problems
-
-
-def indexes_over_ended_rows(connection: Connection) -> list[str]:
-    """Unique ones that keep an Archived user's number, or a revoked role, from being used again."""
-    query = """
-        SELECT indexrelid::regclass::text FROM pg_index,
-            LATERAL (
-                SELECT array_agg(attname::text) FROM pg_attribute
-                WHERE attrelid = indrelid AND attnum = ANY(indkey)
-            ) keyed (names)
-        WHERE indisunique AND indpred IS NULL AND (
-            (indrelid = to_regclass('identity.users') AND names = '{phone_number}')
-            OR (indrelid = to_regclass('identity.role_assignments')
-                AND names <@ '{user_id,role,scope_type,scope_id}')
-        ) ORDER BY 1
-    """
-    return list(run(connection, query).scalars())

@@ -1,6 +1,10 @@
-"""Figures as people say them."""
+"""Formats figures and labels for operators, and masks names, phones and emails."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # `--help` imports this module, and must start quickly.
+    from msgspec import Struct
 
 QUERIES = "An id, a phone, an email, a company's name, INN or OGRN, a ticket, an EventId or a CorrelationId."
 NOUNS = {"Tenant": "Company", "User": "User"}  # People say "company", and Talent says "tenant".
@@ -31,12 +35,12 @@ def duration(seconds: float) -> str:
 
 
 def label(name: str) -> str:
-    """A column's, a detail's or an action's name, for people."""
+    """Return the readable name of a column, an audit detail or an action."""
     return _LABELS.get(name) or name.replace("_", " ").replace("-", " ").capitalize()
 
 
 def in_brief(details: Mapping[str, object]) -> str:
-    """An audit entry's details on one line. The entry itself lists every id."""
+    """Return an audit entry's details on one line, with a count in place of a long list of ids."""
     parts = []
     for name, value in sorted(details.items()):
         if isinstance(value, list):
@@ -44,3 +48,32 @@ def in_brief(details: Mapping[str, object]) -> str:
         if value not in (None, "") and value is not False and name != "aggregates":
             parts.append(f"{label(name)}: {NOUNS.get(str(value), value)}")
     return "; ".join(parts)
+
+
+def _mask_name(text: str) -> str:
+    return text[:1] + "***"
+
+
+def _mask_phone(number: str) -> str:
+    """Keep enough digits to check what a caller says, and too few to dial."""
+    return number[:2] + "*" * (len(number) - 4) + number[-2:] if len(number) > 6 else "***"
+
+
+def _mask_email(address: str) -> str:
+    return "@".join(_mask_name(part) for part in address.split("@", 1))
+
+
+_MASKS = {
+    "first_name": _mask_name,
+    "last_name": _mask_name,
+    "middle_name": _mask_name,
+    "phone_number": _mask_phone,
+    "email": _mask_email,
+}
+
+
+def visible_fields(row: "Struct", revealed: bool) -> dict[str, Any]:
+    """Return the fields of a row or a snapshot, masked unless `revealed`. Every view must use this."""
+    fields = {name: getattr(row, name) for name in row.__struct_fields__}
+    masked = {name: mask(fields[name]) for name, mask in _MASKS.items() if fields.get(name)}
+    return fields if revealed else fields | masked

@@ -1,0 +1,93 @@
+"""Checks a database's privileges, encoding, rows and indexes, for `doctor` and `migrate`."""
+
+from sqlalchemy import Connection
+
+from db.bulk import run
+from db.tables.identity import companies, users
+from domain.entities import SYNC_SOURCE
+
+_ALL = ("SELECT", "INSERT", "UPDATE", "DELETE")
+_NO_DELETE = ("SELECT", "INSERT", "UPDATE")
+# The privileges that each table needs. In `sync` and `ops`, a table needs all four.
+_NEEDED = {
+    "identity": {
+        **dict.fromkeys(("companies", "users", "role_assignments"), _NO_DELETE),
+        **dict.fromkeys(("care_tickets", "talent_sync_states"), _NO_DELETE),
+        "refresh_sessions": ("SELECT", "UPDATE"),
+        "outbox": _ALL,
+    },
+    "news": {
+        **dict.fromkeys(("author_replicas", "company_replicas"), _NO_DELETE),
+        **dict.fromkeys(("seen_messages", "rejected_messages"), _ALL),
+    },
+}
+
+
+def missing_privileges(connection: Connection, schemas: list[str]) -> list[str]:
+    query = """
+        SELECT nspname, relname, privilege, has_schema_privilege(pg_namespace.oid, 'USAGE') AS usable
+        FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace,
+            unnest(CAST(:all AS text[])) privilege
+        WHERE nspname = ANY(:schemas) AND relkind = 'r'
+            AND NOT (has_schema_privilege(pg_namespace.oid, 'USAGE')
+                AND has_table_privilege(pg_class.oid, privilege))
+        ORDER BY 1, 2
+    """
+    found = []
+    for schema, table, privilege, usable in run(connection, query, schemas=schemas, all=list(_ALL)):
+        needed = _NEEDED.get(schema, {table: _ALL, "alembic_version": ("SELECT",)})
+        if not usable:
+            found.append(f"USAGE on the schema {schema}")
+        elif privilege in needed.get(table, ()):
+            found.append(f"{privilege} on {schema}.{table}")
+    return list(dict.fromkeys(found))
+
+
+def encoding_problem(connection: Connection) -> str | None:
+    encoding = run(connection, "SHOW server_encoding").scalar()
+    problem = f"the database's encoding is {encoding}, which cannot hold every name"
+    return None if encoding == "UTF8" else problem
+
+
+def numbers_not_in_e164(connection: Connection) -> tuple[int, str | None]:
+    """Return how many live users have a phone number that is not E.164, and the id of one of them."""
+    query = """
+        SELECT count(*), min(id::text) FROM identity.users
+        WHERE status <> 'Archived' AND NOT identity.is_e164(phone_number)
+    """
+    count, example = run(connection, query).one()
+    return count, example
+
+
+def unmanaged_links(connection: Connection) -> list[str]:
+    """Describe the rows that link to a Talent entity but are not replicas, so Talent's blocks miss them."""
+    problems = []
+    links = {companies: "external_talent_tenant_id", users: "external_talent_user_id"}
+    for table, link in links.items():
+        query = f"""
+            SELECT count(*), min(id::text) FROM {table.fullname}
+            WHERE {link} IS NOT NULL AND status <> 'Archived'
+                AND ({link} <> id OR sync_source IS DISTINCT FROM '{SYNC_SOURCE}')
+        """
+        count, example = run(connection, query).one()
+        if count:
+            rows = f"{count:,} row(s) of {table.fullname}"
+            problems.append(f"{rows}, such as {example}, have an {link}")
+    return problems
+
+
+def indexes_over_ended_rows(connection: Connection) -> list[str]:
+    """Return the unique indexes that prevent reusing an Archived user's number or a revoked role."""
+    query = """
+        SELECT indexrelid::regclass::text FROM pg_index,
+            LATERAL (
+                SELECT array_agg(attname::text) FROM pg_attribute
+                WHERE attrelid = indrelid AND attnum = ANY(indkey)
+            ) keyed (names)
+        WHERE indisunique AND indpred IS NULL AND (
+            (indrelid = to_regclass('identity.users') AND names = '{phone_number}')
+            OR (indrelid = to_regclass('identity.role_assignments')
+                AND names <@ '{user_id,role,scope_type,scope_id}')
+        ) ORDER BY 1
+    """
+    return list(run(connection, query).scalars())
