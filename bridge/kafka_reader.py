@@ -28,6 +28,7 @@ def run() -> None:
     topics, late_decoding = Topics.load(), LateDecoding()
     advice = "Run `talent-sync verify --repair` against a fresh export, and close this."
     intake.registry()  # This refuses wrong options now.
+    queues.live_backlog_seconds()  # This loads Celery and connects to Redis before the first event.
 
     def upkeep(connection: Connection) -> None:
         reading_settings.record(connection)

@@ -1,9 +1,12 @@
 """Runs SQL on many rows at a time, which is far cheaper than row by row."""
 
+import json
+import re
 import secrets
 import struct
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any, TypeVar, cast
@@ -12,6 +15,7 @@ from uuid import UUID
 import msgspec
 import psycopg
 from psycopg.adapt import Dumper, PyFormat
+from psycopg.pq import Format
 from sqlalchemy import Connection, CursorResult, text
 from sqlalchemy.dialects.postgresql.psycopg import dialect
 
@@ -20,55 +24,66 @@ from db.errors import violation
 Row = TypeVar("Row")
 
 BATCH_BYTES = 8 * 2**20  # A batch takes several times this in memory, as it changes form.
+DIALECT = dialect()  # type: ignore[no-untyped-call]
 
 # For `bytea`, the driver would choose a dumper that is written in Python.
 _BYTES_IN_C = psycopg.adapters.get_dumper(bytes, PyFormat.BINARY)
-_UUID = psycopg.postgres.types["uuid"]
+_UUID, _TEXT = psycopg.postgres.types["uuid"], psycopg.postgres.types["text"]
 
 
-class _UuidArray(bytes):
-    """A `uuid[]` in PostgreSQL's binary form, which saves the server parsing each id."""
+def _ready_made(name: str, oid: int, form: Format) -> type[bytes]:
+    """Return a subclass of `bytes` that the driver sends to PostgreSQL as it is."""
+    kind = type(name, (bytes,), {})
+    members = {"format": form, "oid": oid, "dump": lambda _, value: value}
+    psycopg.adapters.register_dumper(kind, type(f"{name}Dumper", (Dumper,), members))
+    return kind
 
 
-class _UuidArrayDumper(Dumper):
-    format, oid = psycopg.pq.Format.BINARY, _UUID.array_oid
-
-    def dump(self, obj: _UuidArray) -> bytes:
-        return obj
+_Literal = _ready_made("Literal", 0, Format.TEXT)  # UTF-8, of whatever type the statement expects.
+_UuidArray = _ready_made("UuidArray", _UUID.array_oid, Format.BINARY)
+_TextArray = _ready_made("TextArray", _TEXT.array_oid, Format.BINARY)
 
 
-class _Text(bytes):
-    """UTF-8 text of any type, such as JSON. It saves decoding the bytes only to encode them again."""
+def as_json(value: object) -> bytes:
+    return _Literal(msgspec.json.encode(value))
 
 
-class _TextDumper(Dumper):
-    def dump(self, obj: _Text) -> bytes:
-        return obj
+def as_array(values: Collection[Any]) -> bytes:
+    """Return the parameter for `= ANY(:ids)` or `unnest`, several times faster than the driver makes it.
 
-
-psycopg.adapters.register_dumper(_UuidArray, _UuidArrayDumper)
-psycopg.adapters.register_dumper(_Text, _TextDumper)
-
-
-def as_json(rows: object) -> bytes:
-    """Return the parameter for `json_to_recordset` and its like."""
-    return _Text(msgspec.json.encode(rows))
-
-
-def as_array(ids: Collection[UUID] | Collection[int] | Collection[str]) -> bytes:
-    """Return the parameter for `= ANY(:ids)`, several times faster than the driver makes it.
-
-    UUIDs make a `uuid[]`, which cannot be compared with text. Anything else goes as text:
-    JSON and PostgreSQL quote alike, except for control characters, which no id holds.
+    UUIDs make a `uuid[]`, which cannot be compared with text.
     """
-    if not isinstance(next(iter(ids), None), UUID):
-        return _Text(b"{%b}" % msgspec.json.encode(list(ids))[1:-1])
-    return uuid_array([key.int.to_bytes(16) for key in cast(Collection[UUID], ids)])
+    if isinstance(next(iter(values), None), UUID):
+        with suppress(AttributeError):  # One of them is None.
+            return uuid_array([key.int.to_bytes(16) for key in values])
+    return _Literal(_array_literal(values))
+
+
+def _array_literal(values: Collection[Any]) -> bytes:
+    """Write the values as JSON, which is PostgreSQL's form too, but for escaped control characters."""
+    items = msgspec.json.encode(list(values))[1:-1]
+    if b"\\" in items:
+        items = re.sub(
+            rb"\\(u....|.)", lambda escape: b"\\" + json.loads(b'"%b"' % escape[0]).encode(), items
+        )
+    return b"{%b}" % items
 
 
 def uuid_array(ids: Sequence[bytes]) -> bytes:
-    head = struct.pack("!5i", 1, 0, _UUID.oid, len(ids), 1)  # One dimension, with no NULL.
-    return _UuidArray((16).to_bytes(4).join([head, *ids]))
+    return _UuidArray((16).to_bytes(4).join([_array_head(_UUID.oid, len(ids)), *ids]))
+
+
+def _array_head(oid: int, length: int) -> bytes:
+    return struct.pack("!5i", 1, 0, oid, length, 1)  # One dimension, with no NULL.
+
+
+def unnested(
+    types: Mapping[str, str], rows: Iterable[Sequence[Any]]
+) -> tuple[str, dict[str, bytes]]:
+    """Return SQL for a table named `new` with these column types and rows, and its parameters."""
+    arrays = ", ".join(f"CAST(:{name} AS {kind}[])" for name, kind in types.items())
+    columns = map(as_array, zip(*rows, strict=True))
+    return f"unnest({arrays}) new ({', '.join(types)})", dict(zip(types, columns, strict=True))
 
 
 def new_ids(count: int) -> list[bytes]:
@@ -80,7 +95,7 @@ def new_ids(count: int) -> list[bytes]:
 
 @lru_cache(maxsize=512)
 def _for_driver(statement: str) -> str:
-    return str(text(statement).compile(dialect=dialect()))  # type: ignore[no-untyped-call]
+    return str(text(statement).compile(dialect=DIALECT))
 
 
 def _cursor(connection: Connection) -> "psycopg.Cursor[Any]":
@@ -134,13 +149,21 @@ def try_lock_rows(
     return msgspec.json.decode(rows, type=list[kind]), set(busy or ())  # type: ignore[valid-type]
 
 
-def write_quietly(connection: Connection, statement: str, rows: object) -> int:
+def write_quietly(
+    connection: Connection, statement: str, types: Mapping[str, str], rows: Iterable[Sequence[Any]]
+) -> int:
     """Write rows with personal data, so that PostgreSQL cannot log one that it refuses.
 
-    The statement takes the rows as JSON in `$1`. Return how many rows it wrote.
+    `{new}` in the statement stands for the rows, as a table named `new`. Return how many it wrote.
     """
-    query = "SELECT * FROM sync.write_quietly(:statement, :rows)"
-    [(written, *refusal)] = fetch(connection, query, statement=statement, rows=as_json(rows))
+    # Without the subquery, the planner would parse each array once more to count its items.
+    arrays = ", ".join(f"(SELECT $1[{n}]::{kind}[])" for n, kind in enumerate(types.values(), 1))
+    statement = statement.format(new=f"unnest({arrays}) new ({', '.join(types)})")
+    literals = [_array_literal(column) for column in zip(*rows, strict=True)]
+    parts = (part for each in literals for part in (len(each).to_bytes(4), each))
+    columns = _TextArray(b"".join([_array_head(_TEXT.oid, len(literals)), *parts]))
+    query = "SELECT * FROM sync.write_quietly(:statement, :columns)"
+    [(written, *refusal)] = fetch(connection, query, statement=statement, columns=columns)
     if refusal[0]:
         raise violation(*refusal)
     return int(written)

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, TypeVar
 from uuid import UUID
 
-from msgspec.structs import replace
-from sqlalchemy import Connection
+from msgspec.structs import astuple, replace
+from sqlalchemy import Connection, Table
 
 from db import outbox, roles
-from db.bulk import as_array, as_json, load, run, try_lock_rows, write_quietly
-from domain.entities import SYNC_SOURCE, Company, Entity, User
+from db.bulk import DIALECT, as_array, as_json, load, run, try_lock_rows, write_quietly
+from db.tables import identity
+from domain.entities import Company, Entity, User
 from domain.events import AggregateType
 from domain.outgoing import Message, Payload, access_changed, company_upserted, user_upserted
 from runtime.errors import Failure
@@ -20,24 +22,32 @@ Row = TypeVar("Row", bound=Entity)
 
 @dataclass(frozen=True)
 class EntityTable(Generic[Row]):
-    name: str
+    table: Table
     row: type[Row]
     snapshot: Callable[[Row], Payload]
     lock: str
     unique: str  # The column that two rows may compete for.
     at_creation: Mapping[str, str]  # The SQL for the columns that are set only once.
 
+    @property
+    def name(self) -> str:
+        return self.table.fullname
+
+    @cached_property
+    def types(self) -> dict[str, str]:
+        """Return the SQL type of each field of a row."""
+        columns = self.table.columns
+        return {name: columns[name].type.compile(DIALECT) for name in self.row.__struct_fields__}
+
     def read(self, connection: Connection, ids: Collection[UUID]) -> dict[UUID, Row]:
-        query = (
-            f"SELECT {', '.join(self.row.__struct_fields__)} FROM {self.name} WHERE id = ANY(:ids)"
-        )
+        query = f"SELECT {', '.join(self.types)} FROM {self.name} WHERE id = ANY(:ids)"
         return {row.id: row for row in load(connection, self.row, query, ids=as_array(ids))}
 
     def try_lock(
         self, connection: Connection, ids: Collection[UUID]
     ) -> tuple[dict[UUID, Row], set[UUID]]:
         """Lock the rows without waiting. Return those that we hold, and the ids that others hold."""
-        columns = ", ".join(self.row.__struct_fields__)
+        columns = ", ".join(self.types)
         rows, busy = try_lock_rows(
             connection, self.row, self.name, ids, lock=self.lock, columns=columns
         )
@@ -55,24 +65,25 @@ class EntityTable(Generic[Row]):
         )
         return list(run(connection, query, after=after, limit=limit).scalars())
 
-    def save(self, connection: Connection, rows: Sequence[Row]) -> None:
-        """Insert or update Talent's replicas.
+    def save(self, connection: Connection, new: Sequence[Row], changed: Sequence[Row]) -> None:
+        """Insert the `new` replicas, and update the `changed` ones, whose rows we have locked.
 
         They go in the order of the unique column, so that two tasks which claim the same values
-        cannot deadlock.
+        rarely deadlock.
         """
-        values = {name: name for name in self.row.__struct_fields__} | dict(self.at_creation)
-        updated = [name for name in values if name != "id" and name not in self.at_creation]
-        statement = f"""
-            INSERT INTO {self.name} AS old ({", ".join(values)})
-            SELECT {", ".join(values.values())}
-            FROM json_populate_recordset(NULL::{self.name}, $1)
-            ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in updated)}
-            WHERE old.sync_source = '{SYNC_SOURCE}'
+        values = {name: name for name in self.types} | dict(self.at_creation)
+        updated = [name for name in self.types if name != "id" and name not in self.at_creation]
+        update = f"""
+            UPDATE {self.name} old SET {", ".join(f"{name} = new.{name}" for name in updated)}
+            FROM {{new}} WHERE old.id = new.id
         """
-        ordered = sorted(rows, key=lambda row: getattr(row, self.unique) or "")
-        if rows and write_quietly(connection, statement, ordered) != len(rows):
-            raise Failure("PIN created a row with the same id meanwhile")  # The next try sees it.
+        insert = f"""
+            INSERT INTO {self.name} ({", ".join(values)}) SELECT {", ".join(values.values())} FROM {{new}}
+        """
+        for statement, rows in ((update, changed), (insert, new)):
+            ordered = map(astuple, sorted(rows, key=lambda row: getattr(row, self.unique) or ""))
+            if rows and write_quietly(connection, statement, self.types, ordered) != len(rows):
+                raise Failure(f"a trigger or a policy of {self.name} kept a row from being written")
 
     def publish(
         self,
@@ -111,7 +122,7 @@ class EntityTable(Generic[Row]):
 
 # NO KEY lets users be added to a company while it is being changed.
 COMPANIES = EntityTable(
-    "identity.companies",
+    identity.companies,
     Company,
     company_upserted,
     lock="NO KEY UPDATE",
@@ -121,7 +132,7 @@ COMPANIES = EntityTable(
 # The full lock also stops a new session or role, whose foreign key needs the row, from slipping in
 # between our revoking and our commit.
 USERS = EntityTable(
-    "identity.users",
+    identity.users,
     User,
     user_upserted,
     lock="UPDATE",

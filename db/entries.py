@@ -1,6 +1,6 @@
 """Moves entries between their three tables: the queue, the set-aside entries and the history."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
@@ -74,34 +74,34 @@ def first_records(
     return {(owner, key): FirstRecord(position, version) for owner, key, position, version in rows}
 
 
-def records(connection: Connection, entries: Collection[Entry]) -> dict[int, Record]:
-    """Return the original records of these open entries, by the entry's id."""
-    return {key: Record.unpack(each) for key, each in _packed_records(connection, entries).items()}
+def records(connection: Connection, ids: Collection[int]) -> dict[int, Record]:
+    """Return the original records of these open entries."""
+    return {key: Record.unpack(each) for key, each in _packed_records(connection, ids).items()}
 
 
-def _packed_records(connection: Connection, entries: Collection[Entry]) -> dict[int, bytes]:
+def _packed_records(connection: Connection, ids: Collection[int]) -> dict[int, bytes]:
     query = f"""
-        SELECT id, record FROM {queue.PAIRS}, LATERAL (
-            SELECT record FROM sync.queue WHERE (aggregate_id, id) = (owner, chosen.id)
-            UNION ALL SELECT record FROM sync.set_aside WHERE id = chosen.id
-        ) stored
+        SELECT id, record FROM sync.set_aside WHERE id = ANY(:ids) UNION ALL {queue.with_ids("id, record")}
     """
-    return dict(fetch(connection, query, **queue.pairs_of(entries))) if entries else {}
+    return dict(fetch(connection, query, ids=as_array(ids))) if ids else {}
 
 
-def save(connection: Connection, outcomes: Collection[Outcome], queued: Collection[Entry]) -> None:
+def save(connection: Connection, outcomes: Mapping[int, Outcome], queued: Collection[int]) -> None:
     """Store each entry in the table for its new state, and remove it from where it was.
 
-    Give at most one outcome for each entry. The `queued` entries leave the queue, with an outcome
-    or without.
+    `outcomes` are by the entry's id. The `queued` entries leave the queue, with an outcome or without.
     """
-    packed = _packed_records(connection, [each.entry for each in outcomes if _keeps_record(each)])
-    queue.remove(connection, queued)
-    if were_aside := {each.entry.id for each in outcomes} - {each.id for each in queued}:
-        run(connection, "DELETE FROM sync.set_aside WHERE id = ANY(:ids)", ids=as_array(were_aside))
+    still_open = [each for each in outcomes.values() if each.entry.is_open]
+    finished = [each for each in outcomes.values() if not each.entry.is_open]
+    # The original bytes stay for an open entry, for one that was a dead letter, and for `accept`.
+    keeping = still_open + [each for each in finished if each.is_kept or each.entry.dead_at]
+    packed = _packed_records(
+        connection, [each.entry.id for each in keeping if each.reason != "erased"]
+    )
 
-    still_open = [each for each in outcomes if each.entry.is_open]
-    finished = [each for each in outcomes if not each.entry.is_open] if still_open else outcomes
+    queue.remove(connection, queued)
+    if were_aside := outcomes.keys() - queued:
+        run(connection, "DELETE FROM sync.set_aside WHERE id = ANY(:ids)", ids=as_array(were_aside))
     if finished:
         rows = (_history_row(each, packed.get(each.entry.id)) for each in finished)
         copy(connection, "sync.history", _HISTORY, rows)
@@ -109,13 +109,6 @@ def save(connection: Connection, outcomes: Collection[Outcome], queued: Collecti
         moment = now(connection)
         rows = (_set_aside_row(each, packed[each.entry.id], moment) for each in still_open)
         copy(connection, "sync.set_aside", _SET_ASIDE, rows)
-
-
-def _keeps_record(outcome: Outcome) -> bool:
-    """Return whether the original bytes stay: they do for a dead letter, open or closed, and for `accept`."""
-    entry = outcome.entry
-    is_wanted = outcome.is_kept or entry.dead_at is not None or entry.is_open
-    return is_wanted and outcome.reason != "erased"
 
 
 def _shared_values(entry: Entry, record: bytes | None) -> tuple[Any, ...]:

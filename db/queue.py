@@ -1,6 +1,7 @@
 """The queue of new entries. Each is written once, and deleted by the task that judges it."""
 
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 from uuid import UUID
 
@@ -18,7 +19,7 @@ from domain.events import Aggregate, AggregateType
 LANES = ("urgent", "NOT urgent")
 ABOVE_FLOOR = f"id >= {floors.floor_of('sync.queue')}"
 EVENT = "(convert_from(entry, 'UTF8')::json->'event')"  # For operators' searches.
-PAIRS = "unnest(CAST(:owners AS uuid[]), CAST(:ids AS bigint[])) chosen (owner, id)"
+
 
 _OF_AGGREGATES = "aggregate_id = ANY(:ids) AND aggregate_type = :kind"
 _COLUMNS = {
@@ -30,7 +31,7 @@ _decode = msgspec.json.Decoder(Entry).decode
 
 
 class Taken(NamedTuple):
-    entries: list[Entry]  # By aggregate, and then in the order of arrival.
+    entries: list[Entry]  # In the order of arrival.
     busy: set[UUID]  # The aggregates that another task is working on.
     sizes: dict[int, int]  # The stored bytes of each entry.
     is_cut: bool  # Whether more entries may be queued than fitted.
@@ -73,28 +74,25 @@ def try_take(
     """
     rows = fetch(connection, query, kind=kind, ids=as_array(ids), limit=limit)
     entries = [replace(_decode(body), id=id, received_at=at) for id, _, at, body, _ in rows if body]
+    entries.sort(key=attrgetter("id"))
     if busy := {row[4] for row in rows if row[4]}:
         entries = [each for each in entries if each.event.aggregate_id not in busy]
     sizes = {row[0]: row[1] for row in rows}
     return Taken(entries, busy, sizes, len(rows) == limit or sum(sizes.values()) >= BATCH_BYTES)
 
 
-def pairs_of(entries: Collection[Entry]) -> dict[str, object]:
-    """Return the parameters for PAIRS. The queue's index needs an entry's aggregate as well as its id."""
-    return {
-        "owners": as_array([each.event.aggregate_id for each in entries]),
-        "ids": as_array([each.id for each in entries]),
-    }
+def with_ids(columns: str) -> str:
+    """Return SQL for the queued entries whose id is among `:ids`."""
+    return " UNION ALL ".join(
+        f"(SELECT {columns} FROM sync.queue WHERE {lane} AND id = ANY(:ids) ORDER BY id)"
+        for lane in LANES
+    )
 
 
-def remove(connection: Connection, entries: Collection[Entry]) -> None:
-    statement = f"""
-        DELETE FROM sync.queue WHERE ctid = ANY(ARRAY(
-            SELECT (SELECT ctid FROM sync.queue WHERE (aggregate_id, id) = (owner, chosen.id)) FROM {PAIRS}
-        ))
-    """
-    if entries:
-        run(connection, statement, **pairs_of(entries))
+def remove(connection: Connection, ids: Collection[int]) -> None:
+    statement = f"DELETE FROM sync.queue WHERE ctid = ANY(ARRAY({with_ids('ctid')}))"
+    if ids:
+        run(connection, statement, ids=as_array(ids))
 
 
 def newest_ids(connection: Connection, owners: Collection[UUID]) -> dict[Identity, int]:

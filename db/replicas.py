@@ -4,7 +4,9 @@ Loading locks every row that the events may need, so deciding and saving never m
 An aggregate is left out if other code holds such a row.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 from uuid import UUID
 
 from msgspec import Struct
@@ -12,7 +14,7 @@ from sqlalchemy import Connection
 
 from db import outbox, roles
 from db.bulk import as_array, fetch, run, try_lock_rows
-from db.entities import COMPANIES, USERS
+from db.entities import COMPANIES, USERS, EntityTable, of_type
 from domain.companies import CompanyReplica, slug_choices
 from domain.entities import SYNC_SOURCE, SYSTEM, Holder
 from domain.entries import Entry
@@ -21,7 +23,6 @@ from domain.safeguards.mass_change import may_be_held
 from domain.status import AggregateState
 from domain.users import RelatedRows, UserReplica, number_in_use
 
-Replicas = Mapping[UUID, CompanyReplica | UserReplica]
 Entries = Mapping[UUID, Sequence[Entry]]
 States = Mapping[UUID, AggregateState]
 
@@ -31,17 +32,20 @@ class _Row(Struct, gc=False):
     sync_source: str | None = None
 
 
-def load(connection: Connection, kind: AggregateType, entries: Entries, states: States) -> Replicas:
-    """Return a replica for each aggregate in `entries` whose rows could all be locked."""
+@dataclass(frozen=True)
+class Loaded:
+    replicas: Mapping[UUID, CompanyReplica | UserReplica]  # In the order of their first entries.
+    locked: set[UUID]  # The aggregates that were left out.
+    at_risk: Collection[UUID]  # The replicas from which their entries could take access away.
+    awaited: Collection[UUID] = ()  # Missing companies, and the holders of wanted numbers.
+
+
+def load(connection: Connection, kind: AggregateType, entries: Entries, states: States) -> Loaded:
+    """Make a replica for each aggregate in `entries` whose rows can all be locked."""
     return (_load_users if kind == "User" else _load_companies)(connection, entries, states)
 
 
-def at_risk(replicas: Replicas, entries: Entries) -> list[UUID]:
-    """Return the ids of the replicas from which their entries could take access away."""
-    return [key for key, replica in replicas.items() if replica.may_lose_access(entries[key])]
-
-
-def _load_companies(connection: Connection, entries: Entries, states: States) -> Replicas:
+def _load_companies(connection: Connection, entries: Entries, states: States) -> Loaded:
     rows, busy = COMPANIES.try_lock(connection, entries)
     wanted = {
         slug
@@ -52,57 +56,59 @@ def _load_companies(connection: Connection, entries: Entries, states: States) ->
     }
     query = "SELECT slug FROM identity.companies WHERE slug = ANY(:slugs)"
     taken = set(run(connection, query, slugs=as_array(wanted)).scalars() if wanted else ())
-    return {key: CompanyReplica(rows.get(key), states[key], taken) for key in entries.keys() - busy}
+    companies = {
+        key: CompanyReplica(rows.get(key), states[key], taken) for key in entries if key not in busy
+    }
+    return Loaded(
+        companies, busy, [key for key in rows if companies[key].may_lose_access(entries[key])]
+    )
 
 
-def _load_users(connection: Connection, entries: Entries, states: States) -> Replicas:
+def _load_users(connection: Connection, entries: Entries, states: States) -> Loaded:
     rows, busy = USERS.try_lock(connection, entries)
-    related = RelatedRows()
-    users = {key: UserReplica(rows.get(key), states[key], related) for key in entries}
-    companies, numbers = set(), set()
-    for key, user in users.items():
-        for entry in entries[key]:
-            if fields := entry.event.user:
+    related, users = RelatedRows(), {}
+    companies, numbers, at_risk = set(), set(), {}
+    for key, own in entries.items():
+        users[key] = user = UserReplica(rows.get(key), states[key], related)
+        if user.row and user.may_lose_access(own):
+            at_risk[key] = own
+        for entry in own:
+            if (fields := entry.event.user) and fields.company_id:
                 companies.add(fields.company_id)
-                if fields.phone_number != number_in_use(user.row):
-                    numbers.add(fields.phone_number)
+            if fields and fields.phone_number not in (None, number_in_use(user.row)):
+                numbers.add(fields.phone_number or "")
+    related.holders = _holders(connection, numbers)
 
     # A user who joins a company needs this lock for the foreign key.
     found, closed = try_lock_rows(
-        connection,
-        _Row,
-        COMPANIES.name,
-        [each for each in companies if each],
-        lock="KEY SHARE",
-        columns="id, sync_source",
+        connection, _Row, COMPANIES.name, companies, lock="KEY SHARE", columns="id, sync_source"
     )
     related.companies = {each.id for each in found if each.sync_source == SYNC_SOURCE} | closed
     for key, user in users.items() if closed else ():
         joined = {each.event.user.company_id for each in entries[key] if each.event.user}
         if (joined - {user.row and user.row.company_id}) & closed:
             busy.add(key)
-    related.holders = _holders(connection, [each for each in numbers if each])
 
-    if losing := at_risk(users, entries):
-        holdable = [key for key in losing if any(may_be_held(each.event) for each in entries[key])]
-        related.claimed = _claimed(connection, holdable)
-        busy |= try_lock_rows(
-            connection,
-            _Row,
-            "identity.refresh_sessions",
-            losing,
-            lock="NO KEY UPDATE",
-            owner="user_id",
-            where="status = 'Active'",
-        )[1]
-        live, locked = roles.try_lock_live(
-            connection,
-            [key for key in losing if users[key].may_lose_roles(entries[key])],
-        )
-        busy |= locked
-        for role in live:
-            users[role.user_id].roles.append(role)
-    return {key: user for key, user in users.items() if key not in busy} if busy else users
+    holdable = [key for key, own in at_risk.items() if any(may_be_held(each.event) for each in own)]
+    related.claimed = _claimed(connection, holdable)
+    busy |= _try_lock_sessions(connection, at_risk)
+    losing_roles = [key for key, own in at_risk.items() if users[key].may_lose_roles(own)]
+    live, locked = roles.try_lock_live(connection, losing_roles)
+    for role in live:
+        users[role.user_id].roles.append(role)
+
+    for key in (busy := busy | locked):
+        del users[key]
+    awaited = (companies - related.companies) | {each.id for each in related.holders.values()}
+    return Loaded(users, busy, at_risk.keys() - busy, awaited)
+
+
+def _try_lock_sessions(connection: Connection, ids: Collection[UUID]) -> set[UUID]:
+    """Lock the users' active sessions without waiting, and return the users of any that others hold."""
+    table, active = "identity.refresh_sessions", "status = 'Active'"
+    return try_lock_rows(
+        connection, _Row, table, ids, lock="NO KEY UPDATE", owner="user_id", where=active
+    )[1]
 
 
 def related_rows(
@@ -141,13 +147,15 @@ def _claimed(connection: Connection, ids: Collection[UUID]) -> set[UUID]:
     return set(run(connection, query, ids=as_array(ids)).scalars() if ids else ())
 
 
-def save(connection: Connection, replicas: Replicas) -> None:
+def save(
+    connection: Connection, kind: AggregateType, replicas: Iterable[CompanyReplica | UserReplica]
+) -> None:
     """Write the changed rows with their roles and sessions, and add their messages to the outbox."""
-    changed = [each for each in replicas.values() if each.row is not each.stored_row]
-    companies = [each.row for each in changed if isinstance(each, CompanyReplica) and each.row]
-    COMPANIES.save(connection, companies)
+    changed = [each for each in replicas if each.row is not each.stored_row]
+    table: EntityTable[Any] = of_type(kind)
+    new = [each.row for each in changed if each.stored_row is None]
+    table.save(connection, new, [each.row for each in changed if each.stored_row is not None])
     users = [each for each in changed if isinstance(each, UserReplica)]
-    USERS.save(connection, [each.row for each in users if each.row])
     granted = [role for each in users for role in each.roles if role.id is None]
     roles.save(
         connection, granted + [role for each in users for role in each.revoked_roles], SYSTEM

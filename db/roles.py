@@ -7,8 +7,8 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json, load, new_ids, run, try_lock_rows, uuid_array
-from domain.entities import SYSTEM, Role
+from db.bulk import as_array, load, new_ids, run, try_lock_rows, unnested, uuid_array
+from domain.entities import SYSTEM, Role, RoleChange
 from domain.role_recovery import Assignment
 
 _COLUMNS = "id, user_id, role, scope_type, scope_id"
@@ -43,37 +43,43 @@ def save(connection: Connection, roles: Sequence[Role], actor: str) -> None:
 
     Each change of one user takes a microsecond of its own, so that `roles restore` can tell their order.
     """
-
-    def at(change: str) -> str:
-        return f"statement_timestamp() + ({change}->>'step')::int * interval '1 microsecond'"
-
-    revocation = f"""
-        {at("revoked")}, CASE WHEN revoked IS NOT NULL THEN :actor END,
-        (revoked->>'event_id')::uuid, (revoked->>'company_id')::uuid
-    """
+    types = {
+        **dict.fromkeys(("id", "user_id", "scope_id", "grant_event", "event", "company"), "uuid"),
+        **dict.fromkeys(("role", "scope_type"), "text"),
+        **dict.fromkeys(("grant_step", "step"), "int"),
+    }
+    at = "statement_timestamp() + {} * interval '1 microsecond'".format
     columns = "revoked_at, sync_revoked_by, sync_revoked_event_id, sync_revoked_in_company"
-    revoke = f"""
-        UPDATE identity.role_assignments old SET ({columns}) = (
-            SELECT {revocation} FROM (SELECT CAST(:changes AS jsonb) -> old.id::text) new (revoked)
-        )
-        WHERE id = ANY(:ids) AND revoked_at IS NULL
-    """
-    insert = f"""
+    revocation = f"{at('step')}, CASE WHEN step IS NOT NULL THEN :actor END, event, company"
+    if not roles:
+        return
+    new, parameters = unnested(types, map(_row, roles))
+    statement = f"""
         INSERT INTO identity.role_assignments (id, user_id, role, scope_type, scope_id,
             sync_granted_at, sync_granted_by, sync_granted_event_id, {columns})
-        SELECT new_id, user_id, role, scope_type, scope_id,
-            {at("granted")}, :actor, (granted->>'event_id')::uuid, {revocation}
-        FROM ROWS FROM (
-            unnest(:new_ids), json_to_recordset(:roles)
-                AS (user_id uuid, role text, scope_type text, scope_id uuid, granted jsonb, revoked jsonb)
-        ) new (new_id)
+        SELECT (CAST(:new_ids AS uuid[]))[row_number() OVER ()], user_id, role, scope_type, scope_id,
+            {at("grant_step")}, :actor, grant_event, {revocation}
+        FROM {new} WHERE id IS NULL
     """
-    stored = {role.id: role.revoked for role in roles if role.id}
-    new = [role for role in roles if not role.id]
-    if roles:  # It is one statement, so that all the steps count from one time.
-        statement = f"WITH revoking AS ({revoke}) {insert}" if stored else insert
-        changes = {"ids": as_array(stored), "changes": as_json(stored), "roles": as_json(new)}
-        run(connection, statement, actor=actor, **changes, new_ids=uuid_array(new_ids(len(new))))
+    if any(
+        role.id for role in roles
+    ):  # It is one statement, so that all the steps count from one time.
+        statement = f"""
+            WITH revoking AS (
+                UPDATE identity.role_assignments old SET ({columns}) = ({revocation})
+                FROM {new} WHERE old.id = new.id AND revoked_at IS NULL
+            ) {statement}
+        """
+    run(connection, statement, actor=actor, new_ids=uuid_array(new_ids(len(roles))), **parameters)
+
+
+def _row(role: Role) -> tuple[object, ...]:
+    granted, revoked = role.granted or RoleChange(), role.revoked
+    return (
+        *(role.id, role.user_id, role.scope_id, granted.event_id),
+        *((revoked.event_id, revoked.company_id) if revoked else (None, None)),
+        *(role.role, role.scope_type, granted.step, revoked and revoked.step),
+    )
 
 
 def users_with_revoked_roles(

@@ -62,7 +62,7 @@ def raise_if_any_row_would_fail(kind: AggregateType, refusal: Refused, lock_seco
         try:
             with transaction(lock_seconds=lock_seconds) as connection:
                 if rows := list(table.try_lock(connection, [sample.pop()])[0].values()):
-                    table.save(connection, rows)
+                    table.save(connection, [], rows)
                     table.publish(connection, rows)
                     connection.rollback()
                     return

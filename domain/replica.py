@@ -76,10 +76,6 @@ class Replica(ABC, Generic[Row]):
         """Return the other user who holds the snapshot's number."""
         return None
 
-    def awaited(self, event: Event) -> UUID | None:
-        """Return the aggregate that the event would have to wait for."""
-        return None
-
     @abstractmethod
     def overwritten(self, snapshot: Event) -> Row:
         """Return the row, made if need be, with the snapshot's value in every field we own (R3)."""

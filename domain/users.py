@@ -88,11 +88,6 @@ class UserReplica(Replica[User]):
         holder = self._other_holder(snapshot)
         return holder.id if holder else None
 
-    def awaited(self, event: Event) -> UUID | None:
-        if event.user and event.user.company_id not in self.related.companies:
-            return event.user.company_id
-        return self.rival(event)
-
     def _other_holder(self, snapshot: Event) -> Holder | None:
         number = snapshot.user and snapshot.user.phone_number
         holder = self.related.holders.get(number or "")
@@ -132,9 +127,8 @@ class UserReplica(Replica[User]):
         """
         if event.status == "Deleted" and state.status == "Deleted":
             return replace(state, restored_to=NIL)
-        company = event.user and event.user.company_id
-        restores = company and event.status and event.version > state.deletion
-        if state.restored_to is None or not restores:
+        company = state.restored_to and event.user and event.user.company_id
+        if not (company and event.status and event.version > state.deletion):
             return state
         moved = state.restored_to not in (NIL, company)
         return replace(state, restored_to=None if moved else company)

@@ -4,7 +4,7 @@ import logging
 import select
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -50,14 +50,13 @@ log: FilteringBoundLogger = structlog.wrap_logger(
 ).bind()
 
 
-def info_for_each(event: str, lines: Iterable[EventDict]) -> None:
-    """Log many `info` lines with few writes.
+def write_lines(lines: Sequence[object]) -> None:
+    """Log many whole lines, each with its time and level, in few writes.
 
     Each write stays within PIPE_BUF bytes. A pipe may mix a longer one with another process's
     output.
     """
-    head = {"time": datetime.now(UTC), "level": "info"}
-    text, start = _encoder.encode_lines([{**head, **each, "event": event} for each in lines]), 0
+    text, start = _encoder.encode_lines(lines), 0
     while start < len(text):
         end = text.rfind(b"\n", start, start + select.PIPE_BUF)
         end = text.index(b"\n", start) if end < 0 else end

@@ -14,7 +14,7 @@ from admin.actions.explanations import CAUSES
 from admin.actions.paging import Page, page
 from admin.actions.refusals import NotFound, checked_code, is_possible_id, required_reason
 from bridge import intake
-from db import entries, set_aside
+from db import entries
 from db.audit import AuditEntry
 from db.engine import transaction
 from db.reports import dlq
@@ -139,7 +139,7 @@ def as_revealed(letter_id: int, actor: Actor) -> Original | None:
 
 
 def _record_of(connection: Connection, letter_id: int) -> Record | None:
-    return entries.records(connection, set_aside.by_ids(connection, [letter_id])).get(letter_id)
+    return entries.records(connection, [letter_id]).get(letter_id)
 
 
 def _original(record: Record) -> Original:

@@ -54,7 +54,7 @@ def _enqueue(connection: Connection, arrivals: list[Arrival]) -> dict[Record, En
 
 def read_again(connection: Connection, letters: list[Entry], body: bytes | None) -> list[Arrival]:
     """Read the letters' records under today's settings, or read the corrected `body` in their place."""
-    stored = entries.records(connection, letters)
+    stored = entries.records(connection, [each.id for each in letters])
     read = intake.reader(reading_settings.in_force(connection))
     arrivals = []
     for letter in letters:

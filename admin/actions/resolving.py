@@ -144,7 +144,7 @@ def lock_and_handle(chosen: Sequence[DeadLetter], handle: Handler) -> list[Entry
         letter_ids = {each.id for each in letters}
         for kind, states in locked.items():
             own = [each for each in done if each.entry.event.aggregate_type == kind]
-            successors = [each.entry for each in own if each.entry.id not in letter_ids]
+            successors = [each.entry.id for each in own if each.entry.id not in letter_ids]
             saved = outcomes.save(connection, kind, own, states, states, successors)
             end_holds(connection, saved)
         return letters, due

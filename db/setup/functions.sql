@@ -2,7 +2,7 @@
 
 -- PostgreSQL logs a row that breaks a constraint, personal data and all, unless a function catches it.
 CREATE OR REPLACE FUNCTION sync.write_quietly(
-    statement text, given json, OUT written bigint, OUT code text, OUT subject text, OUT context text
+    statement text, given text[], OUT written bigint, OUT code text, OUT subject text, OUT context text
 ) LANGUAGE plpgsql AS $$
 DECLARE
     of_column text;

@@ -4,8 +4,6 @@
 -- Each row of a queue leaves a dead one behind, and the default waits for a fifth of the table.
 ALTER TABLE sync.queue SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
 ALTER TABLE identity.outbox SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000);
--- A batch rewrites whole pages of these. With room in the page, an update touches no index.
-ALTER TABLE sync.aggregates SET (fillfactor = 45);
 -- This stays uncompressed, so that a batch can be bounded by the stored sizes without reading them.
 ALTER TABLE identity.outbox ALTER payload SET STORAGE EXTERNAL;
 -- Random ids do not compress.

@@ -54,24 +54,20 @@ def apply(connection: Connection, batch: Batch) -> Commit:
     if work.aside:
         involved = {key: due + work.aside.get(key, []) for key, due in work.due.items()}
     loaded = replicas.load(connection, kind, involved, work.states)
-    locked = work.due.keys() - loaded.keys()
-    count = mass_change.lock_count(connection, kind, replicas.at_risk(loaded, involved), limit)
-    awaited = {each.awaited(entry.event) for key, each in loaded.items() for entry in work.due[key]}
-    retries = _retries(connection, {key for key in awaited if key})
+    count = mass_change.lock_count(connection, kind, loaded.at_risk, limit)
+    retries = _retries(connection, loaded.awaited)
 
     decided: list[Outcome] = []
-    # The order of arrival decides who is still under the mass-change limit.
-    for key in sorted(loaded, key=lambda key: work.due[key][0].id):
-        aside = work.aside.get(key, ())
-        decided += decide(loaded[key], work.due[key], aside, retries, count, batch.fault)
+    for key, replica in loaded.replicas.items():
+        aside = work.aside.get(key, ()) if work.aside else ()
+        decided += decide(replica, work.due[key], aside, retries, count, batch.fault)
     if work.resent:
         decided += close_resent_dead_letters(work.resent, [each.entry for each in decided])
 
-    replicas.save(connection, loaded)
-    states = {key: each.state for key, each in loaded.items()}
-    judged = work.queued
-    if locked:
-        judged = [each for each in judged if each.event.aggregate_id not in locked]
+    changed, locked = loaded.replicas.values(), loaded.locked
+    replicas.save(connection, kind, changed)
+    states = {key: each.state for key, each in loaded.replicas.items()}
+    judged = [each.id for each in work.queued if not (locked and each.event.aggregate_id in locked)]
     outcomes.save(connection, kind, decided, states, work.stored, judged)
     if count:
         mass_change.save_count(connection, kind, count, limit)
@@ -81,8 +77,8 @@ def apply(connection: Connection, batch: Batch) -> Commit:
     return Commit(
         decided,
         [each for each in work.reread if each.event.aggregate_id not in locked],
-        sum(len(each.messages) for each in loaded.values()),
-        [cause for each in loaded.values() for cause in each.freed],
+        sum(len(each.messages) for each in changed),
+        [cause for each in changed for cause in each.freed],
         work.busy | put_off,
         list(set(work.remaining) - work.busy - locked),
     )
@@ -102,7 +98,8 @@ def give_up(connection: Connection, batch: Batch) -> Commit:
             work.states[key] = work.states[key].restricted_by(
                 replace(entry.event, status="Blocked")
             )
-    outcomes.save(connection, batch.kind, done, work.states, work.stored, work.queued)
+    judged = [each.id for each in work.queued]
+    outcomes.save(connection, batch.kind, done, work.states, work.stored, judged)
     outcomes.count(connection, batch.kind, done)
     return Commit(done, work.reread, put_off=work.busy)
 
@@ -112,12 +109,13 @@ def end_holds(connection: Connection, states: States) -> None:
     held: dict[UUID, list[Entry]] = {key: [] for key, state in states.items() if state.held}
     aside = by_aggregate(set_aside.of_aggregates(connection, "User", held))
     loaded = replicas.load(connection, "User", held, states)
-    if len(loaded) < len(held):
+    if loaded.locked:
         raise Locked
-    for key, replica in loaded.items():
+    for key, replica in loaded.replicas.items():
         end_hold_if_over(replica, SetAside(aside[key]))
-    replicas.save(connection, loaded)
-    aggregates.save(connection, "User", {key: each.state for key, each in loaded.items()}, states)
+    replicas.save(connection, "User", loaded.replicas.values())
+    ended = {key: each.state for key, each in loaded.replicas.items()}
+    aggregates.save(connection, "User", ended, states)
 
 
 def _retries(connection: Connection, awaited: Collection[UUID]) -> Retries:

@@ -22,18 +22,18 @@ def save(
     outcomes: Sequence[Outcome],
     states: States,
     stored: States,
-    queued: Collection[Entry] = (),
+    queued: Collection[int] = (),
 ) -> States:
     """Store the entries and the aggregates' states, and the sync states and tickets that follow.
 
-    `stored` has the states as they were loaded, and `queued` the entries that now leave the queue.
+    `stored` has the states as they were loaded, and `queued` the ids that now leave the queue.
     Return the states as they were saved.
     """
     contradictions.save(connection, kind, outcomes)
     final = {
         each.entry.id: each for each in outcomes
     }  # One task may set an entry aside and close it.
-    entries.save(connection, final.values(), queued)
+    entries.save(connection, final, queued)
 
     # A task has loaded only part of what is set aside, so these few aggregates are looked at again.
     troubled = {key for key, state in states.items() if state.has_set_aside}
@@ -44,7 +44,10 @@ def save(
     described = [
         sync_state(key, state, aside.get(key, ())) for key, state in states.items() if key.int
     ]
-    sync_states.save(connection, kind, described)
+    # Other code may have left a sync state for a new aggregate. The batch then fails, and is split.
+    new = states.keys() - stored.keys() if len(states) > 1 else ()
+    sync_states.insert(connection, kind, [each for each in described if each.external_id in new])
+    sync_states.save(connection, kind, [each for each in described if each.external_id not in new])
 
     to_announce = [_about_letter(each.entry) for each in final.values() if each.is_new_dead_letter]
     if kind == "User" and troubled:

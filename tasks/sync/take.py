@@ -89,7 +89,7 @@ def _mark_repeats(connection: Connection, due: list[Entry], work: Work) -> list[
     seen = entries.first_records(connection, [duplicates.identity_of(each) for each in known])
     if not (repeats := duplicates.find_repeats(work.queued, seen)):
         return due
-    records = entries.records(connection, repeats)
+    records = entries.records(connection, [each.id for each in repeats])
     fingerprints = {key: record.fingerprint for key, record in records.items()}
     others = [duplicates.identities_of_repeat(each, fingerprints[each.id]) for each in repeats]
     seen |= entries.first_records(connection, [identity for pair in others for identity in pair])

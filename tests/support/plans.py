@@ -12,19 +12,19 @@ WORK = 100
 SIZES = (2_000, ROWS)
 
 
-def collect_statistics(database):
+def collect_statistics(database, clients=1):
     """A server process reports what it has read when it ends."""
     engine().dispose()
     database.engine.dispose()
-    clients = """
+    connected = """
         SELECT count(*) FROM pg_stat_activity
         WHERE datname = current_database() AND backend_type = 'client backend'
     """
-    wait_for(lambda: database.value(clients) == 1)
+    wait_for(lambda: database.value(connected) == clients)
 
 
-def _rows_read(database):
-    collect_statistics(database)
+def _rows_read(database, clients):
+    collect_statistics(database, clients)
     rows = database.rows("""
         SELECT relname AS name, seq_tup_read AS read FROM pg_stat_user_tables
         UNION ALL SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes
@@ -33,10 +33,10 @@ def _rows_read(database):
 
 
 @contextmanager
-def walking_no_table(database, most=15 * WORK):
+def walking_no_table(database, most=15 * WORK, clients=1):
     """Fails if the block reads far more rows from a table or an index than it works on."""
-    before = _rows_read(database)
+    before = _rows_read(database, clients)
     yield
-    read = {name: rows - before[name] for name, rows in _rows_read(database).items()}
+    read = {name: rows - before[name] for name, rows in _rows_read(database, clients).items()}
     walked = {name: rows for name, rows in read.items() if rows > most}
     assert not walked, walked

@@ -370,3 +370,30 @@ def test_a_stopped_bridge_uses_up_no_attempt(sync, pin, database):
     Heartbeat("bridge").beat()
     sync.retry(3)
     assert pin.history() == ["dead"]
+
+
+def test_a_sync_state_that_other_code_left_does_not_stop_a_new_user(sync, pin, database):
+    database.run(
+        """
+        INSERT INTO identity.talent_sync_states (aggregate_type, external_id, local_id, last_event_id,
+            last_event_at, status)
+        VALUES ('User', :id, :id, :id, now(), 'DeadLettered')
+        """,
+        id=b.USER,
+    )
+
+    sync.together(b.user(), b.user(id=b.OTHER_USER, PhoneNumber=b.OTHER_PHONE))
+
+    assert [pin.state(key)["status"] for key in (b.USER, b.OTHER_USER)] == ["Synced", "Synced"]
+    assert pin.history() == ["applied"]
+
+
+@pytest.mark.parametrize(
+    "name", ["a\nb", "a\tb\x01c", 'a"b', "a\\nb", "a\\", "{a,b}", "NULL", "null"]
+)
+def test_a_name_is_stored_as_it_came_whatever_its_characters(sync, pin, name):
+    sync.together(b.user(FullName=b.full_name(first=name, middle=None)))
+    sync.together(b.user(2, FullName=b.full_name(first=name, last=name, middle=None)))
+
+    user = pin.user()
+    assert (user["first_name"], user["last_name"], user["middle_name"]) == (name, name, None)
