@@ -1,4 +1,7 @@
-"""Each aggregate's state. Whoever changes an aggregate or its entries holds the lock on this row."""
+"""Each aggregate's state. Whoever changes an aggregate or its entries holds the lock on this row.
+
+Until an aggregate has a row, its queued entries are the lock.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from uuid import UUID

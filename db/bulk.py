@@ -60,7 +60,7 @@ def as_array(values: Collection[Any]) -> bytes:
 
 
 def _array_literal(values: Collection[Any]) -> bytes:
-    """Write the values as JSON, which is PostgreSQL's form too, but for escaped control characters."""
+    """Build a PostgreSQL array literal from JSON. Only the escapes of control characters differ."""
     items = msgspec.json.encode(list(values))[1:-1]
     if b"\\" in items:
         items = re.sub(

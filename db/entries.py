@@ -91,17 +91,23 @@ def save(connection: Connection, outcomes: Mapping[int, Outcome], queued: Collec
 
     `outcomes` are by the entry's id. The `queued` entries leave the queue, with an outcome or without.
     """
-    still_open = [each for each in outcomes.values() if each.entry.is_open]
-    finished = [each for each in outcomes.values() if not each.entry.is_open]
-    # The original bytes stay for an open entry, for one that was a dead letter, and for `accept`.
-    keeping = still_open + [each for each in finished if each.is_kept or each.entry.dead_at]
-    packed = _packed_records(
-        connection, [each.entry.id for each in keeping if each.reason != "erased"]
-    )
+    # The original bytes stay for an open entry, and for one that was a dead letter.
+    keeping = {
+        key
+        for key, each in outcomes.items()
+        if (each.entry.is_open or each.entry.dead_at) and each.reason != "erased"
+    }
+    packed = _packed_records(connection, keeping)
 
     queue.remove(connection, queued)
+    moved = list(outcomes.values())
     if were_aside := outcomes.keys() - queued:
-        run(connection, "DELETE FROM sync.set_aside WHERE id = ANY(:ids)", ids=as_array(were_aside))
+        # Any task may close a letter that names no aggregate. The one that deletes its row moves it.
+        statement = "DELETE FROM sync.set_aside WHERE id = ANY(:ids) RETURNING id"
+        lost = were_aside - set(run(connection, statement, ids=as_array(were_aside)).scalars())
+        moved = [each for each in moved if each.entry.id not in lost]
+    still_open = [each for each in moved if each.entry.is_open]
+    finished = [each for each in moved if not each.entry.is_open]
     if finished:
         rows = (_history_row(each, packed.get(each.entry.id)) for each in finished)
         copy(connection, "sync.history", _HISTORY, rows)

@@ -27,7 +27,9 @@ def raise_floor(connection: Connection, table: str, *parts: str) -> None:
     """Move the floor up to the lowest row that meets one of the conditions in `parts`.
 
     Ids become visible out of order. So the floor passes an id only when every transaction that was
-    writing to the table when that id had been given out has ended.
+    writing to the table when that id had been given out has ended. So each call notes the next id as
+    the `candidate`, with the present writers, and a later call goes up to it once they are gone.
+    This needs the sequence to keep PostgreSQL's default of `CACHE 1`.
     """
     query = f"""
         SELECT {last_id(table)} + 1, floor, candidate, writers,
@@ -35,7 +37,7 @@ def raise_floor(connection: Connection, table: str, *parts: str) -> None:
         FROM (SELECT) one LEFT JOIN sync.floors ON name = :table
     """
     [(next_id, floor, candidate, earlier_writers, is_fresh)] = fetch(connection, query, table=table)
-    if is_new := not is_fresh or next_id < candidate:
+    if from_zero := not is_fresh or next_id < candidate:
         floor, candidate, earlier_writers = 0, 0, []
     elif next_id - floor < STEP:
         return
@@ -59,7 +61,7 @@ def raise_floor(connection: Connection, table: str, *parts: str) -> None:
         VALUES (:table, least(:safe, {lowest}), :next_id, :writers)
         ON CONFLICT (name) DO UPDATE SET
             floor = excluded.floor, candidate = excluded.candidate, writers = excluded.writers,
-            checked_at = CASE WHEN :is_new THEN now() ELSE old.checked_at END
+            checked_at = CASE WHEN :from_zero THEN now() ELSE old.checked_at END
     """
     values = {"floor": floor, "safe": candidate if writers else next_id, "next_id": next_id}
-    run(connection, statement, table=table, writers=writers, is_new=is_new, **values)
+    run(connection, statement, table=table, writers=writers, from_zero=from_zero, **values)

@@ -60,7 +60,8 @@ def try_take(
     """Lock the aggregates' queued entries without waiting, and return them.
 
     An aggregate is left out if another task has locked any of its entries. That keeps its events in
-    order, even before it has a row in `sync.aggregates` to lock.
+    order, even before it has a row in `sync.aggregates` to lock. Only the task that has the first
+    entry locks the others, so that two tasks cannot each make the other give up.
     """
     head = f"""
         SELECT ctid, aggregate_id, id, octet_length(entry) + octet_length(record) AS size
@@ -68,8 +69,14 @@ def try_take(
     """
     query = f"""
         SELECT head.id, size, received_at, entry, CASE WHEN entry IS NULL THEN head.aggregate_id END
-        FROM ({within_bytes(head, "aggregate_id, id")}) head LEFT JOIN LATERAL (
-            SELECT received_at, entry FROM sync.queue WHERE ctid = head.ctid FOR UPDATE SKIP LOCKED
+        FROM (
+            SELECT *, first_value(ctid) OVER (PARTITION BY aggregate_id ORDER BY id ROWS UNBOUNDED PRECEDING)
+            FROM ({within_bytes(head, "aggregate_id, id")}) rows
+        ) head LEFT JOIN LATERAL (
+            SELECT received_at, entry FROM sync.queue WHERE ctid = head.ctid AND (
+                head.ctid = first_value
+                OR EXISTS (SELECT FROM sync.queue WHERE ctid = first_value FOR UPDATE SKIP LOCKED)
+            ) FOR UPDATE SKIP LOCKED
         ) locked ON true
     """
     rows = fetch(connection, query, kind=kind, ids=as_array(ids), limit=limit)
@@ -108,7 +115,7 @@ def last_id(connection: Connection) -> int:
 
 
 def reclaim(connection: Connection, urgent: bool, older_than: float, limit: int) -> list[Aggregate]:
-    """Make the entries that fell due over so many seconds ago due anew, and return their aggregates."""
+    """Reset the due time of entries overdue by `older_than` seconds, and return their aggregates."""
     lane = f"FROM sync.queue WHERE {LANES[not urgent]} AND {ABOVE_FLOOR}"
     cutoff = "now() - :age * interval '1 second'"
     # Ids rise with time, so the search can stop at the first entry that arrived after the cutoff.

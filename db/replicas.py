@@ -1,6 +1,6 @@
 """Loads the companies or users of a batch with the rows around them, and saves what changed.
 
-Loading locks every row that the events may need, so deciding and saving never meet a locked one.
+Loading locks every row that the events may need, so saving can wait only on a unique index.
 An aggregate is left out if other code holds such a row.
 """
 
@@ -35,7 +35,7 @@ class _Row(Struct, gc=False):
 @dataclass(frozen=True)
 class Loaded:
     replicas: Mapping[UUID, CompanyReplica | UserReplica]  # In the order of their first entries.
-    locked: set[UUID]  # The aggregates that were left out.
+    busy: set[UUID]  # The aggregates that were left out.
     at_risk: Collection[UUID]  # The replicas from which their entries could take access away.
     awaited: Collection[UUID] = ()  # Missing companies, and the holders of wanted numbers.
 
@@ -80,24 +80,24 @@ def _load_users(connection: Connection, entries: Entries, states: States) -> Loa
     related.holders = _holders(connection, numbers)
 
     # A user who joins a company needs this lock for the foreign key.
-    found, closed = try_lock_rows(
+    found, busy_companies = try_lock_rows(
         connection, _Row, COMPANIES.name, companies, lock="KEY SHARE", columns="id, sync_source"
     )
-    related.companies = {each.id for each in found if each.sync_source == SYNC_SOURCE} | closed
-    for key, user in users.items() if closed else ():
-        joined = {each.event.user.company_id for each in entries[key] if each.event.user}
-        if (joined - {user.row and user.row.company_id}) & closed:
+    related.companies = {each.id for each in found if each.sync_source == SYNC_SOURCE}
+    related.companies |= busy_companies  # They exist, and their present users need no lock on them.
+    for key, user in users.items() if busy_companies else ():
+        if user.may_join(entries[key]) & busy_companies:
             busy.add(key)
 
     holdable = [key for key, own in at_risk.items() if any(may_be_held(each.event) for each in own)]
     related.claimed = _claimed(connection, holdable)
     busy |= _try_lock_sessions(connection, at_risk)
     losing_roles = [key for key, own in at_risk.items() if users[key].may_lose_roles(own)]
-    live, locked = roles.try_lock_live(connection, losing_roles)
+    live, with_busy_roles = roles.try_lock_live(connection, losing_roles)
     for role in live:
         users[role.user_id].roles.append(role)
 
-    for key in (busy := busy | locked):
+    for key in (busy := busy | with_busy_roles):
         del users[key]
     awaited = (companies - related.companies) | {each.id for each in related.holders.values()}
     return Loaded(users, busy, at_risk.keys() - busy, awaited)

@@ -38,7 +38,13 @@ def of_aggregates(
             ({own} AND due_at IS NULL ORDER BY rank DESC, id DESC LIMIT {MOST_OTHERS})
         ) aside
     """
-    return load(connection, Entry, query, kind=kind, ids=as_array(ids)) if ids else []
+    if not ids:
+        return []
+    # The table is often analysed while empty. The planner would then sort all of an aggregate's entries.
+    run(connection, "SET LOCAL enable_sort = off")
+    found = load(connection, Entry, query, kind=kind, ids=as_array(ids))
+    run(connection, "SET LOCAL enable_sort = on")
+    return found
 
 
 def by_ids(connection: Connection, ids: Collection[int]) -> list[Entry]:
@@ -53,13 +59,14 @@ def letters_sent_again(
     connection: Connection, owners: Collection[UUID], entries: Iterable[Entry]
 ) -> list[Entry]:
     """Return the dead letters that have these entries' EventIds, and belong to `owners` or to nobody."""
-    query = f"{_SELECT} WHERE event->>'id' = ANY(:event_ids)"
+    query = f"""
+        {_SELECT} WHERE id = ANY(ARRAY(
+            SELECT id FROM (SELECT * FROM sync.set_aside WHERE event->>'id' = ANY(:event_ids) OFFSET 0) same
+            WHERE state IN ('dead', 'replayed') AND aggregate_id = ANY(:owners)
+        ))
+    """
     event_ids = as_array({str(entry.event.id) for entry in entries})
-    return [
-        each
-        for each in load(connection, Entry, query, event_ids=event_ids)
-        if each.is_dead_letter and ((key := each.event.aggregate_id) == NIL or key in owners)
-    ]
+    return load(connection, Entry, query, event_ids=event_ids, owners=as_array([NIL, *owners]))
 
 
 def has_nameless(connection: Connection) -> bool:
@@ -113,7 +120,7 @@ def wake(connection: Connection, ids: Collection[int]) -> list[Aggregate]:
 
 
 def reclaim(connection: Connection, older_than: float, limit: int) -> list[Aggregate]:
-    """Make the entries that fell due over so many seconds ago due anew, and return their aggregates."""
+    """Reset the due time of entries overdue by `older_than` seconds, and return their aggregates."""
     chosen = "due_at < now() - :age * interval '1 second' ORDER BY due_at LIMIT :limit"
     return _make_due(connection, "", chosen, age=older_than, limit=limit)
 

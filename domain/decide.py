@@ -32,7 +32,7 @@ def decide(
     decider = Decider(replica, SetAside(aside), retries, count, fault)
     for entry in due:
         if entry.state == "pending":
-            decider.take(entry)
+            decider.judge(entry)
     for entry in due:
         if entry.state != "pending":
             decider.retry(entry)
@@ -69,9 +69,9 @@ class Decider:
 
     def retry(self, entry: Entry) -> None:
         if self.aside.remove(entry):  # A newer entry may have closed it.
-            self.take(entry)
+            self.judge(entry)
 
-    def take(self, entry: Entry) -> None:
+    def judge(self, entry: Entry) -> None:
         """Judge one entry, note what it changed, and let the safeguards see the outcome."""
         replica, count = self.replica, self.count
         version_before = replica.state.version

@@ -37,7 +37,7 @@ def find_repeats(entries: Iterable[Entry], seen: dict[Identity, FirstRecord]) ->
 
 
 def identities_of_repeat(entry: Entry, fingerprint: UUID) -> tuple[Identity, Identity]:
-    """Return the identities for a repeat: as a plain one, and as one with a higher Version."""
+    """Return what a repeat may be stored under: its fingerprint, or its EventId plus its Version."""
     event = entry.event
     return (event.aggregate_id, fingerprint), (
         event.aggregate_id,

@@ -6,7 +6,8 @@
     replay      dead                   ->  replayed
     discard     dead                   ->  discarded
 
-A new entry is in the queue, and a finished one is in the history. Any other is set aside.
+A new entry is in the queue, and a finished one is in the history. Any other is in
+`sync.set_aside`: one that waits, a dead letter, and one that an operator has replayed or accepted.
 """
 
 from collections import defaultdict
@@ -134,7 +135,7 @@ class Retries:
     max_seconds: float
     attempts: int
     jitter: float  # From 0.5 to 1. A batch has one value, so that its retries stay together.
-    held_up: Container[UUID] = ()  # Aggregates whose events may be stuck on our side.
+    delayed_by_us: Container[UUID] = ()  # Aggregates whose events may be stuck on our side.
 
     def delay(self, retry: int) -> float:
         return min(self.base_seconds * 2.0**retry, self.max_seconds) * self.jitter
@@ -207,8 +208,8 @@ def set_aside(
         waits_for=obstacle.waits_for,
         holder_id=holder_id,
     )
-    if obstacle.retried and not stays_dead:
-        if obstacle.awaited_id in retries.held_up:
+    if obstacle.is_retryable and not stays_dead:
+        if obstacle.awaited_id in retries.delayed_by_us:
             # The delay is ours, so it uses no attempt. The awaited event will wake this entry.
             return Outcome(entry, "waiting", delay=retries.delay(retries.attempts))
         if used < retries.attempts:
@@ -223,7 +224,7 @@ def replay(letter: Entry, event: Event) -> Outcome:
     return Outcome(entry, "waiting", delay=0)
 
 
-def succeed(letter: Entry, successor: Entry) -> Outcome:
+def replay_successor(letter: Entry, successor: Entry) -> Outcome:
     """Replay a new entry in the place of the dead letter that it corrects, with that letter's cause."""
     entry = replace(successor, code=letter.code, error=letter.error, holder_id=letter.holder_id)
     return replay(entry, entry.event)

@@ -41,7 +41,7 @@ class Obstacle(Struct, frozen=True, omit_defaults=True):
 
     code: Code
     detail: str
-    retried: bool = False
+    is_retryable: bool = False
     waits_for: str | None = None  # The company's id, or the number, whose change would clear it.
     awaited_id: UUID | None = None  # The aggregate whose next event may clear it.
     needs_schema: bool = False  # The record may be read once the registry gives its schema.

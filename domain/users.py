@@ -84,6 +84,16 @@ class UserReplica(Replica[User]):
             email_confirmed_at=snapshot.occurred_at if fields.email else None,
         )
 
+    def may_join(self, entries: Iterable[Entry]) -> set[UUID | None]:
+        """Return the other companies that those of the entries which are due could move the user to."""
+        return {
+            each.event.user.company_id
+            for each in entries
+            if each.event.user
+            and (each.state == "pending" or each.is_due)
+            and (each.overrules or each.event.version > self.state.snapshot)
+        } - {self.row and self.row.company_id}
+
     def rival(self, snapshot: Event) -> UUID | None:
         holder = self._other_holder(snapshot)
         return holder.id if holder else None
@@ -96,13 +106,25 @@ class UserReplica(Replica[User]):
     def _obstacle(self, row: User, snapshot: Event) -> Obstacle | None:
         if (company := row.company_id) not in self.related.companies:
             detail = f"company {company} has not come from Talent"
-            return Obstacle(Code.COMPANY_NOT_FOUND, detail, True, str(company), company)
+            return Obstacle(
+                Code.COMPANY_NOT_FOUND,
+                detail,
+                is_retryable=True,
+                waits_for=str(company),
+                awaited_id=company,
+            )
         holder = self._other_holder(snapshot)
         if holder is None or row.status == ARCHIVED:
             return None
         if holder.from_talent:  # The number's release is probably on its way in another partition.
             detail = f"the number is held by Talent's user {holder.id}"
-            return Obstacle(Code.PHONE_CONFLICT, detail, True, holder.phone_number, holder.id)
+            return Obstacle(
+                Code.PHONE_CONFLICT,
+                detail,
+                is_retryable=True,
+                waits_for=holder.phone_number,
+                awaited_id=holder.id,
+            )
         return Obstacle(Code.PHONE_CONFLICT, f"the number is held by PIN's own user {holder.id}")
 
     def _without_lost_fields(self, row: User, snapshot: Event) -> User:

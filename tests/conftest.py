@@ -19,6 +19,7 @@ from tests.support.deployment import Deployment
 from tests.support.forking import ForkServer
 from tests.support.inline import InlineSync
 from tests.support.pin import Pin
+from tests.support.plans import EMPTIED_ROWS
 from tests.support.released import check_out
 from tests.support.webhook import Webhook, running_webhook
 
@@ -188,9 +189,10 @@ def analyze(request, database):
     for table in database.rows(tables):
         database.run(f"ALTER TABLE {table['name']} SET (autovacuum_enabled = off)")
     if "emptied" in request.param:  # Pages with no rows, which makes any size look like none.
-        database.run("""
+        database.run(f"""
             INSERT INTO sync.queue (key, aggregate_type, aggregate_id, urgent, entry, record)
-            SELECT gen_random_uuid(), '', gen_random_uuid(), true, '', '' FROM generate_series(1, 200);
+            SELECT gen_random_uuid(), '', gen_random_uuid(), true, '', ''
+            FROM generate_series(1, {EMPTIED_ROWS});
             INSERT INTO sync.set_aside (id, key, aggregate_type, aggregate_id, received_at, origin, authority,
                 position, state, rank)
             SELECT id, key, '', aggregate_id, now(), '', '', '', '', 0 FROM sync.queue;

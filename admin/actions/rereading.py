@@ -37,7 +37,7 @@ def replay_letters(
         if successor:
             successors.append(successor)
             if new.event.aggregate == letter.event.aggregate:
-                outcomes.append(transitions.succeed(letter, successor))
+                outcomes.append(transitions.replay_successor(letter, successor))
     return outcomes, successors
 
 

@@ -160,7 +160,7 @@ def _filter_for(selection: Selection) -> DeadLetterFilter:
     """Check the selection, and turn it into a filter."""
     ways = (selection.ids, selection.code is not None, selection.aggregate, selection.all)
     if sum(map(bool, ways)) != 1:
-        raise Invalid("ids", "or a code or all must be given, and only one of the three")
+        raise Invalid("ids", "or a code, an aggregate or all must be given, and only one of them")
     code = checked_code(selection.code)
     with transaction() as connection:
         possible = [each for each in selection.ids if is_possible_id(each)]

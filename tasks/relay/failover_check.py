@@ -10,6 +10,7 @@ from datetime import datetime
 from sqlalchemy import Connection
 
 from db import positions, recovery
+from db.bulk import now
 from db.outbox import Unsent
 
 MEMORY_SECONDS = 300  # By then the bridge knows, and the record of the batch may be pruned.
@@ -22,10 +23,10 @@ class FailoverCheck:
         self._since: datetime | None = None
         self._forget_at = 0.0
 
-    def remember(self, rows: Sequence[Unsent]) -> None:
+    def remember(self, connection: Connection, rows: Sequence[Unsent]) -> None:
         if rows:
             self._sent = [row.event_id for row in rows]
-            self._since = min(row.occurred_at for row in rows)
+            self._since = min(now(connection), *(row.occurred_at for row in rows))
             self._forget_at = time.monotonic() + MEMORY_SECONDS
 
     def run(self, connection: Connection) -> None:

@@ -79,7 +79,7 @@ def _send_batch() -> bool:
                 raise _backoff.trouble  # The other relay's try is no sign that the outage has ended.
             return False
         rows, began = outbox.unsent(connection, BATCH_SIZE), time.time_ns()
-        _failover_check.remember(rows)
+        _failover_check.remember(connection, rows)
         # Asking for the lock again keeps the transaction from being ended as idle.
         delivery = _publisher.publish(rows, still_waiting=lambda: try_lock(connection, "relay"))
         if delivery.unpublishable:

@@ -38,7 +38,7 @@ class Commit:
     """What one transaction did."""
 
     outcomes: list[Outcome] = field(default_factory=list)
-    reread: Sequence[Entry] = ()  # Records that were dropped, since they had been judged before.
+    already_judged: Sequence[Entry] = ()  # Records that were read twice, and dropped.
     messages: int = 0  # How many it added to the outbox.
     freed: Sequence[str] = ()  # Companies that are now there, and numbers that were released.
     put_off: set[UUID] = field(default_factory=set)  # Locked aggregates, which need a later task.
@@ -64,23 +64,27 @@ def apply(connection: Connection, batch: Batch) -> Commit:
     if work.resent:
         decided += close_resent_dead_letters(work.resent, [each.entry for each in decided])
 
-    changed, locked = loaded.replicas.values(), loaded.locked
+    changed, busy = loaded.replicas.values(), loaded.busy
     replicas.save(connection, kind, changed)
     states = {key: each.state for key, each in loaded.replicas.items()}
-    judged = [each.id for each in work.queued if not (locked and each.event.aggregate_id in locked)]
-    outcomes.save(connection, kind, decided, states, work.stored, judged)
+    leaving_queue = [
+        each.id for each in work.queued if not (busy and each.event.aggregate_id in busy)
+    ]
+    outcomes.save(connection, kind, decided, states, work.stored, leaving_queue)
     if count:
         mass_change.save_count(connection, kind, count, limit)
-    put_off = entries.put_off(connection, kind, locked, batch.put_off_seconds)
+    put_off = entries.put_off(connection, kind, busy, batch.put_off_seconds)
     outcomes.count(connection, kind, decided)
 
     return Commit(
-        decided,
-        [each for each in work.reread if each.event.aggregate_id not in locked],
-        sum(len(each.messages) for each in changed),
-        [cause for each in changed for cause in each.freed],
-        work.busy | put_off,
-        list(set(work.remaining) - work.busy - locked),
+        outcomes=decided,
+        already_judged=[
+            each for each in work.already_judged if each.event.aggregate_id not in busy
+        ],
+        messages=sum(len(each.messages) for each in changed),
+        freed=[cause for each in changed for cause in each.freed],
+        put_off=work.busy | put_off,
+        remaining=list(set(work.remaining) - work.busy - busy),
     )
 
 
@@ -98,18 +102,18 @@ def give_up(connection: Connection, batch: Batch) -> Commit:
             work.states[key] = work.states[key].restricted_by(
                 replace(entry.event, status="Blocked")
             )
-    judged = [each.id for each in work.queued]
-    outcomes.save(connection, batch.kind, done, work.states, work.stored, judged)
+    leaving_queue = [each.id for each in work.queued]
+    outcomes.save(connection, batch.kind, done, work.states, work.stored, leaving_queue)
     outcomes.count(connection, batch.kind, done)
-    return Commit(done, work.reread, put_off=work.busy)
+    return Commit(done, work.already_judged, put_off=work.busy)
 
 
 def end_holds(connection: Connection, states: States) -> None:
-    """Lift the block of the locked users whose held deletion an operator has just rejected."""
+    """Lift the block of any of these users who no longer has a held deletion. Hold their locks."""
     held: dict[UUID, list[Entry]] = {key: [] for key, state in states.items() if state.held}
     aside = by_aggregate(set_aside.of_aggregates(connection, "User", held))
     loaded = replicas.load(connection, "User", held, states)
-    if loaded.locked:
+    if loaded.busy:
         raise Locked
     for key, replica in loaded.replicas.items():
         end_hold_if_over(replica, SetAside(aside[key]))

@@ -36,7 +36,7 @@ def apply_due(batch: Batch, on_commit: OnCommit) -> None:
         remaining = ids
         while remaining:
             result = _attempt(apply, replace(batch, ids=remaining))
-            if isinstance(result, Refused) and ids is batch.ids:
+            if isinstance(result, Refused) and ids is batch.ids:  # Probe once, before any split.
                 write_probe.raise_if_any_row_would_fail(batch.kind, result, LOCK_SECONDS)
             if isinstance(result, Exception):
                 return result
@@ -59,7 +59,7 @@ def _apply_one_by_one(batch: Batch, on_commit: OnCommit) -> None:
     """
     with transaction() as connection:
         work = take(connection, batch.kind, batch.ids)
-    due = work.reread + work.due.get(batch.ids[0], [])
+    due = work.already_judged + work.due.get(batch.ids[0], [])
     due.sort(key=lambda entry: (entry.state != "pending", entry.id))
     for entry in due[:ENTRIES_TRIED_ALONE]:
         alone = replace(batch, only=entry.id)
@@ -75,7 +75,7 @@ def _apply_one_by_one(batch: Batch, on_commit: OnCommit) -> None:
         if isinstance(result, Exception):
             raise result
         on_commit(result)
-        if not (result.outcomes or result.reread):
+        if not (result.outcomes or result.already_judged):
             return  # The aggregate is locked, and no later entry may overtake this one.
 
 
@@ -93,7 +93,7 @@ def _attempt(step: Callable[[Connection, Batch], Commit], batch: Batch) -> Commi
 def _internal(event: Event, error: Exception) -> Obstacle:
     cause = str(as_failure(error))
     log.error("event failed", external_id=event.aggregate_id, cause=cause, exc_info=error)
-    return Obstacle(Code.INTERNAL, cause, retried=True)
+    return Obstacle(Code.INTERNAL, cause, is_retryable=True)
 
 
 def _too_long(event: Event, error: Exception) -> Obstacle | None:

@@ -36,10 +36,14 @@ def save(
     entries.save(connection, final, queued)
 
     # A task has loaded only part of what is set aside, so these few aggregates are looked at again.
-    troubled = {key for key, state in states.items() if state.has_set_aside}
-    troubled |= {each.entry.event.aggregate_id for each in final.values() if each.entry.is_open}
-    aside = by_aggregate(set_aside.of_aggregates(connection, kind, troubled))
-    states = states | {key: replace(states[key], has_set_aside=key in aside) for key in troubled}
+    with_set_aside = {key for key, state in states.items() if state.has_set_aside}
+    with_set_aside |= {
+        each.entry.event.aggregate_id for each in final.values() if each.entry.is_open
+    }
+    aside = by_aggregate(set_aside.of_aggregates(connection, kind, with_set_aside))
+    states = states | {
+        key: replace(states[key], has_set_aside=key in aside) for key in with_set_aside
+    }
     aggregates.save(connection, kind, states, stored)
     described = [
         sync_state(key, state, aside.get(key, ())) for key, state in states.items() if key.int
@@ -50,8 +54,10 @@ def save(
     sync_states.save(connection, kind, [each for each in described if each.external_id not in new])
 
     to_announce = [_about_letter(each.entry) for each in final.values() if each.is_new_dead_letter]
-    if kind == "User" and troubled:
-        to_announce += _settle_tickets(connection, {key: aside[key] for key in troubled}, states)
+    if kind == "User" and with_set_aside:
+        to_announce += _settle_tickets(
+            connection, {key: aside[key] for key in with_set_aside}, states
+        )
     notifications.add(connection, to_announce)
     return states
 

@@ -26,7 +26,7 @@ class Work:
     stored: States  # The states as they were loaded. A new aggregate has none.
     states: States = field(default_factory=dict)  # One for each aggregate that has work.
     queued: list[Entry] = field(default_factory=list)  # These leave the queue, re-read ones too.
-    reread: list[Entry] = field(default_factory=list)  # Records that have been judged before.
+    already_judged: list[Entry] = field(default_factory=list)  # Records that were read twice.
     due: dict[UUID, list[Entry]] = field(default_factory=dict)
     aside: dict[UUID, list[Entry]] = field(default_factory=dict)
     resent: list[Entry] = field(default_factory=list)  # Dead letters with a due entry's EventId.
@@ -39,47 +39,56 @@ def take(
     """Lock the aggregates that are free, and return their due entries, or `only` the one with that id."""
     new = queue.try_take(connection, kind, ids, 1 if only else MOST_ENTRIES)
     # A retry must not go before its aggregate's new events, which may lie beyond a cut.
-    retries_wait = new.is_cut and not only
+    queue_has_more = new.is_cut and not only
     free = [key for key in ids if key not in new.busy] if new.busy else ids
     stored, busy = aggregates.try_lock(
         connection,
         kind,
-        {each.event.aggregate_id for each in new.entries} if retries_wait else free,
+        {each.event.aggregate_id for each in new.entries} if queue_has_more else free,
     )
     work = Work(new.busy | busy, stored)
 
-    states = dict(stored)
-    for entry in new.entries:
-        if (size := new.sizes[entry.id]) > USUAL_BYTES:
-            state = states.get(entry.event.aggregate_id, _NEW)
-            states[entry.event.aggregate_id] = replace(state, size=max(state.size, size))
+    states = _with_sizes(stored, new)
     limit = aggregates.batch_size(states.values())
-    troubled = [key for key, state in stored.items() if state.has_set_aside]
-    troubled, work.remaining = troubled[:limit], troubled[limit:]
+    with_set_aside = [key for key, state in stored.items() if state.has_set_aside]
+    with_set_aside, work.remaining = with_set_aside[:limit], with_set_aside[limit:]
 
-    due = new.entries
-    if left_out := busy | set(work.remaining):
-        due = [each for each in due if each.event.aggregate_id not in left_out]
-    aside = set_aside.of_aggregates(connection, kind, troubled)
+    left_out = busy | set(work.remaining)
+    fresh = [each for each in new.entries if not (left_out and each.event.aggregate_id in left_out)]
+    aside = set_aside.of_aggregates(connection, kind, with_set_aside)
     if accepted := [each for each in aside if each.state == "pending"]:
-        due = sorted(due + accepted, key=lambda each: each.id)
+        fresh = sorted(fresh + accepted, key=lambda each: each.id)
         aside = [each for each in aside if each.state != "pending"]
-    retries = [] if retries_wait else [each for each in aside if each.is_due]
-    due = due + sorted(retries, key=lambda each: each.id)
+    retries = [] if queue_has_more else [each for each in aside if each.is_due]
+    due = fresh + sorted(retries, key=lambda each: each.id)
     if only:
         due = [each for each in due if each.id == only]
-    if retries_wait or len(due) > limit or len(retries) + len(accepted) >= set_aside.MOST_SCHEDULED:
+    if (
+        queue_has_more
+        or len(due) > limit
+        or len(retries) + len(accepted) >= set_aside.MOST_SCHEDULED
+    ):
         work.remaining = ids
 
     work.queued = [each for each in due[:limit] if each.id in new.sizes]
     due = _mark_repeats(connection, due[:limit], work)
     work.due = by_aggregate(due)
     work.states = {key: states.get(key, _NEW) for key in work.due}
-    if due and (troubled or set_aside.has_nameless(connection)):
+    if due and (with_set_aside or set_aside.has_nameless(connection)):
         work.resent = set_aside.letters_sent_again(connection, work.due, due)
     own_letters = [each for each in work.resent if each.event.aggregate_type == kind]
     work.aside = by_aggregate(aside + own_letters)
     return work
+
+
+def _with_sizes(stored: States, new: queue.Taken) -> States:
+    """Return the states, each with the size of its aggregate's largest entry so far."""
+    states = dict(stored)
+    for entry in new.entries:
+        if (size := new.sizes[entry.id]) > USUAL_BYTES:
+            state = states.get(entry.event.aggregate_id, _NEW)
+            states[entry.event.aggregate_id] = replace(state, size=max(state.size, size))
+    return states
 
 
 def _mark_repeats(connection: Connection, due: list[Entry], work: Work) -> list[Entry]:
@@ -96,5 +105,5 @@ def _mark_repeats(connection: Connection, due: list[Entry], work: Work) -> list[
     marked = {
         each.id: duplicates.mark_repeat(each, fingerprints[each.id], seen) for each in repeats
     }
-    work.reread = [each for each in repeats if marked[each.id] is None]
+    work.already_judged = [each for each in repeats if marked[each.id] is None]
     return [entry for each in due if (entry := marked.get(each.id, each))]

@@ -48,7 +48,7 @@ def sync(self: Any, kind: AggregateType, ids: list[str], times_put_off: int = 0)
         began = time.time_ns()
         if commit.messages:
             request_relay(commit.messages, queued_seconds)
-        log_outcomes(commit.outcomes, commit.reread)
+        log_outcomes(commit.outcomes, commit.already_judged)
         actions.update(outcome.action for outcome in commit.outcomes)
         put_off.update(commit.put_off)
         last = {each.entry.id: each for each in commit.outcomes if each.entry.code}
@@ -78,7 +78,7 @@ def _follow_set_aside(freed: Collection[str], set_aside: list[Outcome]) -> None:
     if new_letters := [each.entry.id for each in set_aside if each.is_new_dead_letter]:
         queues.send("dlq", new_letters)
     entries = [each.entry for each in set_aside]
-    # A claim on a number ends the hold on that number's holder.
+    # If the number's holder has a held change, wake it, because another user now wants the number.
     scheduling.wake([*freed, *(str(each.holder_id) for each in entries if each.holder_id)])
     # A company can commit just after its user looked for it, and just before that user is marked
     # as waiting. So both sides look again after their own commit, and one of them sees the other.

@@ -8,6 +8,9 @@ from tests.support.waiting import wait_for
 
 ROWS = int(os.environ.get("PLAN_TEST_ROWS", 20_000))
 WORK = 100
+EMPTIED_ROWS = (
+    200  # The `analyze` fixture may leave so many deleted rows, which an index still lists.
+)
 # The planner misjudges a young table in other ways than a large one.
 SIZES = (2_000, ROWS)
 

@@ -133,7 +133,10 @@ INSERT INTO sync.aggregates
 SELECT id, type, awaiting, json_strip_nulls(json_build_object(
     'snapshot', snapshot, 'block_version', block_version, 'blocked', nullif(blocked, false), 'deletion', nullif(deletion, -1),
     'version', version, 'event_id', event_id, 'occurred_at', occurred_at, 'left_archived', nullif(left_archived, false),
-    'restored_to', restored_to, 'size', nullif(size, 2048), 'kafka_version', kafka_version, 'kafka_time', kafka_time,
+    'restored_to', restored_to, 'size', nullif(greatest(size, (
+        SELECT max(octet_length(record)) FROM sync.set_aside WHERE aggregate_id = old.id
+    )), 2048),
+    'kafka_version', kafka_version, 'kafka_time', kafka_time,
     'contradicted', contradicted, 'rewound', nullif(rewound, false), 'held', nullif(held, false), 'erased', erased,
     'has_set_aside', (SELECT true FROM sync.set_aside WHERE (aggregate_id, aggregate_type) = (old.id, old.type) LIMIT 1)
 )) FROM sync.old_aggregates old;

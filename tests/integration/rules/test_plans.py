@@ -12,7 +12,14 @@ from domain.events import NIL, Code
 from tasks import periodic, scheduling
 from tests.support import builders as b
 from tests.support.inline import record
-from tests.support.plans import ROWS, SIZES, WORK, collect_statistics, walking_no_table
+from tests.support.plans import (
+    EMPTIED_ROWS,
+    ROWS,
+    SIZES,
+    WORK,
+    collect_statistics,
+    walking_no_table,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -101,7 +108,7 @@ def test_no_search_walks_a_table(sync, database, analyze):
     queries = (b.USER, b.PHONE, "Sample.Manager@example.com", "квартал", "0274000001", "req-42")
 
     for query in (*queries, event["EventId"]):
-        with walking_no_table(database, most=2 * NEWEST_ENTRIES + WORK):
+        with walking_no_table(database, most=2 * NEWEST_ENTRIES + EMPTIED_ROWS + WORK):
             assert searching.find(query).items
 
 

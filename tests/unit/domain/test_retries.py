@@ -8,7 +8,7 @@ from domain.events import Code, Event, Obstacle
 from tasks.sync.task import put_off_seconds
 from tests.support.builders import COMPANY
 
-NO_COMPANY = Obstacle(Code.COMPANY_NOT_FOUND, "", retried=True, awaited_id=UUID(COMPANY))
+NO_COMPANY = Obstacle(Code.COMPANY_NOT_FOUND, "", is_retryable=True, awaited_id=UUID(COMPANY))
 FRESH = Entry(Event("Upserted", "User"))
 RETRIES = Retries(base_seconds=1, max_seconds=10, attempts=6, jitter=1)
 LETTER = replace(FRESH, code=Code.COMPANY_NOT_FOUND, attempts=6, state="dead")
@@ -27,11 +27,11 @@ def test_r4_the_wait_doubles_up_to_its_cap_and_then_it_is_a_dead_letter():
     assert (result.action, result.is_new_dead_letter) == ("dead_lettered", True)
 
 
-def test_waiting_for_an_event_that_is_held_up_uses_no_attempt():
-    held_up = dataclasses.replace(RETRIES, held_up={UUID(COMPANY)})
-    entry = tried(replace(LETTER, state="waiting"), held_up).entry
+def test_waiting_for_an_event_that_is_delayed_by_us_uses_no_attempt():
+    delayed_by_us = dataclasses.replace(RETRIES, delayed_by_us={UUID(COMPANY)})
+    entry = tried(replace(LETTER, state="waiting"), delayed_by_us).entry
     assert (entry.state, entry.attempts) == ("waiting", 6)
-    assert tried(FRESH, held_up).delay == 10
+    assert tried(FRESH, delayed_by_us).delay == 10
 
 
 def test_a_new_cause_starts_the_attempts_afresh():
