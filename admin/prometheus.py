@@ -61,6 +61,7 @@ def _read_values() -> dict[Metric, Values]:
         metrics.OLDEST_UNSENT: {"": backlog.oldest_unsent_seconds},
         metrics.OPEN_DEAD_LETTERS: {"": backlog.dead_letters},
         metrics.OPEN_CONFLICTS: {"": backlog.conflicts},
+        metrics.POSSIBLE_BLOCKS: {"": backlog.possible_blocks},
         metrics.OPEN_INCIDENTS: {
             kind: open_incidents.get(kind, 0) for kind in get_args(incidents.Kind)
         },

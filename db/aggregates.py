@@ -18,7 +18,10 @@ USUAL_BYTES = 2_048  # Smaller events count as this large, so that most states n
 
 States = dict[UUID, AggregateState]
 
-_COLUMNS = {"id": "bytea", "type": "text", "state": "bytea", "awaiting": "bool"}
+_COLUMNS = {
+    **{"id": "bytea", "type": "text", "state": "bytea"},
+    **{"awaiting": "bool", "restricted": "bool", "disputed_at": "timestamptz"},
+}
 
 
 class _Row(Struct, gc=False):
@@ -66,21 +69,24 @@ def save(
 
     A new aggregate's row is inserted outright, so that if two tasks ever race for it, one starts again.
     """
-    update = """
-        INSERT INTO sync.aggregates (id, type, state, awaiting) SELECT id, :kind, state, awaiting
-        FROM json_to_recordset(:rows) new (id uuid, state json, awaiting boolean)
-        ON CONFLICT (id, type) DO UPDATE SET state = excluded.state, awaiting = excluded.awaiting
+    update = f"""
+        INSERT INTO sync.aggregates ({", ".join(_COLUMNS)}) SELECT {", ".join(_COLUMNS)}
+        FROM json_populate_recordset(NULL::sync.aggregates, :rows)
+        ON CONFLICT (id, type) DO UPDATE SET (state, awaiting, restricted, disputed_at)
+            = (excluded.state, excluded.awaiting, excluded.restricted, excluded.disputed_at)
     """
     new, changed = [], []
     for key, state in states.items():
+        disputed_at = None if state.contradicted else state.disputed_at
+        flags = (state.awaits_snapshot, state.status != "Active", disputed_at)
         if (old := stored.get(key)) is None:
-            new.append((key.int.to_bytes(16), kind, encode(state), state.awaits_snapshot))
+            new.append((key.int.to_bytes(16), kind, encode(state), *flags))
         elif state != old:
-            changed.append({"id": key, "state": state, "awaiting": state.awaits_snapshot})
+            changed.append(dict(zip(_COLUMNS, (key, kind, state, *flags), strict=True)))
     if new:
         copy(connection, "sync.aggregates", _COLUMNS, new)
     if changed:
-        run(connection, update, kind=kind, rows=as_json(changed))
+        run(connection, update, rows=as_json(changed))
 
 
 def batch_size(states: Iterable[AggregateState]) -> int:

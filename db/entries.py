@@ -17,16 +17,17 @@ from domain.events import AggregateType
 from domain.records import Record
 
 _SHARED = {
-    "id": "int8",
+    **dict.fromkeys(("id", "version", "timestamp"), "int8"),
     **dict.fromkeys(("key", "aggregate_id", "event", "changes", "record"), "bytea"),
     **dict.fromkeys(("aggregate_type", "origin", "authority", "position"), "text"),
     **dict.fromkeys(("state", "code", "error"), "text"),
     "repeat": "bool",
     **dict.fromkeys(("received_at", "dead_at"), "timestamptz"),
 }
-_HISTORY = _SHARED | {"action": "text", "reason": "text", "correlation_id": "text", "kept": "bool"}
+_HISTORY = _SHARED | {"action": "text", "reason": "text", "correlation_id": "text"}
 _SET_ASIDE = _SHARED | {
-    "reuses_id": "bool",
+    **dict.fromkeys(("reuses_id", "blocks"), "bool"),
+    "first_id": "int8",
     "attempts": "int4",
     "rank": "int2",
     "waits_for": "text",
@@ -59,10 +60,10 @@ def first_records(
     """Return the first record that was judged under each of the identities that has had one."""
     same = "WHERE (aggregate_id, key) = (wanted.owner, wanted.key)"
     query = f"""
-        SELECT owner, key, position, (event->>'version')::bigint
+        SELECT owner, key, position, version, origin
         FROM unnest(CAST(:owners AS uuid[]), CAST(:keys AS uuid[])) wanted (owner, key), LATERAL (
-            SELECT id, position, event FROM sync.history {same}
-            UNION ALL SELECT id, position, event FROM sync.set_aside {same}
+            SELECT id, position, version, origin FROM sync.history {same}
+            UNION ALL SELECT id, position, version, origin FROM sync.set_aside {same}
         ) stored
         ORDER BY id DESC
     """
@@ -71,7 +72,7 @@ def first_records(
         as_array([each[1] for each in identities]),
     )
     rows = fetch(connection, query, owners=owners, keys=keys) if identities else ()
-    return {(owner, key): FirstRecord(position, version) for owner, key, position, version in rows}
+    return {(owner, key): FirstRecord(*first) for owner, key, *first in rows}
 
 
 def records(connection: Connection, ids: Collection[int]) -> dict[int, Record]:
@@ -121,6 +122,8 @@ def _shared_values(entry: Entry, record: bytes | None) -> tuple[Any, ...]:
     event = entry.event
     return (
         entry.id,
+        event.version,
+        entry.timestamp,
         entry.key.int.to_bytes(16),
         event.aggregate_id.int.to_bytes(16),
         encode(event),
@@ -143,7 +146,7 @@ def _history_row(outcome: Outcome, record: bytes | None) -> tuple[Any, ...]:
     entry = outcome.entry
     if outcome.reason == "erased":
         entry = replace(entry, event=replace(entry.event, user=None))
-    own = (outcome.action, outcome.reason, entry.event.correlation_id, outcome.is_kept)
+    own = (outcome.action, outcome.reason, entry.event.correlation_id)
     return _shared_values(entry, record) + own
 
 
@@ -152,6 +155,8 @@ def _set_aside_row(outcome: Outcome, record: bytes, moment: datetime) -> tuple[A
     return (
         *_shared_values(entry, record),
         entry.reuses_id,
+        entry.blocks,
+        entry.first_id,
         entry.attempts,
         set_aside.rank(entry),
         entry.waits_for,
@@ -167,7 +172,7 @@ def awaiting_a_task(connection: Connection, ids: Collection[UUID]) -> set[UUID]:
         SELECT chosen FROM unnest(CAST(:ids AS uuid[])) chosen, LATERAL (
             SELECT FROM sync.queue WHERE aggregate_id = chosen UNION ALL
             (SELECT FROM sync.set_aside WHERE aggregate_id = chosen AND due_at IS NOT NULL
-                AND state IN ('pending', 'replayed') ORDER BY rank DESC, id)
+                AND state = 'replayed' ORDER BY rank DESC, id)
             LIMIT 1
         ) untried
     """

@@ -28,18 +28,18 @@ def blank_row(connection: Connection, key: UUID) -> list[str]:
     were_set = run(connection, query, id=key).one()
     blanks = [f"{name} = NULL" for name in PERSONAL] + [f"{name} = DEFAULT" for name in _SECRETS]
     run(connection, f"UPDATE identity.users SET {', '.join(blanks)} WHERE id = :id", id=key)
+    run(connection, "UPDATE sync.losses SET phone_number = NULL WHERE id = :id", id=key)
     return [name for name, was_set in zip(names, were_set, strict=True) if was_set]
 
 
 def set_aside_ids(connection: Connection, key: UUID, limit: int) -> list[int]:
-    query = f"SELECT id FROM sync.set_aside WHERE {_OWN} AND state <> 'pending' LIMIT :limit"
+    query = f"SELECT id FROM sync.set_aside WHERE {_OWN} LIMIT :limit"
     return list(run(connection, query, limit=limit, **_spellings(key)).scalars())
 
 
 def count_pending(connection: Connection, key: UUID) -> int:
     query = f"""
-        SELECT (SELECT count(*) FROM sync.queue WHERE {_OWN})
-            + (SELECT count(*) FROM sync.set_aside WHERE {_OWN} AND state = 'pending')
+        SELECT count(*) FROM sync.queue WHERE {_OWN}
     """
     return int(run(connection, query, **_spellings(key)).scalar_one())
 
@@ -47,7 +47,7 @@ def count_pending(connection: Connection, key: UUID) -> int:
 def blank_history(connection: Connection, key: UUID) -> int:
     """Leave only what happened and when, and return how many events held anything more."""
     statement = f"""
-        UPDATE sync.history SET event = CAST(event AS jsonb) - 'user', record = NULL, kept = false
+        UPDATE sync.history SET event = CAST(event AS jsonb) - 'user', record = NULL
         WHERE {_OWN} AND (record IS NOT NULL OR event->'user' IS NOT NULL)
     """
     return run(connection, statement, **_spellings(key)).rowcount

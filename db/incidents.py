@@ -75,6 +75,17 @@ def open_(connection: Connection, evidence: Sequence[Evidence]) -> None:
         )
 
 
+def take_unannounced(connection: Connection, limit: int) -> list[Incident]:
+    """Mark incidents as announced, and return them."""
+    statement = f"""
+        UPDATE ops.incidents SET announced = true WHERE id = ANY(ARRAY(
+            SELECT id FROM ops.incidents WHERE NOT announced ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED
+        ))
+        RETURNING {_COLUMNS}
+    """
+    return load(connection, Incident, statement, limit=limit)
+
+
 def listed(
     connection: Connection,
     ids: Collection[int] | None,

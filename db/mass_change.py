@@ -1,70 +1,108 @@
-"""The count of users and companies that have lost access in the last ten minutes."""
+"""Stores the established users and companies whose access has changed in the last ten minutes.
+
+While a MASS_CHANGE incident is open, none of them is forgotten.
+"""
 
 from collections.abc import Collection
+from datetime import datetime
 from uuid import UUID
 
 from sqlalchemy import Connection
 
 from db import incidents
-from db.bulk import as_array, run
+from db.bulk import as_array, as_json, fetch, run
 from domain.events import AggregateType
-from domain.safeguards.mass_change import LossCount
+from domain.safeguards.mass_change import ChangeCount, Standing
+
+_OPEN = "SELECT FROM ops.incidents WHERE kind = 'MASS_CHANGE' AND closed_at IS NULL"
+_EXPIRED = "at < now() - interval '10 minutes'"
 
 
 def lock_count(
     connection: Connection, kind: AggregateType, ids: Collection[UUID], limit: int
-) -> LossCount | None:
-    """Lock and return the count, for a task that could take access from these users or companies.
+) -> ChangeCount | None:
+    """Lock and return the count, for a task that could change the access of these users or companies.
 
-    Return None if none of them is in use. The lock makes the count exact across workers. Once the
-    incident is open there is nothing left to count, and tasks no longer take turns.
+    Return None if none of them is established. The lock makes the count exact across workers. Once
+    the incident is open there is nothing left to count, and tasks no longer take turns.
     """
-    if not (limit and ids and (in_use := _in_use(connection, kind, ids))):
+    if not (limit and ids and (established := _established(connection, kind, ids))):
         return None
+    room = -1
     if not _is_open(connection):
         run(connection, "SELECT pg_advisory_xact_lock(hashtext('talent-sync losses'))")
         if not _is_open(connection):
-            run(connection, "DELETE FROM sync.losses WHERE at < now() - interval '10 minutes'")
-            rows = run(connection, "SELECT type, id FROM sync.losses").all()
-            counted = {key for its_kind, key in rows if its_kind == kind}
-            return LossCount(False, limit - len(rows), counted, in_use)
-    return LossCount(True, companies_in_use=in_use)
-
-
-def save_count(connection: Connection, kind: AggregateType, count: LossCount, limit: int) -> None:
-    """Store the new losses, and open the incident if they have passed the limit."""
-    statement = """
-        INSERT INTO sync.losses (id, type) SELECT unnest(CAST(:ids AS uuid[])), :kind
-        ON CONFLICT (id, type) DO UPDATE SET at = now()
+            run(connection, f"DELETE FROM sync.losses WHERE {_EXPIRED}")
+            room = max(0, limit - run(connection, "SELECT count(*) FROM sync.losses").scalar_one())
+    query = """
+        SELECT id, status, company_id, phone_number FROM sync.losses WHERE id = ANY(:ids) AND type = :kind
     """
-    detail = (
-        f"More than {limit:,} users and companies lost access within ten minutes. Deletions and cleared "
-        "phones of people who have signed in are now HELD dead letters, and a held deletion blocks. Ask "
-        "Talent whether it is meant. If it is, run `talent-sync dlq replay --code HELD`. If not, its "
-        "correction mends what is held, and `talent-sync roles restore` the rest. Then close this."
-    )
-    if count.added:
-        run(connection, statement, kind=kind, ids=as_array(set(count.added)))
-    if count.is_over_limit:
-        incidents.open_(connection, [incidents.Evidence("MASS_CHANGE", detail)])
+    rows = fetch(connection, query, kind=kind, ids=as_array(established))
+    return ChangeCount(established, {key: Standing(*rest) for key, *rest in rows}, room)
+
+
+def save_count(connection: Connection, kind: AggregateType, count: ChangeCount, limit: int) -> None:
+    """Store the new changes, and open the incident if they have passed the limit."""
+    statement = """
+        INSERT INTO sync.losses AS old (id, type, status, company_id, phone_number, effects)
+        SELECT id, :kind, status, company_id, phone_number, effects
+        FROM json_populate_recordset(NULL::sync.losses, :rows)
+        ON CONFLICT (id, type) DO UPDATE
+        SET at = now(), effects = ARRAY(SELECT DISTINCT unnest(old.effects || excluded.effects))
+    """
+    rows = [
+        {"id": key, "effects": effects, **count.before[key]._asdict()}
+        for key, effects in count.added.items()
+    ]
+    if rows:
+        run(connection, statement, kind=kind, rows=as_json(rows))
+        if count.room < 0 and not _is_open(connection):
+            incidents.open_(connection, [_evidence(connection, limit)])
 
 
 def clear_count(connection: Connection) -> None:
     run(connection, "DELETE FROM sync.losses")
 
 
+def prune(connection: Connection, _before: datetime, _limit: int) -> int:
+    """Forget the expired changes, whose old phone numbers are personal data. There are only a few."""
+    statement = f"DELETE FROM sync.losses WHERE {_EXPIRED} AND NOT EXISTS ({_OPEN})"
+    return run(connection, statement).rowcount
+
+
+def _evidence(connection: Connection, limit: int) -> incidents.Evidence:
+    began = run(connection, "SELECT min(first_at) FROM sync.losses").scalar_one()
+    query = "SELECT effect, count(*) FROM sync.losses, unnest(effects) effect GROUP BY 1 ORDER BY 2 DESC, 1"
+    kinds = ", ".join(
+        f"{count:,} {effect.replace('_', ' ')}" for effect, count in fetch(connection, query)
+    )
+    detail = (
+        f"The access of more than {limit:,} users and companies changed within ten minutes, from "
+        f"{began:%Y-%m-%dT%H:%M:%SZ} on. So far: {kinds}. Further deletions, moves, changed numbers and "
+        "lifted blocks are HELD dead letters. Ask Talent whether it is meant. If it is, run `talent-sync dlq "
+        "replay --code HELD`. If not, its correction mends what is held, and `talent-sync roles restore` the "
+        "rest. Then close this."
+    )
+    return incidents.Evidence("MASS_CHANGE", detail)
+
+
 def _is_open(connection: Connection) -> bool:
     """Return whether the incident is open. If so, nobody can close it until we commit."""
-    query = "SELECT FROM ops.incidents WHERE kind = 'MASS_CHANGE' AND closed_at IS NULL FOR SHARE"
-    return run(connection, query).rowcount > 0
+    return run(connection, f"{_OPEN} FOR SHARE").rowcount > 0
 
 
-def _in_use(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> set[UUID]:
-    """Return the users who have signed in to PIN, or the companies that have such a user."""
-    signed_in = "coalesce(local_status, status) = 'Active'"
+def _established(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> set[UUID]:
+    """Return the users who have signed in or have been in PIN for a day, or the companies with one."""
     own = "id = chosen" if kind == "User" else "company_id = chosen AND status <> 'Archived'"
     query = f"""
-        SELECT chosen FROM unnest(CAST(:ids AS uuid[])) chosen
-        WHERE EXISTS (SELECT FROM identity.users WHERE {own} AND {signed_in} OFFSET 0)
+        SELECT chosen FROM unnest(CAST(:ids AS uuid[])) chosen WHERE EXISTS (
+            SELECT FROM identity.users WHERE {own} AND (
+                coalesce(local_status, status) = 'Active'
+                OR (SELECT min(created_at) < now() - interval '1 day' FROM identity.talent_sync_states
+                    WHERE local_id = users.id)
+                OR (SELECT state->'adopted' IS NOT NULL FROM sync.aggregates
+                    WHERE id = users.id AND type = 'User')
+            ) OFFSET 0
+        )
     """
     return set(run(connection, query, ids=as_array(ids)).scalars())

@@ -1,4 +1,4 @@
-"""Stores notifications of dead letters and tickets until the log and the webhook have received them."""
+"""Stores notifications of dead letters, tickets and incidents until the log and the webhook have them."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -16,6 +16,7 @@ class Notification(Struct, frozen=True):
 
 
 def add(connection: Connection, bodies: Sequence[dict[str, object]]) -> None:
+    """Store notifications, each under its dead letter's id. An incident's goes under its own."""
     statement = """
         INSERT INTO sync.notifications (letter_id, body)
         SELECT coalesce(body->>'dead_letter_id', body->>'id')::bigint, body

@@ -19,7 +19,7 @@ from domain.companies import CompanyReplica, slug_choices
 from domain.entities import SYNC_SOURCE, SYSTEM, Holder
 from domain.entries import Entry
 from domain.events import AggregateType
-from domain.safeguards.mass_change import may_be_held
+from domain.safeguards.mass_change import may_release_number
 from domain.status import AggregateState
 from domain.users import RelatedRows, UserReplica, number_in_use
 
@@ -36,7 +36,7 @@ class _Row(Struct, gc=False):
 class Loaded:
     replicas: Mapping[UUID, CompanyReplica | UserReplica]  # In the order of their first entries.
     busy: set[UUID]  # The aggregates that were left out.
-    at_risk: Collection[UUID]  # The replicas from which their entries could take access away.
+    at_risk: Collection[UUID]  # The replicas from which their entries could change access.
     awaited: Collection[UUID] = ()  # Missing companies, and the holders of wanted numbers.
 
 
@@ -89,7 +89,9 @@ def _load_users(connection: Connection, entries: Entries, states: States) -> Loa
         if user.may_join(entries[key]) & busy_companies:
             busy.add(key)
 
-    holdable = [key for key, own in at_risk.items() if any(may_be_held(each.event) for each in own)]
+    holdable = [
+        key for key, own in at_risk.items() if any(may_release_number(each.event) for each in own)
+    ]
     related.claimed = _claimed(connection, holdable)
     busy |= _try_lock_sessions(connection, at_risk)
     losing_roles = [key for key, own in at_risk.items() if users[key].may_lose_roles(own)]

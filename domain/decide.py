@@ -10,7 +10,8 @@ from domain.entries import Entry, Outcome, Reason, Retries, SetAside, finish, se
 from domain.events import NIL, NO_VERSION, Code, Event, Obstacle
 from domain.outgoing import version_floor
 from domain.safeguards import contradictions, erasure, mass_change
-from domain.safeguards.mass_change import LossCount
+from domain.safeguards.contradictions import Held
+from domain.safeguards.mass_change import ChangeCount
 from domain.users import UserReplica
 
 
@@ -19,7 +20,7 @@ def decide(
     due: Sequence[Entry],
     aside: Sequence[Entry],
     retries: Retries,
-    count: LossCount | None = None,
+    count: ChangeCount | None = None,
     fault: Obstacle | None = None,
 ) -> list[Outcome]:
     """Judge the due entries in turn, changing `replica`, and return the outcomes.
@@ -60,7 +61,7 @@ class Decider:
         replica: CompanyReplica | UserReplica,
         aside: SetAside,
         retries: Retries,
-        count: LossCount | None,
+        count: ChangeCount | None,
         fault: Obstacle | None,
     ) -> None:
         self.replica, self.aside, self.retries = replica, aside, retries
@@ -74,27 +75,33 @@ class Decider:
     def judge(self, entry: Entry) -> None:
         """Judge one entry, note what it changed, and let the safeguards see the outcome."""
         replica, count = self.replica, self.count
-        version_before = replica.state.version
-        counts = count is not None and count.concerns(replica) and entry.code != Code.HELD
+        key, before, first = (
+            entry.event.aggregate_id,
+            Held(replica.state, replica.row),
+            len(self.outcomes),
+        )
+        counts = count is not None and key in count.established and entry.code != Code.HELD
+        stood = mass_change.standing(replica) if counts else None
         replica.changes, replica.losses = NO_CHANGES, []
 
         outcome = self._judge(entry)
 
         changes = entry.changes.then(replica.changes) if entry.changes else replica.changes
-        outcome.entry = judged = replace(outcome.entry, changes=changes)
-        outcome.losses = replica.losses
-        if count and counts and (replica.losses or judged.is_held):
-            count.add(entry.event.aggregate_id)
-        if judged.is_open:
-            self.aside.add(judged)
-        elif outcome.reason != "erased":
-            outcome = contradictions.follow(outcome, replica, version_before, self.aside)
-        if outcome.ends_contradiction:
-            self.outcomes = [replace(each, is_kept=False) for each in self.outcomes]
+        outcome.entry, outcome.losses = replace(outcome.entry, changes=changes), replica.losses
+        if outcome.entry.is_open:
+            self.aside.add(outcome.entry)
+        if count and stood:
+            count.add(key, stood, mass_change.effects(stood, mass_change.standing(replica)))
+        contradictions.hear(outcome, before, replica)
+        for closed in self.outcomes[first:]:
+            if closed.reason == "superseded":  # It may have been Talent's last word.
+                contradictions.hear(closed, Held(replica.state, replica.row), replica)
         self.outcomes.append(outcome)
 
     def _judge(self, entry: Entry) -> Outcome:
         """Skip a duplicate (R1) or a stale event (R2), and apply any other if nothing stops it."""
+        if entry.authority == "accepted" and not self._rewind_for(entry):
+            return finish(entry, "skipped", "stale")
         if erasure.keeps_out(entry.event, self.replica):
             return finish(entry, "skipped", "erased")
 
@@ -107,11 +114,11 @@ class Decider:
 
         if not entry.event.is_readable or self.replica.is_pins_own:
             return self._judge_unusable(entry)
-        if entry.authority == "accepted":
-            for void in contradictions.rewind_for(entry, self.replica, self.aside):
-                self._close(void, "superseded")
         if self._is_stale(entry):  # R2
             return finish(entry, "skipped", "stale")
+        if contradictions.may_be_old_export(entry, self.replica.state):
+            self.replica.apply_restrictions(entry.event)
+            return finish(entry, "skipped", "abandoned")
         if hold := mass_change.hold(entry, resent, self.replica, self.count):
             self._supersede(entry.event, applied=False)
             return set_aside(entry, hold, None, self.retries)
@@ -120,7 +127,7 @@ class Decider:
     def _is_stale(self, entry: Entry) -> bool:
         """Judge an event in Kafka's order by R2. Any other is stale only if it would add nothing."""
         event, state, row = entry.event, self.replica.state, self.replica.row
-        if entry.authority == "reread" and state.rewound:
+        if entry.authority == "reread" and state.abandoned is not None:
             return True  # It may have come before the events that an operator accepted.
         if row is not None and entry.is_in_kafka_order:
             return row.replica_version is not None and event.version <= row.replica_version
@@ -142,14 +149,13 @@ class Decider:
             # Someone has deleted the row by hand, and readers still hold the Version that it had.
             replica.first_version = version_floor(entry.received_at.timestamp())
         ends_hold = replica.state.held and all(
-            _supersedes(event, each, applied=True) for each in self.aside.held_deletions()
+            _supersedes(event, each, applied=True) for each in self.aside.blocking()
         )
         obstacle = event.flaw or self.fault or replica.apply(event, entry.overrules, ends_hold)
         self._supersede(event, applied=obstacle is None)
         if obstacle:
             replica.apply_restrictions(event)
             return set_aside(entry, obstacle, replica.rival(event), self.retries)
-        replica.state = contradictions.note_applied(entry, replica.state)
         if replica.row is None:
             return finish(entry, "updated", "remembered")
         return finish(entry, "updated" if existed else "created")
@@ -161,7 +167,8 @@ class Decider:
             return finish(entry, "skipped", "ignored")
         if event.kind == "Tombstone":
             has_had_snapshot = state.snapshot != NO_VERSION or self.aside.newest_snapshot()
-            if state.status == "Deleted" or state.held or not has_had_snapshot:
+            statuses = [state.status, *(each.event.status for each in self.aside.blocking())]
+            if "Deleted" in statuses or not has_had_snapshot:
                 return finish(entry, "skipped", "tombstone")
             detail = "a tombstone came for an aggregate that is not deleted, and it has no Version"
             obstacle = Obstacle(Code.TOMBSTONE, detail)
@@ -175,10 +182,20 @@ class Decider:
     def _replace_letters(self, letters: list[Entry], resent: Entry) -> Entry:
         """Close the dead letters that were sent again, and return the new entry as their correction."""
         for letter in letters:
-            # A held deletion ends only if its new body applies.
-            if not letter.is_held_deletion or resent.event.status == "Deleted":
+            old, new = letter.event, resent.event
+            # A hold's block ends only if the new body applies.
+            if not letter.blocks or (old.status, old.user) == (new.status, new.user):
                 self._close(letter, "resent")
+            if old.version == new.version:  # It is a redelivery, and so no later word.
+                resent = replace(resent, first_id=letter.arrival)
         return resent if resent.overrules else replace(resent, authority="correction")
+
+    def _rewind_for(self, accepted: Entry) -> bool:
+        """Make way for an accepted word, and return False if Talent has spoken again since."""
+        void = contradictions.rewind_for(accepted, self.replica, self.aside)
+        for entry in void or ():
+            self._close(entry, "superseded")
+        return void is not None
 
     def _supersede(self, event: Event, applied: bool) -> None:
         """Close the outdated set-aside entries, so that none of them can ever grant anything."""
@@ -192,7 +209,7 @@ class Decider:
 
 
 def _supersedes(event: Event, other: Entry, applied: bool) -> bool:
-    """Return whether `event` makes `other` obsolete. Only an applied snapshot ends a held deletion."""
+    """Return whether `event` makes `other` obsolete. Only an applied snapshot ends a hold."""
     if applied:
         return event.is_snapshot and other.event.version <= event.version
-    return event.is_snapshot and other.event.version < event.version and not other.is_held_deletion
+    return event.is_snapshot and other.event.version < event.version and not other.is_held

@@ -10,7 +10,7 @@ from uuid import UUID, uuid5
 from msgspec import Struct
 from msgspec.structs import replace
 
-from domain.entries import Arrival, Entry
+from domain.entries import Arrival, Entry, Origin
 
 Identity = tuple[UUID, UUID]  # An aggregate's id and an entry's key.
 
@@ -19,7 +19,8 @@ class FirstRecord(Struct, frozen=True, gc=False):
     """The first record that was stored under an identity."""
 
     position: str
-    version: int | None  # None once the history has been pruned.
+    version: int | None  # None if release 0.2.0 or earlier has pruned it.
+    origin: Origin
 
 
 def identity_of(entry: Entry) -> Identity:
@@ -30,7 +31,7 @@ def find_repeats(entries: Iterable[Entry], seen: dict[Identity, FirstRecord]) ->
     """Return the Kafka entries whose identity is in `seen`, and add the other entries to `seen`."""
     repeats = []
     for entry in entries:
-        own = FirstRecord(entry.position, entry.event.version)
+        own = FirstRecord(entry.position, entry.event.version, entry.origin)
         if seen.setdefault(identity_of(entry), own) is not own and entry.is_in_kafka_order:
             repeats.append(entry)
     return repeats
@@ -52,10 +53,10 @@ def mark_repeat(entry: Entry, fingerprint: UUID, seen: dict[Identity, FirstRecor
     earlier = (first, seen.get(reuse, first))
     if plain in seen or any(each.position == entry.position for each in earlier):
         return None
-    is_higher = first.version is not None and entry.event.version > first.version
-    reuses_id = is_higher and reuse not in seen
+    is_other = first.version not in (None, entry.event.version) or first.origin == "import"
+    reuses_id = is_other and reuse not in seen
     identity = reuse if reuses_id else plain
-    seen[identity] = FirstRecord(entry.position, entry.event.version)
+    seen[identity] = FirstRecord(entry.position, entry.event.version, entry.origin)
     return replace(entry, key=identity[1], repeat=True, reuses_id=reuses_id)
 
 

@@ -43,6 +43,7 @@ Reason = Literal[
     "tombstone",
     "remembered",
     "erased",
+    "abandoned",
 ]
 
 
@@ -50,10 +51,14 @@ class Entry(Struct, frozen=True, gc=False, omit_defaults=True):
     event: Event
     key: UUID = NIL  # What R1 knows it by: the EventId, or the record's fingerprint.
     position: str = ""
+    timestamp: int = 0  # The record's.
     origin: Origin = "kafka"
     authority: Authority = "ordinary"
     repeat: bool = False  # An earlier record of this aggregate had the same EventId.
-    reuses_id: bool = False  # That record had a lower Version, so this one is no redelivery.
+    reuses_id: bool = (
+        False  # That record was imported or had another Version: this is no redelivery.
+    )
+    first_id: int = 0  # The id of the entry whose place it takes, as a correction does.
     id: int = 0
     received_at: datetime | None = None
     # The remaining fields are for an entry that is, or was, set aside.
@@ -63,10 +68,16 @@ class Entry(Struct, frozen=True, gc=False, omit_defaults=True):
     error: str | None = None
     waits_for: str | None = None  # A company's id, a phone number, or a held user's id.
     holder_id: UUID | None = None  # The other user who holds the snapshot's number.
+    blocks: bool = False  # Whether it is held, and blocks its user meanwhile.
     changes: Changes | None = None  # What the entry has changed so far.
     dead_at: datetime | None = None
     replayed_at: datetime | None = None
     is_due: bool = False
+
+    @property
+    def arrival(self) -> int:
+        """Return the entry's place in the order of arrival."""
+        return self.first_id or self.id
 
     @property
     def is_open(self) -> bool:
@@ -80,10 +91,6 @@ class Entry(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def is_held(self) -> bool:
         return self.code == Code.HELD and self.is_open
-
-    @property
-    def is_held_deletion(self) -> bool:
-        return self.code == Code.HELD and self.event.status == "Deleted"
 
     @property
     def overrules(self) -> bool:
@@ -121,10 +128,6 @@ class Outcome(Struct, gc=False):
     delay: float | None = None  # Seconds until the entry is due again.
     is_new_dead_letter: bool = False
     losses: Sequence[Loss] = ()
-    # The last three fields belong to `safeguards.contradictions`.
-    contradicts: Sequence[str] = ()
-    is_kept: bool = False
-    ends_contradiction: bool = False
 
 
 @dataclass(frozen=True)
@@ -160,8 +163,8 @@ class SetAside:
         self.readable.pop(entry.id, None)
         return self._by_event_id[entry.event.id].pop(entry.id, None) is not None
 
-    def held_deletions(self) -> list[Entry]:
-        return [each for each in self.readable.values() if each.is_held_deletion]
+    def blocking(self) -> list[Entry]:
+        return [each for each in self.readable.values() if each.blocks]
 
     def newest_snapshot(self) -> Event | None:
         snapshots = [each.event for each in self.readable.values() if each.event.is_snapshot]
@@ -183,7 +186,7 @@ def by_aggregate(entries: Iterable[Entry]) -> dict[UUID, list[Entry]]:
 def new_entry(record: Record, event: Event, origin: Origin, authority: Authority) -> Entry:
     """Return the pending entry for a record. An unreadable record does not use up its EventId."""
     key = event.id if event.id.int and event.kind != "Unreadable" else record.fingerprint
-    return Entry(event, key, record.position, origin, authority)
+    return Entry(event, key, record.position, record.timestamp, origin, authority)
 
 
 def finish(entry: Entry, action: Action, reason: Reason | None = None) -> Outcome:
@@ -207,6 +210,7 @@ def set_aside(
         error=f"{obstacle.code}: {obstacle.detail}",
         waits_for=obstacle.waits_for,
         holder_id=holder_id,
+        blocks=obstacle.blocks,
     )
     if obstacle.is_retryable and not stays_dead:
         if obstacle.awaited_id in retries.delayed_by_us:
@@ -227,7 +231,7 @@ def replay(letter: Entry, event: Event) -> Outcome:
 def replay_successor(letter: Entry, successor: Entry) -> Outcome:
     """Replay a new entry in the place of the dead letter that it corrects, with that letter's cause."""
     entry = replace(successor, code=letter.code, error=letter.error, holder_id=letter.holder_id)
-    return replay(entry, entry.event)
+    return replay(replace(entry, blocks=letter.blocks), entry.event)
 
 
 def discard(letter: Entry) -> Outcome:

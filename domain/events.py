@@ -19,6 +19,11 @@ Kind = Literal[
     "Upserted", "Blocked", "Unblocked", "Deleted", "Tombstone", "Ignored", "Unknown", "Unreadable"
 ]
 READABLE_KINDS: tuple[Kind, ...] = ("Upserted", "Blocked", "Unblocked", "Deleted")
+STATUS_EVENTS: dict[TalentStatus, Kind] = {
+    "Active": "Unblocked",
+    "Blocked": "Blocked",
+    "Deleted": "Deleted",
+}
 
 
 class Code(StrEnum):
@@ -45,6 +50,7 @@ class Obstacle(Struct, frozen=True, omit_defaults=True):
     waits_for: str | None = None  # The company's id, or the number, whose change would clear it.
     awaited_id: UUID | None = None  # The aggregate whose next event may clear it.
     needs_schema: bool = False  # The record may be read once the registry gives its schema.
+    blocks: bool = False  # The user is blocked for as long as this obstacle stands.
 
 
 class TenantFields(Struct, frozen=True, omit_defaults=True):

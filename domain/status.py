@@ -11,6 +11,20 @@ from domain.events import NO_VERSION, Event, TalentStatus
 ARCHIVED = "Archived"
 
 
+class Word(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
+    """Talent's last word in one matter: the status, or the phone number and the company."""
+
+    arrival: int = 0  # That of the entry which said it, or 0 if Kafka has said nothing yet.
+    version: int = NO_VERSION
+    # An event is old news if it is below one of these in both Version and time.
+    marks: tuple[tuple[int, datetime], ...] = ()  # Of Kafka's events, by OccurredAt.
+    imported: tuple[int, int] | None = None  # Of an import, by Kafka's timestamp.
+    said: Event | None = None  # None if PIN holds exactly what was said.
+    # An operator knows of a word that is set aside or refused, so it disputes nothing.
+    is_excused: bool = False
+    excuse: int | None = None  # A checksum of the last such word, in case Talent repeats it.
+
+
 class AggregateState(Struct, frozen=True, gc=False, omit_defaults=True):
     """What the sync remembers of one aggregate, beside PIN's row. It is stored as JSON.
 
@@ -31,21 +45,30 @@ class AggregateState(Struct, frozen=True, gc=False, omit_defaults=True):
     size: int = 0  # The bytes of its largest event, if that was unusually large.
 
     # `safeguards.contradictions` keeps these.
-    kafka_version: int = NO_VERSION  # The highest Version that applied from Kafka, and its time.
-    kafka_time: datetime | None = None
-    contradicted: int | None = None  # The highest kept Version, while a contradiction is open.
-    rewound: bool = False  # Whether an operator has ever accepted a contradiction.
-    # `safeguards.mass_change` keeps this: whether a deletion is held, and blocks meanwhile.
-    held: bool = False
+    status_word: Word = Word()
+    fields_word: Word = Word()
+    disputed: tuple[str, ...] = ()  # The matters in which PIN differs from the last word,
+    disputed_at: datetime | None = None  # and since when.
+    contradicted: bool = False  # Whether an incident is open for that.
+    abandoned: int | None = None  # The highest Version that an operator's accept has given up.
+    # `safeguards.mass_change` keeps these.
+    held: bool = False  # Whether a held event blocks the user.
+    adopted: bool = False  # Whether PIN had the row before the sync came.
     # `safeguards.erasure` keeps this: the highest Version whose personal data has been erased.
     erased: int | None = None
 
     @property
-    def status(self) -> TalentStatus:
+    def talent_status(self) -> TalentStatus:
         """Return Talent's status. Only a newer snapshot ends a deletion: an unblock does not."""
         if self.deletion != NO_VERSION and self.deletion >= self.snapshot:
             return "Deleted"
-        return "Blocked" if self.blocked or self.held else "Active"
+        return "Blocked" if self.blocked else "Active"
+
+    @property
+    def status(self) -> TalentStatus:
+        """Return Talent's status, with the block of a held event on top."""
+        status = self.talent_status
+        return "Blocked" if self.held and status == "Active" else status
 
     @property
     def awaits_snapshot(self) -> bool:

@@ -174,7 +174,9 @@ class UserReplica(Replica[User]):
         """Revoke sessions and roles, grant the default role, and return whether the roles changed."""
         old, status = self.row, state.status
         moved = old is None or old.company_id != row.company_id
-        if old is not None and (moved or status != "Active"):
+        # Whoever signed in with the old number may not own the account.
+        lost_number = old is not None and old.phone_number not in (None, row.phone_number)
+        if old is not None and (moved or lost_number or status != "Active"):
             self.revokes_sessions = True
         if not moved and status != "Deleted":
             return False  # A manager may have narrowed the role, so it is not granted again.

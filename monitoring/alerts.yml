@@ -87,6 +87,13 @@ groups:
           summary: "Open dead letters: {{ $value }}."
           runbook_url: docs/runbook.md#dead-letters
 
+      - alert: TalentSyncPossibleBlock
+        expr: max(talent_sync_possible_blocks) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "Dead letters that may hide a block: {{ $value }}."
+          runbook_url: docs/runbook.md#a-dead-letter-may-hide-a-block
+
       # As when a release of Talent makes every event unreadable, blocks included.
       - alert: TalentSyncDeadLettersInBulk
         expr: |

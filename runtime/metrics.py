@@ -81,6 +81,12 @@ OPEN_DEAD_LETTERS = Metric(
 OPEN_CONFLICTS = Metric(
     "talent_sync_open_conflicts", "gauge", None, "Open dead letters for a phone conflict."
 )
+POSSIBLE_BLOCKS = Metric(
+    "talent_sync_possible_blocks",
+    "gauge",
+    None,
+    "Open dead letters that may hide a block, counted up to 10,000.",
+)
 OPEN_INCIDENTS = Metric(
     "talent_sync_open_incidents", "gauge", "kind", "Incidents that need a person."
 )

@@ -194,6 +194,7 @@ class Work(Settings):
     retry_attempts: int = Field(13, ge=0, le=1_000)
     mass_change_limit: int = Field(100, ge=0)
     retention_days: float = Field(14, ge=0, le=36_500)
+    journal_days: float = Field(400, ge=0, le=36_500)
     dlq_webhook_url: WebUrl | None = Field(None, repr=False)
 
 

@@ -1,11 +1,13 @@
-"""The `dlq` queue's task: an error line and a webhook call for each dead letter and ticket."""
+"""The `dlq` queue's task: an error line and a webhook call for each dead letter, ticket and incident."""
 
 import asyncio
+from typing import Any
 
 import httpx
 
-from db import notifications
-from db.engine import transaction
+from db import incidents, notifications
+from db.engine import has_news_database, transaction
+from db.incidents import Incident
 from db.notifications import Notification
 from runtime.errors import Outage
 from runtime.logs import log
@@ -15,6 +17,7 @@ from tasks.running import guarded, one_turn
 from worker.app import app
 
 CALL_SECONDS = 3
+INCIDENTS_AT_ONCE = 1_000
 LEASE_SECONDS = 15
 LONGEST_BACKOFF_SECONDS = 300
 
@@ -38,8 +41,32 @@ def dlq(letter_ids: list[int]) -> None:
         if url:
             notifications.end_lease(connection)
         for each in [each for each in told if each.id in removed] + failed:
-            if each.attempts == 0:
+            if each.attempts == 0 and each.body["kind"] != "incident":  # That has its own line.
                 log.error(each.body["kind"].replace("_", " "), **each.body)
+
+
+def announce_incidents() -> None:
+    """Store a notification for each new incident, in the database of news too."""
+    for news in {False, has_news_database()}:
+        with transaction(news=news) as own:
+            new = incidents.take_unannounced(own, INCIDENTS_AT_ONCE)
+            if new and Work.load().dlq_webhook_url:
+                with transaction() as connection:
+                    notifications.add(connection, [_about_incident(each) for each in new])
+
+
+def _about_incident(incident: Incident) -> dict[str, object]:
+    about = {"aggregate_type": incident.aggregate_type, "external_id": incident.external_id}
+    return {"kind": "incident", "id": incident.id, "code": incident.kind, **about}
+
+
+def _text(body: dict[str, Any]) -> dict[str, str]:
+    """Return the line that a chat tool shows. Like the rest of the body, it holds only ids and a code."""
+    key = body.get("external_id") or body.get("user_id")
+    about = f" for {body.get('aggregate_type', 'User')} {key}" if key else ""
+    return {
+        "text": f"talent-sync: {body['kind'].replace('_', ' ')} {body['id']}, {body['code']}{about}"
+    }
 
 
 async def _post(url: str, due: list[Notification]) -> tuple[list[Notification], list[Notification]]:
@@ -52,7 +79,7 @@ async def _post(url: str, due: list[Notification]) -> tuple[list[Notification], 
                 # httpx's own timeout is for each read, which an answer that drips never passes.
                 async with (
                     asyncio.timeout(CALL_SECONDS),
-                    client.stream("POST", url, json=each.body) as answer,
+                    client.stream("POST", url, json=each.body | _text(each.body)) as answer,
                 ):
                     pass
             except (httpx.HTTPError, TimeoutError) as error:

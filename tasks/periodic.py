@@ -2,17 +2,30 @@
 
 from datetime import UTC, datetime, timedelta
 
-from db import counters, heartbeats, history, notifications, outbox, queue, samples
+from db import (
+    contradictions,
+    counters,
+    heartbeats,
+    history,
+    mass_change,
+    notifications,
+    outbox,
+    queue,
+    samples,
+)
 from db.engine import transaction
 from db.reports import overview
+from domain.events import AGGREGATE_TYPES
 from runtime import metrics
 from runtime.settings import Work
 from tasks import scheduling
+from tasks.dlq import announce_incidents
 from tasks.recovery import recover
 from tasks.running import TURN_SECONDS, guarded, one_turn
 from worker import queues
 from worker.app import app
 
+DISPUTES_AT_ONCE = 500
 NOTIFICATIONS_PER_SWEEP = 5_000
 PRUNE_BATCH_SIZE = 1_000
 
@@ -27,6 +40,19 @@ def sweep() -> None:
         untold = notifications.due_letters(connection, NOTIFICATIONS_PER_SWEEP)
     if untold:
         queues.send("dlq", untold, expires=30)
+
+
+def watch() -> None:
+    """Open the incidents of disputes that have lasted, and have the webhook told of each new incident."""
+    for kind in AGGREGATE_TYPES:
+        for _ in one_turn():
+            with transaction() as connection:
+                if (
+                    contradictions.open_confirmed(connection, kind, DISPUTES_AT_ONCE)
+                    < DISPUTES_AT_ONCE
+                ):
+                    break
+    announce_incidents()
 
 
 def wake() -> None:
@@ -49,17 +75,23 @@ def sample() -> None:
 
 
 def prune() -> None:
-    """Remove, in small batches, what is finished and older than RETENTION_DAYS."""
-    before = datetime.now(UTC) - timedelta(days=Work.load().retention_days)
-    pruners = [history.prune, outbox.prune_published, outbox.prune_parked, heartbeats.prune]
+    """Remove, in small batches, what is finished and older than RETENTION_DAYS or JOURNAL_DAYS."""
+    work = Work.load()
+    retained = (history.prune, outbox.prune_published, outbox.prune_parked, heartbeats.prune)
+    pruners = [(each, work.retention_days) for each in (*retained, mass_change.prune)]
+    pruners.append((history.forget, work.journal_days))
     for _ in one_turn():
+        pruner, days = pruners[0]
         with transaction() as connection:
-            if pruners[0](connection, before, PRUNE_BATCH_SIZE) < PRUNE_BATCH_SIZE:
+            if (
+                pruner(connection, datetime.now(UTC) - timedelta(days), PRUNE_BATCH_SIZE)
+                < PRUNE_BATCH_SIZE
+            ):
                 del pruners[0]
         if not pruners:
             return
     queues.send("prune", countdown=TURN_SECONDS)
 
 
-for job in (sweep, recover, wake, sample, prune):
+for job in (sweep, watch, recover, wake, sample, prune):
     app.task(name=job.__name__, send_events=False)(guarded(job.__name__)(job))

@@ -16,7 +16,15 @@ from runtime.urls import redis_address
 # Each of these queues carries only the task of the same name. Other tasks are brief and go to
 # `outbox`.
 QUEUES = ("sync", "dlq")
-SCHEDULE_SECONDS = {"relay": 2, "sweep": 5, "recover": 5, "wake": 20, "sample": 15, "prune": 60}
+SCHEDULE_SECONDS = {
+    "relay": 2,
+    "sweep": 5,
+    "watch": 3,
+    "recover": 5,
+    "wake": 20,
+    "sample": 15,
+    "prune": 60,
+}
 
 
 class Loader(AppLoader):

@@ -17,7 +17,7 @@ from db.entities import USERS
 from db.errors import Locked
 from domain.entities import User
 from domain.entries import discard
-from domain.safeguards.erasure import PERSONAL
+from domain.safeguards.erasure import PERSONAL, erased_state
 from domain.status import ARCHIVED, AggregateState
 from tasks.sync import outcomes
 from worker import queues
@@ -104,9 +104,9 @@ def _refuse_unless_archived(key: UUID, row: User | None, state: AggregateState |
     if row is None and state is None:
         raise NotFound(f"no user has the id {key}, so nothing was erased")
     is_archived = row.status == ARCHIVED if row else state is not None and state.status == "Deleted"
-    if state and state.held:  # Closing its dead letter would forget the deletion.
+    if state and state.held:  # Closing its dead letter would forget the change.
         raise NotNow(
-            f"the deletion of {key} is held, so nothing was erased: approve it with `dlq replay`"
+            f"a change of {key} is held, so nothing was erased: approve or reject it first"
         )
     if not is_archived:
         raise NotNow(f"the user {key} is not Archived, so nothing was erased")
@@ -123,6 +123,6 @@ def _discard_set_aside(connection: Connection, key: UUID, state: AggregateState 
         count += len(entries)
         versions = [each.event.version for each in entries if each.event.is_readable]
         highest = max([highest, *versions])
-    erased = {key: replace(each, erased=highest) for key, each in states.items()}
+    erased = {key: erased_state(each, highest) for key, each in states.items()}
     aggregates.save(connection, "User", erased, states)
     return count

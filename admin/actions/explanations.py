@@ -69,7 +69,7 @@ DISCARD_WARNINGS = {
         "A manager whose company is missing has no company, or no account, and will not get one when the "
         "company comes. Only another snapshot mends that."
     ),
-    Code.HELD: "Discarding a held deletion lets that person sign in again.",
+    Code.HELD: "Discarding a held deletion, move or new number lets that person sign in again.",
 }
 
 
@@ -82,6 +82,7 @@ SKIP_REASONS = {
     "ignored": "Skipped: its type is in IGNORED_EVENT_TYPES.",
     "tombstone": "Skipped: a tombstone, with nothing to delete.",
     "erased": "Skipped: the user's personal data has been erased.",
+    "abandoned": "Skipped: an accept gave up this Version, so it may be from an old export.",
     "remembered": "Remembered until a snapshot comes.",
 }
 
@@ -183,7 +184,7 @@ def _restrictions(row: Entity, state: AggregateState, noun: str) -> list[str]:
     found = []
     if state.held and state.status == "Blocked":
         held = f"That is held in a mass change, so it is {row.status}."
-        found.append(f"Talent has deleted the {noun}. {held}")
+        found.append(f"Talent has deleted or moved the {noun}, or replaced its number. {held}")
     elif state.status != "Active":
         found.append(f"Talent has {state.status.lower()} the {noun}, so it is {row.status}.")
     own = row.status if state.status == "Active" else row.local_status

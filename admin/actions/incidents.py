@@ -1,11 +1,13 @@
 """Lists and closes incidents, and accepts Talent's side of a contradiction."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Literal, get_args
+from uuid import uuid4
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -23,11 +25,16 @@ from admin.actions.refusals import (
     is_possible_id,
     retry_on_lock,
 )
-from db import aggregates, history, incidents, mass_change, set_aside
+from db import aggregates, entities, incidents, mass_change, queue, set_aside
+from db.aggregates import States
 from db.audit import AuditEntry
 from db.engine import has_news_database, transaction
 from db.incidents import Incident, Kind
-from domain.events import AGGREGATE_TYPES
+from domain.duplicates import identity_of
+from domain.entries import Arrival
+from domain.events import AGGREGATE_TYPES, AggregateType
+from domain.safeguards.contradictions import Held, accepted_entry, dismiss, without_dispute
+from domain.wire.writer import record_of
 from runtime.errors import Outage
 from runtime.logs import log
 from worker import queues
@@ -157,24 +164,35 @@ def _settle_batch(
     if of_news := [each.id for each in batch if _is_news_id(each.id)]:
         with news_transaction() as other:
             closed += incidents.close(other, of_news)
-    taken_back = []
+    accepted = []
     for kind, states in locked.items():
         own = [each for each in closed if each in contradictions and each.aggregate_type == kind]
         ids = [each.external_id for each in own if each.external_id]
-        settled = {key: replace(states[key], contradicted=None) for key in ids}
+        settle = without_dispute if action == "accept" else dismiss
+        aggregates.save(connection, kind, {key: settle(states[key]) for key in ids}, states)
         if action == "accept":
-            taken_back += history.take_back_kept(connection, kind, ids)
-            settled = {key: replace(state, has_set_aside=True) for key, state in settled.items()}
-        history.stop_keeping(connection, kind, ids)
-        aggregates.save(connection, kind, settled, states)
+            accepted += _queue_last_words(connection, kind, {key: states[key] for key in ids})
     if closed:
         details = {
             "incidents": [each.id for each in closed],
             "kinds": sorted({each.kind for each in closed}),
             "aggregates": [each.external_id for each in closed if each.external_id],
         }
-        audit.record(connection, actor, action, reason, successors=taken_back, **details)
+        audit.record(connection, actor, action, reason, successors=accepted, **details)
     return closed
+
+
+def _queue_last_words(connection: Connection, kind: AggregateType, states: States) -> list[int]:
+    """Queue an entry for each aggregate that makes PIN hold Talent's last word, and return their ids."""
+    rows, arrivals = entities.of_type(kind).read(connection, states), []
+    for key, state in states.items():
+        if entry := accepted_entry(Held(state, rows.get(key))):
+            record = record_of(entry.event, "Talent's last word", time.time_ns() // 1_000_000)
+            place = {"position": record.position, "timestamp": record.timestamp}
+            arrivals.append(Arrival(record, replace(entry, key=uuid4(), **place)))
+    queue.add(connection, arrivals)
+    ids = queue.newest_ids(connection, states)
+    return [ids[identity_of(each.entry)] for each in arrivals]
 
 
 def _refuse_while_held(connection: Connection) -> None:

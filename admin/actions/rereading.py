@@ -60,7 +60,8 @@ def read_again(connection: Connection, letters: list[Entry], body: bytes | None)
     for letter in letters:
         record = stored[letter.id]
         corrected = record if body is None else replace(record, value=body, decoded=None)
-        arrivals.append(read(corrected, letter.origin, "correction"))
+        new = read(corrected, letter.origin, "correction")
+        arrivals.append(Arrival(new.record, replace(new.entry, first_id=letter.arrival)))
         if body is not None:
             _check_correction(connection, Arrival(record, letter), arrivals[-1].event)
     return arrivals

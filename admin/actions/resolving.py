@@ -151,7 +151,7 @@ def lock_and_handle(chosen: Sequence[DeadLetter], handle: Handler) -> list[Entry
 
     letters, due = retry_on_lock(work)
     queues.send_sync(due, urgent=len(letters) <= queues.FEW_KEYS)
-    if any(letter.is_held_deletion for letter in letters):
+    if any(letter.blocks for letter in letters):
         queues.send("relay")
     return letters
 

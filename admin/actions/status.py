@@ -58,7 +58,7 @@ class Status(Backlog):
     def headline(self) -> str:
         if any(finding.subject == "pipeline" for finding in self.findings):
             return "The sync is held up"
-        if self.incidents:
+        if self.incidents or self.possible_blocks:
             return "Events flow, but something may have been lost"
         subjects = {finding.subject for finding in self.findings}
         if "delay" in subjects:
@@ -81,6 +81,11 @@ def status() -> Status:
             faults.append(Finding("pipeline", f"The {task} task is waiting: {trouble}."))
     for kind, count in sorted(open_incidents.items()):
         faults.append(Finding("incidents", f"{counted(count, f'open {kind} incident')}."))
+    if count := backlog.possible_blocks:
+        text = (
+            f"{counted(count, 'dead letter')} may hide a block, so someone may still have access."
+        )
+        faults.append(Finding("dead_letters", text))
     return Status(
         **asdict(backlog),
         incidents=sum(open_incidents.values()),

@@ -9,8 +9,9 @@ from db import queue
 from db.bulk import load
 from db.heartbeats import FRESH
 from db.outbox import UNSENT
+from db.tables.sync import STATUS_UNKNOWN
 from domain.events import Code
-from domain.safeguards.contradictions import CLOCK_SKEW
+from domain.safeguards.contradictions import CLOCK_SKEW_SECONDS
 
 # A snapshot that has come, and is queued or set aside, is no longer awaited.
 AWAITING_SNAPSHOT = f"""
@@ -19,6 +20,13 @@ AWAITING_SNAPSHOT = f"""
     ) AND NOT EXISTS (
         SELECT FROM sync.queue WHERE aggregate_id = aggregates.id AND {queue.EVENT}->>'kind' = 'Upserted'
     )
+"""
+# An event has no status if its record, its type or its status could not be read, or it is a tombstone.
+_POSSIBLE_BLOCKS = f"""
+    SELECT FROM sync.set_aside letter WHERE {STATUS_UNKNOWN} AND NOT EXISTS (
+        SELECT FROM sync.aggregates WHERE (id, type) = (letter.aggregate_id, aggregate_type) AND restricted
+        OFFSET 0
+    ) LIMIT 10000
 """
 _PENDING = "state IN ('pending', 'replayed')"
 
@@ -30,6 +38,7 @@ class Backlog:
     awaiting_snapshot: int
     dead_letters: int
     conflicts: int
+    possible_blocks: int  # Dead letters that may hide a block.
     outbox: int
     oldest_pending_seconds: float
     oldest_waiting_seconds: float
@@ -56,7 +65,7 @@ def _lag(of_tenants: bool) -> str:
     # Avoid `= 'User'`: without statistics, the planner would then sort every user.
     operator = "=" if of_tenants else "<>"
     states = f"identity.talent_sync_states WHERE aggregate_type {operator} 'Tenant'"
-    believable = f"last_event_at <= updated_at + interval '{CLOCK_SKEW.total_seconds()} seconds'"
+    believable = f"last_event_at <= updated_at + interval '{CLOCK_SKEW_SECONDS} seconds'"
     return f"""coalesce(
         (SELECT {_age("last_event_at")} FROM {states} AND {believable} ORDER BY last_event_at DESC LIMIT 1),
         (SELECT {_age("updated_at")} FROM {states} ORDER BY last_event_at DESC LIMIT 1)
@@ -71,6 +80,7 @@ def backlog(connection: Connection) -> Backlog:
     )
     query = f"""
         SELECT *, (SELECT count(*) {AWAITING_SNAPSHOT}) AS awaiting_snapshot,
+            (SELECT count(*) FROM ({_POSSIBLE_BLOCKS}) letters) AS possible_blocks,
             {_lag(of_tenants=True)} AS tenant_lag_seconds, {_lag(of_tenants=False)} AS user_lag_seconds
         FROM (
             SELECT count(*) FILTER (WHERE {_PENDING}) AS pending,

@@ -168,13 +168,18 @@ def take_over_replicas(connection: Connection) -> int:
             WHERE sync_source = '{SYNC_SOURCE}' AND status IN ('Blocked', 'Suspended', 'Archived')
         """
         restricted += run(connection, mark).rowcount
+        # Earlier events are old news for good. So is a restricted row's own, since PIN may have blocked it.
+        old_below = "coalesce(replica_version, 0) + (talent_status IS NOT NULL)::int"
+        word = f"json_build_array(0, -1, '[]'::json, json_build_array({old_below}, {2**62}))"
         statement = f"""
-            INSERT INTO sync.aggregates (id, type, state)
-            SELECT id, :kind, json_build_object(
+            INSERT INTO sync.aggregates (id, type, restricted, state)
+            SELECT id, :kind, talent_status IS NOT NULL, json_build_object(
                 'snapshot', below, 'block_version', below, 'version', coalesce(replica_version, -1),
-                'blocked', talent_status IS NOT NULL
+                'blocked', talent_status IS NOT NULL, 'adopted', true,
+                'status_word', word, 'fields_word', word
             )
-            FROM {table.fullname}, greatest(replica_version - 1, -1) below WHERE sync_source = '{SYNC_SOURCE}'
+            FROM {table.fullname}, greatest(replica_version - 1, -1) below, {word} word
+            WHERE sync_source = '{SYNC_SOURCE}'
         """
         run(connection, statement, kind=kind)
     return restricted

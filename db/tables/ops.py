@@ -62,6 +62,8 @@ incidents = Table(
     Column("external_id", Uuid),
     moment("opened_at", now=True),
     moment("closed_at"),
+    required("announced", Boolean, default=false()),
+    partial("ix_incidents_unannounced", "id", where="NOT announced"),
     partial("ux_incidents_open", "kind", "subject", where="closed_at IS NULL", unique=True),
 )
 

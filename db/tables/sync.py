@@ -48,6 +48,8 @@ queue = Table(
 def _judged_entry() -> list[Column[Any]]:
     return [
         Column("id", BigInteger, nullable=False, autoincrement=False),
+        Column("version", BigInteger),
+        required("timestamp", BigInteger, default="0"),
         moment("received_at", nullable=False),
         moment("dead_at"),
         required("aggregate_id", Uuid),
@@ -66,13 +68,19 @@ def _judged_entry() -> list[Column[Any]]:
 
 # A query can use a partial index only if it repeats the index's condition.
 UNDECODED = "event->'flaw'->>'needs_schema' IS NOT NULL"
+STATUS_UNKNOWN = "dead_at IS NOT NULL AND event->>'status' IS NULL"
 HANDLED = "(code IS NOT NULL OR authority IN ('correction', 'accepted'))"
+FORGETTABLE = (
+    "event IS NULL AND dead_at IS NULL AND NOT repeat"
+    " AND coalesce(reason, '') NOT IN ('superseded', 'tombstone')"
+)
 
 set_aside = Table(
     "set_aside",
     metadata,
     *_judged_entry(),
-    required("reuses_id", Boolean, default=false()),
+    *[required(name, Boolean, default=false()) for name in ("reuses_id", "blocks")],
+    required("first_id", BigInteger, default="0"),
     required("attempts", Integer, default="0"),
     required("rank", SmallInteger),  # See `db.set_aside.rank`.
     Column("waits_for", Text),
@@ -93,6 +101,7 @@ set_aside = Table(
     partial("ix_set_aside_waits_for", "waits_for", where="waits_for IS NOT NULL"),
     partial("ix_set_aside_holder_id", "holder_id", where="holder_id IS NOT NULL"),
     partial("ix_set_aside_dead", "id", where="state = 'dead'"),
+    partial("ix_set_aside_status_unknown", "dead_at", where=STATUS_UNKNOWN),
     partial("ix_set_aside_undecoded", "id", where=UNDECODED),
     Index("ix_set_aside_event_id", text("(event->>'id')")),
     gin("ix_set_aside_search", search.ENTRY_HASHES),
@@ -103,10 +112,10 @@ history = Table(
     metadata,
     *_judged_entry(),
     *texts("action", "reason", "correlation_id"),
-    required("kept", Boolean, default=false()),  # For `accept`, while a contradiction is open.
     moment("finished_at", now=True),
     Index("ix_history_key", "aggregate_id", "key"),
     partial("ix_history_finished_at", "finished_at", where="event IS NOT NULL"),
+    partial("ix_history_forgettable", "finished_at", where=FORGETTABLE),
     # Operators follow an entry by its id only if it was set aside, or if they handed it back.
     partial("ix_history_handled", "id", where=HANDLED),
     Index("ix_history_event_id", text(search.EVENT_ID_HASH)),
@@ -122,9 +131,12 @@ aggregates = Table(
     metadata,
     Column("id", Uuid, primary_key=True),
     Column("type", Text, primary_key=True),
-    required("awaiting", Boolean, default=false()),  # `AggregateState.awaits_snapshot`
+    # These three repeat what operators and the sweeper look for in `state`.
+    *[required(name, Boolean, default=false()) for name in ("awaiting", "restricted")],
+    moment("disputed_at"),  # Only until the dispute has its incident.
     required("state", JSON),
     partial("ix_aggregates_awaiting", "id", where="awaiting"),
+    partial("ix_aggregates_disputed", "disputed_at", where="disputed_at IS NOT NULL"),
 )
 
 floors = Table(
@@ -176,7 +188,13 @@ losses = Table(
     metadata,
     Column("id", Uuid, primary_key=True),
     Column("type", Text, primary_key=True),
-    moment("at", now=True),
+    moment("at", now=True),  # Of the latest change.
+    moment("first_at", now=True),
+    required("effects", ARRAY(Text), default="{}"),
+    # How the aggregate stood before its first change.
+    required("status", Text, default="Active"),
+    Column("company_id", Uuid),
+    Column("phone_number", Text),
 )
 
 verifications = Table(

@@ -1,62 +1,264 @@
-"""Notices when a skipped event shows that Talent's versions can no longer be trusted."""
+"""Compares what PIN holds with Talent's last word, because Talent's versions can be wrong.
 
-from datetime import datetime, timedelta
+Versions decide what applies. The *last word* is what the most recently arrived Kafka event said of
+the status, and what the most recently arrived snapshot said of the phone number and the company.
+While it differs from what PIN holds, the aggregate is *disputed*. `db.contradictions` opens an
+incident if it still is once the bridge has caught up.
+"""
 
-from msgspec.structs import replace
+from collections.abc import Callable
+from typing import NamedTuple
+from zlib import crc32
+
+from msgspec.structs import asdict, replace
 
 from domain.companies import CompanyReplica
 from domain.entities import Entity, User
 from domain.entries import Entry, Outcome, SetAside
-from domain.events import NO_VERSION, Code, Event, UserFields
-from domain.status import AggregateState
+from domain.events import NO_VERSION, STATUS_EVENTS, Code, Event, UserFields
+from domain.status import AggregateState, Word
 from domain.users import UserReplica
 
-CLOCK_SKEW = timedelta(minutes=5)
+CLOCK_SKEW_SECONDS = 300
+_MOST_MARKS = 4
 
 
-def note_applied(entry: Entry, state: AggregateState) -> AggregateState:
-    """Remember the highest Version that has applied from Kafka, and when it occurred."""
-    if entry.origin != "kafka" or entry.event.version <= state.kafka_version:
-        return state
-    return replace(state, kafka_version=entry.event.version, kafka_time=_believable_time(entry))
+class Held(NamedTuple):
+    """What PIN holds from Talent at one moment."""
+
+    state: AggregateState
+    row: Entity | None
 
 
-def follow(
-    outcome: Outcome, replica: CompanyReplica | UserReplica, version_before: int, aside: SetAside
-) -> Outcome:
-    """Open or end a contradiction, given a finished entry.
+def hear(outcome: Outcome, before: Held, replica: CompanyReplica | UserReplica) -> None:
+    """Bring the last word up to date with a judged entry, and note where PIN now differs from it."""
+    entry, state, row = outcome.entry, replica.state, replica.row
+    event, status, fields = entry.event, state.status_word, state.fields_word
+    if outcome.reason == "erased" and event.version <= state.version:
+        event = replace(event, user=None)  # Erased data must not come back in the word either.
 
-    While one is open, the history keeps Kafka's events for `accept`. It keeps the applied ones too,
-    because `accept` would otherwise undo them.
+    if _is_plain(outcome, state, before):
+        status = _with_word(status, entry)
+        if event.user:
+            fields = status if fields == state.status_word else _with_word(fields, entry)
+        replica.state = replace(state, status_word=status, fields_word=fields)
+        return
+
+    said = _status_said(event, status, before.state) if event.status else None
+    status = _follow(status, outcome, said, _status_excuse, lambda: _status_of(before, event))
+    said = event if event.user else None
+    fields = _follow(fields, outcome, said, _fields_excuse, lambda: _fields_of(before, event))
+    # A word that PIN holds exactly need not be kept.
+    if status.said and status.said.status == state.talent_status:
+        status = replace(status, said=None)
+    if fields.said and not _differing_fields(fields.said, state, row):
+        fields = replace(fields, said=None)
+    disputed = ["status"] if _status_differs(status.said, state) else []
+    disputed += _differing_fields(fields.said, state, row) if fields.said else []
+    replica.state = replace(
+        state,
+        status_word=status,
+        fields_word=fields,
+        disputed=tuple(disputed),
+        disputed_at=(state.disputed_at or entry.received_at) if disputed else None,
+    )
+
+
+def _is_plain(outcome: Outcome, state: AggregateState, before: Held) -> bool:
+    """Return whether this is the everyday case: Talent's newest event has applied, with no dispute."""
+    entry, status, fields = outcome.entry, state.status_word, state.fields_word
+    return (
+        (entry.state, entry.origin, entry.authority) == ("applied", "kafka", "ordinary")
+        and entry.code is None
+        and entry.event.status == state.talent_status
+        and entry.event.version > max(before.state.version, status.version, fields.version)
+        and not (status.said or fields.said or state.disputed)
+    )
+
+
+def _follow(
+    word: Word,
+    outcome: Outcome,
+    said: Event | None,
+    excuse_of: Callable[[Event], int],
+    as_held_before: Callable[[], Event | None],
+) -> Word:
+    """Return one matter's word after an entry, which `said` something of that matter or nothing."""
+    entry = outcome.entry
+    if said and _is_word(outcome, word):
+        excuse = excuse_of(said)
+        is_same_again = excuse == word.excuse and entry.arrival > word.arrival
+        if entry.is_open or (is_same_again and entry.state == "skipped"):
+            return replace(_with_word(word, entry), excuse=excuse, is_excused=True)
+        kept_excuse = None if entry.state == "applied" else word.excuse
+        return replace(_with_word(word, entry), said=said, excuse=kept_excuse)
+    if said and entry.origin == "import" and entry.state != "skipped":
+        # An export is Talent's word too, so what it overtakes is old news. But it may be an old
+        # export, and so it ends no dispute. A repair may mend the fields of its own Version.
+        if entry.is_open:
+            word = replace(word, excuse=excuse_of(said))
+        if said.version > word.version or excuse_of is _fields_excuse:
+            imported = max(word.imported or (NO_VERSION, 0), (said.version, entry.timestamp))
+            if word.said and (word.said.is_snapshot or word.said.status == "Deleted"):
+                return word
+            return replace(word, imported=imported)
+    if word.arrival and not (word.said or word.is_excused):
+        return replace(word, said=as_held_before())  # The entry may have changed what PIN holds.
+    return word
+
+
+def _is_word(outcome: Outcome, word: Word) -> bool:
+    """Return whether a judged entry is the latest from Kafka, and neither a redelivery nor old news."""
+    entry, event = outcome.entry, outcome.entry.event
+    if entry.origin != "kafka" or entry.arrival < word.arrival:
+        return False
+    if entry.authority == "accepted":
+        return entry.state != "skipped"
+    if entry.state == "skipped" and entry.authority == "reread":
+        return False
+    if outcome.reason == "duplicate" and not entry.reuses_id:
+        return False
+    if word.imported and event.version < word.imported[0] and entry.timestamp < word.imported[1]:
+        return False
+    time = event.occurred_at
+    return not (time and any(event.version < version and time < at for version, at in word.marks))
+
+
+def _with_word(word: Word, entry: Entry) -> Word:
+    """Return the word as this entry has said it, for the case that PIN holds what it said."""
+    version, time, marks = entry.event.version, entry.event.occurred_at, word.marks
+    if time and (time.timestamp() - CLOCK_SKEW_SECONDS) * 1000 <= entry.timestamp:
+        others = [mark for mark in marks if mark[0] > version or mark[1] > time]
+        marks = (*others[:_MOST_MARKS], (version, time))
+    return Word(entry.arrival, version, marks, word.imported)
+
+
+def _status_said(event: Event, word: Word, before: AggregateState) -> Event:
+    """Return what the event says of the status, given that a block or unblock restores nobody."""
+    last = word.said
+    if last and event.kind in ("Blocked", "Unblocked") and event.version > last.version:
+        if last.status == "Deleted":
+            return replace(last, version=event.version)
+        if last.is_snapshot and before.talent_status == "Deleted":
+            return replace(last, version=event.version, status=event.status)
+    return event
+
+
+def _status_differs(said: Event | None, state: AggregateState) -> bool:
+    if said is None or said.status == state.talent_status:
+        return False
+    # A block or an unblock that follows a deletion leaves it as it is.
+    follows_deletion = state.talent_status == "Deleted" and said.version > state.deletion
+    return said.is_snapshot or not follows_deletion
+
+
+def _differing_fields(said: Event, state: AggregateState, row: Entity | None) -> list[str]:
+    if said.user is None or state.erased is not None:
+        return []
+    phone, company = (row.phone_number, row.company_id) if isinstance(row, User) else (None, None)
+    names = [] if said.user.phone_unreadable or said.user.phone_number == phone else ["phone"]
+    return names if said.user.company_id in (None, company) else [*names, "company"]
+
+
+def _status_excuse(said: Event) -> int:
+    return crc32(f"{said.version} {said.status}".encode())
+
+
+def _fields_excuse(said: Event) -> int:
+    return crc32(f"{said.user and (said.user.company_id, said.user.phone_number)}".encode())
+
+
+def _status_of(held: Held, like: Event) -> Event:
+    """Return a status event that says what PIN holds, for the aggregate of the event `like`."""
+    status, version = held.state.talent_status, held.state.status_word.version
+    return Event(STATUS_EVENTS[status], *like.aggregate, version=version, status=status)
+
+
+def _fields_of(held: Held, like: Event) -> Event | None:
+    """Return a snapshot that says what PIN holds, for the aggregate of the event `like`."""
+    if not isinstance(held.row, User):
+        return None
+    values = asdict(held.row)
+    fields = UserFields(
+        **{name: values[name] for name in values if name in UserFields.__struct_fields__}
+    )
+    return Event("Upserted", *like.aggregate, version=held.state.fields_word.version, user=fields)
+
+
+def may_be_old_export(entry: Entry, state: AggregateState) -> bool:
+    """Return whether an imported event has one of the Versions that an accept has abandoned."""
+    if state.abandoned is None or entry.origin != "import":
+        return False
+    return state.status_word.version < entry.event.version <= state.abandoned
+
+
+def dismiss(state: AggregateState) -> AggregateState:
+    """Return the state after an operator has closed the incident, and so refused the word."""
+    status, fields = state.status_word, state.fields_word
+    if status.said:
+        status = replace(status, said=None, is_excused=True, excuse=_status_excuse(status.said))
+    if fields.said:
+        fields = replace(fields, said=None, is_excused=True, excuse=_fields_excuse(fields.said))
+    return replace(without_dispute(state), status_word=status, fields_word=fields)
+
+
+def without_dispute(state: AggregateState) -> AggregateState:
+    return replace(state, disputed=(), disputed_at=None, contradicted=False)
+
+
+def accepted_entry(held: Held) -> Entry | None:
+    """Return the entry that makes PIN hold the last word, or None if nothing differs any more.
+
+    It changes only what the word contradicts. So a late snapshot brings its fields, under the
+    status and the Version of the newer event that overtook it.
     """
-    entry, event, state = outcome.entry, outcome.entry.event, replica.state
-    if (highest := state.contradicted) is not None:
-        is_newer = (
-            outcome.action != "skipped" and event.is_snapshot and event.version > version_before
-        )
-        # An export may be older than the kept events. Kafka's next snapshot is not.
-        if is_newer and not (entry.origin == "import" and event.version < highest):
-            replica.state = replace(state, contradicted=None)
-            return replace(outcome, ends_contradiction=True)
-    elif outcome.reason in ("duplicate", "stale") and _is_out_of_turn(entry, state):
-        newest = aside.newest_snapshot()
-        names = _disagreements(event, state, replica.row, newest.user if newest else None)
-        outcome = replace(outcome, contradicts=names)
-    is_open = highest is not None or outcome.contradicts
-    if not (is_open and event.is_readable and _is_first_delivery(entry)):
-        return outcome
-    replica.state = replace(state, contradicted=max(highest or 0, event.version))
-    return replace(outcome, is_kept=True)
+    state, status, fields = held.state, held.state.status_word, held.state.fields_word
+    wrong_status = status.said if _status_differs(status.said, state) else None
+    if not (last := wrong_status or fields.said):
+        return None
+    version = max(last.version, NO_VERSION if status.is_excused else status.version)
+    wanted = (wrong_status and wrong_status.status) or state.talent_status
+    snapshot = _sound_snapshot(fields.said or last, held)
+    event = replace(
+        snapshot or Event(STATUS_EVENTS[wanted], *last.aggregate),
+        id=last.id if last.id.int else state.event_id or last.aggregate_id,
+        occurred_at=last.occurred_at or state.occurred_at,
+        correlation_id=last.correlation_id,
+        version=version,
+        status=wanted,
+    )
+    return Entry(event, authority="accepted", first_id=max(status.arrival, fields.arrival))
 
 
-def rewind_for(entry: Entry, replica: CompanyReplica | UserReplica, aside: SetAside) -> list[Entry]:
+def _sound_snapshot(said: Event, held: Held) -> Event | None:
+    """Return the snapshot to apply for a word. A flawed one gives only its number and its company."""
+    if not (said.user or said.tenant):
+        return None
+    if said.flaw is None:
+        return said
+    stored = _fields_of(held, said)
+    if not (stored and stored.user and said.user) or held.state.erased is not None:
+        return None
+    phone = (stored if said.user.phone_unreadable else said).user.phone_number  # type: ignore[union-attr]
+    company = said.user.company_id or stored.user.company_id
+    return replace(stored, user=replace(stored.user, phone_number=phone, company_id=company))
+
+
+def rewind_for(
+    entry: Entry, replica: CompanyReplica | UserReplica, aside: SetAside
+) -> list[Entry] | None:
     """Lower the versions so that an accepted event comes next, and return the entries that it voids.
 
-    What was set aside before that event is void. What came after it still restricts.
+    What was set aside before that word is void, and what came after it still restricts. Return None
+    if Talent has spoken again since the operator accepted.
     """
+    version, state, void = entry.event.version, replica.state, []
     if entry.state != "pending" and entry.code != Code.INTERNAL:
         return []
-    version, state, void = entry.event.version, replica.state, []
+    if max(state.status_word.arrival, state.fields_word.arrival) > entry.arrival:
+        return None
+    highest = max(state.version, state.block_version, state.deletion, state.erased or NO_VERSION)
+    highest = max([highest, *(each.event.version for each in aside.readable.values())])
     below = max(version - 1, 0)
     state = replace(
         state,
@@ -64,55 +266,21 @@ def rewind_for(entry: Entry, replica: CompanyReplica | UserReplica, aside: SetAs
         deletion=min(state.deletion, below) if state.status == "Deleted" else NO_VERSION,
         block_version=min(state.block_version, version - 1),
         version=min(state.version, version - 1),
-        kafka_version=min(state.kafka_version, version - 1),
-        rewound=True,
+        erased=state.erased and min(state.erased, below),
+        abandoned=max(highest, state.abandoned or NO_VERSION),
+        status_word=_rewound(state.status_word, version),
+        fields_word=_rewound(state.fields_word, version),
     )
     for other in aside.readable.values():
-        if other.id < entry.id and other.event.version >= version:
+        if other.arrival <= entry.arrival and other.event.version >= version:
             void.append(other)
-        elif other.id > entry.id and not other.is_held_deletion:
+        elif other.arrival > entry.arrival and not other.is_held:
             state = state.restricted_by(other.event)
     replica.state = state
     replica.row = replica.row and replace(replica.row, replica_version=state.version)
     return void
 
 
-def _believable_time(entry: Entry) -> datetime | None:
-    """Return when the event occurred, or None if it claims a time in the future."""
-    said, received = entry.event.occurred_at, entry.received_at
-    return None if said and received and said > received + CLOCK_SKEW else said or received
-
-
-def _is_first_delivery(entry: Entry) -> bool:
-    """Return whether the entry came from Kafka, is no redelivery, and has never been set aside."""
-    is_ordinary = (entry.origin, entry.authority, entry.code) == ("kafka", "ordinary", None)
-    return is_ordinary and (entry.reuses_id or not entry.repeat)
-
-
-def _is_out_of_turn(entry: Entry, state: AggregateState) -> bool:
-    """Return whether a skipped event is new, so that R1 or R2 cannot explain it away as old."""
-    if entry.repeat:
-        return entry.reuses_id
-    if entry.event.version > state.kafka_version:
-        return False  # It is stale only against an import, which may well have overtaken it.
-    if state.kafka_time is None:
-        return True
-    occurred = _believable_time(entry)
-    return occurred is not None and occurred >= state.kafka_time
-
-
-def _disagreements(
-    event: Event, state: AggregateState, row: Entity | None, newest_aside: UserFields | None
-) -> list[str]:
-    """Name the matters in which the event differs from what Talent last said."""
-    names = []
-    changes_nothing = state.status == "Deleted" and not event.is_snapshot
-    if event.status not in (None, state.status) and not changes_nothing:
-        names.append("status")
-    last = newest_aside or (row if isinstance(row, User) else None)
-    if last and (said := event.user):
-        if not said.phone_unreadable and said.phone_number != last.phone_number:
-            names.append("phone")
-        if said.company_id not in (None, last.company_id):
-            names.append("company")
-    return names
+def _rewound(word: Word, version: int) -> Word:
+    marks = tuple(mark for mark in word.marks if mark[0] < version)
+    return replace(word, version=min(word.version, version), marks=marks, imported=None, said=None)

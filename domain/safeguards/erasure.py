@@ -20,6 +20,17 @@ def would_bring_back(event: Event, state: AggregateState) -> bool:
     return not is_alive or event.version <= max(state.erased, state.deletion)
 
 
+def erased_state(state: AggregateState, highest: int) -> AggregateState:
+    """Return the state with its personal data gone, up to and including the Version `highest`."""
+    said = state.status_word.said
+    return replace(
+        state,
+        erased=highest,
+        status_word=replace(state.status_word, said=said and replace(said, user=None)),
+        fields_word=replace(state.fields_word, said=None, is_excused=True),
+    )
+
+
 def keeps_out(event: Event, replica: CompanyReplica | UserReplica) -> bool:
     """Return whether the event must be skipped as erased. Its block or deletion still applies."""
     if not would_bring_back(event, replica.state):

@@ -1,7 +1,8 @@
-"""Counts losses of access, and holds the worst ones when a bad release of Talent causes too many."""
+"""Counts changes of access, and holds those that do harm when a bad release of Talent causes too many."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 from msgspec.structs import replace
@@ -9,93 +10,137 @@ from msgspec.structs import replace
 from domain.companies import CompanyReplica
 from domain.entities import User
 from domain.entries import Entry, SetAside
-from domain.events import Code, Event, Obstacle
-from domain.status import ARCHIVED
+from domain.events import Code, Event, Obstacle, TalentStatus
 from domain.users import UserReplica
+
+Effect = Literal[
+    "blocked", "unblocked", "deleted", "restored", "moved", "phone_changed", "phone_lost"
+]
+
+# The effects that are held: how a dead letter names each, and whether it blocks the user meanwhile.
+_HOLDS: dict[Effect, tuple[str, bool]] = {
+    "deleted": ("delete the user", True),
+    "moved": ("move the user to another company", True),
+    "phone_changed": ("replace the phone number", True),
+    "phone_lost": ("clear the phone number", False),
+    "unblocked": ("lift a block", False),
+    "restored": ("undo a deletion", False),
+}
+
+
+class Standing(NamedTuple):
+    """The part of a user or a company that decides who has access."""
+
+    status: TalentStatus
+    company_id: UUID | None = None
+    phone_number: str | None = None
 
 
 @dataclass
-class LossCount:
-    """The users and companies that have lost access lately, as one task sees and extends it."""
+class ChangeCount:
+    """The established users and companies that have changed lately, as one task sees and extends them."""
 
-    is_over_limit: bool  # Whether a MASS_CHANGE incident is open, or must be opened.
-    room: int = 0  # How many more may lose access.
-    counted: set[UUID] = field(default_factory=set)
-    companies_in_use: Collection[UUID] = ()  # The task's companies that have a signed-in user.
-    added: list[UUID] = field(default_factory=list)
-
-    def concerns(self, replica: CompanyReplica | UserReplica) -> bool:
-        """Return whether anyone has access to lose through this user or company."""
-        if isinstance(replica, UserReplica):
-            return has_signed_in(replica.row)
-        return replica.row is not None and replica.row.id in self.companies_in_use
+    established: Collection[UUID]  # Those of the task's aggregates whose changes count.
+    before: dict[UUID, Standing]  # How each counted aggregate stood before its first change.
+    room: int  # How many more may change. Below zero, a MASS_CHANGE incident is or must be open.
+    added: dict[UUID, set[Effect]] = field(default_factory=dict)
 
     def has_room_for(self, key: UUID) -> bool:
-        return not self.is_over_limit and (key in self.counted or self.room > 0)
+        return self.room >= (key not in self.before)
 
-    def add(self, key: UUID) -> None:
-        """Count a loss. Each user or company counts once."""
-        if not self.has_room_for(key):
-            self.is_over_limit = True
-            return
-        self.room -= key not in self.counted
-        self.counted.add(key)
-        self.added.append(key)
+    def add(self, key: UUID, before: Standing, changes: Collection[Effect]) -> None:
+        """Count an aggregate's changes. Each user or company counts once."""
+        if changes:
+            self.room -= key not in self.before
+            self.before.setdefault(key, before)
+            self.added.setdefault(key, set()).update(changes)
 
 
-def has_signed_in(row: User | None) -> bool:
-    if row is None or row.status == ARCHIVED:
-        return False
-    return (row.local_status or row.status) == "Active"
+def standing(replica: CompanyReplica | UserReplica) -> Standing:
+    row, status = replica.row, replica.state.talent_status
+    if isinstance(row, User):
+        return Standing(status, row.company_id, row.phone_number)
+    return Standing(status)
 
 
-def may_be_held(event: Event) -> bool:
-    return event.status == "Deleted" or _has_no_phone(event)
+def effects(old: Standing, new: Standing) -> list[Effect]:
+    if new.status == "Deleted":
+        return [] if old.status == "Deleted" else ["deleted"]
+    found: list[Effect] = []
+    if old.status != new.status:
+        lifted: Effect = "restored" if old.status == "Deleted" else "unblocked"
+        found.append("blocked" if old.status == "Active" else lifted)
+    if old.company_id not in (None, new.company_id):
+        found.append("moved")
+    if old.phone_number not in (None, new.phone_number):
+        found.append("phone_changed" if new.phone_number else "phone_lost")
+    return found
+
+
+def may_release_number(event: Event) -> bool:
+    fields = event.user
+    has_no_phone = fields is not None and not (fields.phone_number or fields.phone_unreadable)
+    return has_no_phone or event.status == "Deleted"
 
 
 def hold(
     entry: Entry,
     resent: Sequence[Entry],
     replica: CompanyReplica | UserReplica,
-    count: LossCount | None,
+    count: ChangeCount | None,
 ) -> Obstacle | None:
-    """Hold a deletion or a cleared phone in a mass change, and return why. The rest of it applies.
+    """Hold the entry if it would do harm in a mass change, and return why. Its block still applies.
 
-    Talent's correction could not undo those two. `resent` has the dead letters that the entry
-    replaces: sending a held event again does not approve it. Only an operator's replay does.
+    `resent` has the dead letters that the entry replaces: sending a held event again does not
+    approve it. Only an operator's replay does.
     """
-    if not (count or resent or entry.code):
+    if not (count or resent or entry.code) or replica.row is None:
         return None
-    was_held = any(each.code == Code.HELD for each in resent or [entry])
-    is_approved = entry.code == Code.HELD and entry.state == "replayed"
     event, key = entry.event, entry.event.aggregate_id
-    if is_approved or not isinstance(replica, UserReplica) or not (row := replica.row):
+    is_approved = entry.code == Code.HELD and entry.state == "replayed"
+    was_held = any(each.code == Code.HELD for each in resent or [entry])
+    is_too_many = count is not None and key in count.established and not count.has_room_for(key)
+    if is_approved or not (was_held or is_too_many):
         return None
-    if not (was_held or (count and count.concerns(replica) and not count.has_room_for(key))):
+
+    now, wanted = standing(replica), _wanted(entry, replica)
+    # Only what differs both from now and from before the mass change is held. The rest is a correction.
+    before = count.before.get(key, now) if count else now
+    before = Standing._make(b if w != n else w for b, n, w in zip(before, now, wanted, strict=True))
+    harm = [each for each in effects(before, wanted) if each in _HOLDS]
+    releases_number = harm in (["deleted"], ["phone_lost"])
+    if isinstance(replica, UserReplica):
+        # Once another user claims the number, its next owner could sign in to a held account.
+        harm = [] if releases_number and key in replica.related.claimed else harm
+    elif releases_number:
+        harm = []  # A company's deletion counts, but nothing is lost by it.
+    if not harm:
         return None
-    # Once another user claims the number, its next owner could sign in to a held account.
-    if row.status == ARCHIVED or key in replica.related.claimed:
-        return None
-    if event.status == replica.state.restricted_by(event).status == "Deleted":
-        detail = "this deletion is part of a mass change, so it only blocks until a person agrees"
-    elif row.phone_number and _has_no_phone(event):
-        detail = (
-            "this snapshot has no PhoneNumber and is part of a mass change, so a person must agree"
-        )
-    else:
-        return None
-    if event.status == "Deleted":
-        replica.set_state(replace(replica.state, held=True), event)
-    elif event.user:  # The snapshot still blocks and moves, but takes no number away.
-        replica.apply_restrictions(replace(event, user=replace(event.user, phone_unreadable=True)))
-    return Obstacle(Code.HELD, detail, waits_for=str(key))
+
+    if count and not was_held:
+        count.add(key, now, harm)
+    blocks = any(_HOLDS[each][1] for each in harm)
+    state = replica.state.restricted_by(event) if event.status == "Blocked" else replica.state
+    replica.set_state(replace(state, held=state.held or blocks), event)
+    what = " and ".join(_HOLDS[each][0] for each in harm)
+    detail = f"this would {what}, and is part of a mass change, so a person must agree"
+    return Obstacle(
+        Code.HELD, detail, waits_for=str(key) if releases_number else None, blocks=blocks
+    )
 
 
 def end_hold_if_over(replica: CompanyReplica | UserReplica, aside: SetAside) -> None:
-    """Lift the block of a held deletion whose dead letter has been closed."""
-    if replica.state.held and not aside.held_deletions():
+    """Lift a hold's block once its dead letter has been closed."""
+    if replica.state.held and not aside.blocking():
         replica.set_state(replace(replica.state, held=False))
 
 
-def _has_no_phone(event: Event) -> bool:
-    return event.user is not None and not (event.user.phone_number or event.user.phone_unreadable)
+def _wanted(entry: Entry, replica: CompanyReplica | UserReplica) -> Standing:
+    """Return how the aggregate would stand if the whole event applied."""
+    event, now = entry.event, standing(replica)
+    state = replica.state.without(event.version) if entry.overrules else replica.state
+    status = state.after(event).talent_status if event.status else now.status
+    if (fields := event.user) is None:
+        return now._replace(status=status)
+    phone = now.phone_number if fields.phone_unreadable else fields.phone_number
+    return Standing(status, fields.company_id or now.company_id, phone)

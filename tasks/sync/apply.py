@@ -109,7 +109,7 @@ def give_up(connection: Connection, batch: Batch) -> Commit:
 
 
 def end_holds(connection: Connection, states: States) -> None:
-    """Lift the block of any of these users who no longer has a held deletion. Hold their locks."""
+    """Lift the block of any of these users who no longer has a held event. Hold their locks."""
     held: dict[UUID, list[Entry]] = {key: [] for key, state in states.items() if state.held}
     aside = by_aggregate(set_aside.of_aggregates(connection, "User", held))
     loaded = replicas.load(connection, "User", held, states)

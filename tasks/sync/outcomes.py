@@ -29,7 +29,7 @@ def save(
     `stored` has the states as they were loaded, and `queued` the ids that now leave the queue.
     Return the states as they were saved.
     """
-    contradictions.save(connection, kind, outcomes)
+    states = states | contradictions.close_settled(connection, kind, states)
     final = {
         each.entry.id: each for each in outcomes
     }  # One task may set an entry aside and close it.

@@ -56,18 +56,11 @@ def take(
     left_out = busy | set(work.remaining)
     fresh = [each for each in new.entries if not (left_out and each.event.aggregate_id in left_out)]
     aside = set_aside.of_aggregates(connection, kind, with_set_aside)
-    if accepted := [each for each in aside if each.state == "pending"]:
-        fresh = sorted(fresh + accepted, key=lambda each: each.id)
-        aside = [each for each in aside if each.state != "pending"]
     retries = [] if queue_has_more else [each for each in aside if each.is_due]
     due = fresh + sorted(retries, key=lambda each: each.id)
     if only:
         due = [each for each in due if each.id == only]
-    if (
-        queue_has_more
-        or len(due) > limit
-        or len(retries) + len(accepted) >= set_aside.MOST_SCHEDULED
-    ):
+    if queue_has_more or len(due) > limit or len(retries) >= set_aside.MOST_SCHEDULED:
         work.remaining = ids
 
     work.queued = [each for each in due[:limit] if each.id in new.sizes]

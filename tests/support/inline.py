@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import time
 from collections import defaultdict
 from uuid import UUID
 
@@ -10,7 +11,7 @@ from db import entries, queue
 from db.engine import transaction
 from domain.records import Record
 from runtime.settings import Reading
-from tasks import scheduling
+from tasks import periodic, scheduling
 from tasks.sync.apply import Batch
 from tasks.sync.isolation import apply_due
 from tasks.sync.task import put_off_seconds
@@ -27,12 +28,17 @@ SOURCES = {
 _offsets = itertools.count()
 
 
-def record(event, aggregate_type="User", key=None, headers=()):
+def record(event, aggregate_type="User", key=None, headers=(), timestamp=None):
     """An envelope, or raw bytes, as a record at a new position."""
     value = json.dumps(event).encode() if isinstance(event, dict) else event
     key = key and key.encode()
     return Record(
-        f"topic/0/{next(_offsets)}", value, 1_790_000_000_000, aggregate_type, key, headers
+        f"topic/0/{next(_offsets)}",
+        value,
+        timestamp or time.time_ns() // 1_000_000,
+        aggregate_type,
+        key,
+        headers,
     )
 
 
@@ -64,9 +70,16 @@ class InlineSync:
                 self.task(kind, *ids[kind])
             scheduling.wake_all_that_are_over()
 
+    def watch(self):
+        """Let the grace of each dispute pass, and open the incidents of those that remain."""
+        stored.age(self.db, "disputes", by="1 minute")
+        periodic.watch()
+
     def together(self, *events, source="kafka"):
         self.store(*events, source=source)
         self.work()
+        if stored.has_disputes(self.db):
+            self.watch()
 
     def one_by_one(self, *events, source="kafka"):
         for event in events:

@@ -99,8 +99,12 @@ def count_overtaken_by_block(db):
     """)
 
 
-def entries_kept_for_contradictions(db):
-    return finished_entries(db, kept=True)
+def has_disputes(db):
+    """Return whether PIN differs from a last word that has no incident yet."""
+    return db.value("""
+        SET LOCAL enable_seqscan = off;
+        SELECT EXISTS (SELECT FROM sync.aggregates WHERE disputed_at IS NOT NULL)
+    """)
 
 
 def has_work_in_flight(db):
@@ -189,6 +193,7 @@ _TIMES = {
     "open entries": ("sync.queue sync.set_aside", "received_at"),
     "finished entries": ("sync.history", "finished_at"),
     "sent messages": ("sync.published", "at"),
+    "disputes": ("sync.aggregates", "disputed_at"),
     "losses": ("sync.losses", "at"),
     "samples": ("sync.samples", "at"),
     "audit": ("sync.audit", "at"),

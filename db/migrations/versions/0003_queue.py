@@ -10,8 +10,12 @@ AUTHORITY = """
     CASE source WHEN 'reread' THEN 'reread' WHEN 'accept' THEN 'accepted'
         WHEN 'repair' THEN 'correction' WHEN 'replay' THEN 'correction' ELSE 'ordinary' END
 """
+# Format 2 kept Kafka's timestamp only inside the record. The time of arrival stands in for it.
+TIMESTAMP = "(extract(epoch FROM received_at) * 1000)::bigint"
 JUDGED_COLUMNS = """
     id bigint NOT NULL,
+    version bigint,
+    timestamp bigint NOT NULL DEFAULT 0,
     received_at timestamptz NOT NULL,
     dead_at timestamptz,
     aggregate_id uuid NOT NULL,
@@ -29,19 +33,27 @@ JUDGED_COLUMNS = """
     record bytea
 """
 JUDGED_VALUES = f"""
-    id, received_at, dead_at, aggregate_id, key, repeat, aggregate_type, {ORIGIN}, {AUTHORITY}, position,
+    id, CASE WHEN event IS NOT NULL THEN coalesce((event->>'version')::bigint, -1) END, {TIMESTAMP},
+    received_at, dead_at, aggregate_id, key, repeat, aggregate_type, {ORIGIN}, {AUTHORITY}, position,
     state, code, error, changes::json, event, record
 """
-IS_NEW = "state = 'pending' AND source <> 'accept'"
+IS_NEW = "state = 'pending'"
 
 
 def upgrade() -> None:
     connection = op.get_bind()
-    # A database that only news uses has none of these tables.
+    connection.exec_driver_sql(INCIDENTS)
+    # A database that only news uses has none of the other tables.
     if connection.exec_driver_sql("SELECT to_regclass('sync.inbox')").scalar():
         for step in (QUEUE, SET_ASIDE, HISTORY, AGGREGATES, OUTBOX):
             connection.exec_driver_sql(step)
 
+
+INCIDENTS = """
+ALTER TABLE ops.incidents ADD announced boolean NOT NULL DEFAULT true;
+ALTER TABLE ops.incidents ALTER announced SET DEFAULT false;
+CREATE INDEX ix_incidents_unannounced ON ops.incidents (id) WHERE NOT announced;
+"""
 
 QUEUE = f"""
 LOCK sync.inbox, sync.history, sync.aggregates, identity.outbox;
@@ -61,7 +73,7 @@ CREATE TABLE sync.queue (
 SELECT setval('sync.queue_id_seq', nextval('sync.inbox_id_seq'));
 INSERT INTO sync.queue
 SELECT id, received_at, coalesce(due_at, now()), aggregate_id, key, urgent, aggregate_type, convert_to(json_build_object(
-    'event', event, 'key', key, 'position', position, 'origin', {ORIGIN}, 'authority', {AUTHORITY},
+    'event', event, 'key', key, 'position', position, 'timestamp', {TIMESTAMP}, 'origin', {ORIGIN}, 'authority', {AUTHORITY},
     'repeat', repeat, 'reuses_id', reuses_id
 )::text, 'UTF8'), record
 FROM sync.inbox WHERE {IS_NEW} ORDER BY id;
@@ -80,6 +92,8 @@ SET_ASIDE = f"""
 CREATE TABLE sync.set_aside (
     {JUDGED_COLUMNS},
     reuses_id boolean NOT NULL DEFAULT false,
+    blocks boolean NOT NULL DEFAULT false,
+    first_id bigint NOT NULL DEFAULT 0,
     attempts integer NOT NULL DEFAULT 0,
     rank smallint NOT NULL,
     waits_for text,
@@ -89,7 +103,7 @@ CREATE TABLE sync.set_aside (
     CONSTRAINT pk_set_aside PRIMARY KEY (id)
 );
 INSERT INTO sync.set_aside
-SELECT {JUDGED_VALUES}, reuses_id, attempts,
+SELECT {JUDGED_VALUES}, reuses_id, code IS NOT DISTINCT FROM 'IDENTITY_SYNC_HELD' AND event->>'status' IS NOT DISTINCT FROM 'Deleted', 0, attempts,
     (event->>'kind' IN ('Upserted', 'Blocked', 'Unblocked', 'Deleted'))::int + (code IS NOT DISTINCT FROM 'IDENTITY_SYNC_HELD')::int,
     waits_for, holder_id, replayed_at, due_at
 FROM sync.inbox WHERE NOT ({IS_NEW}) ORDER BY id;
@@ -101,6 +115,7 @@ CREATE INDEX ix_set_aside_due_at ON sync.set_aside (due_at) WHERE due_at IS NOT 
 CREATE INDEX ix_set_aside_waits_for ON sync.set_aside (waits_for) WHERE waits_for IS NOT NULL;
 CREATE INDEX ix_set_aside_holder_id ON sync.set_aside (holder_id) WHERE holder_id IS NOT NULL;
 CREATE INDEX ix_set_aside_dead ON sync.set_aside (id) WHERE state = 'dead';
+CREATE INDEX ix_set_aside_status_unknown ON sync.set_aside (dead_at) WHERE dead_at IS NOT NULL AND event->>'status' IS NULL;
 CREATE INDEX ix_set_aside_undecoded ON sync.set_aside (id) WHERE event->'flaw'->>'needs_schema' IS NOT NULL;
 CREATE INDEX ix_set_aside_event_id ON sync.set_aside ((event->>'id'));
 CREATE INDEX ix_set_aside_search ON sync.set_aside USING gin ((ARRAY[hashtext(event->>'id'), hashtext(event->>'correlation_id'), hashtext(event->'user'->>'phone_number'), hashtext(lower(event->'user'->>'email'))]));
@@ -113,36 +128,71 @@ CREATE TABLE sync.history (
     action text,
     reason text,
     correlation_id text,
-    kept boolean NOT NULL DEFAULT false,
     finished_at timestamptz NOT NULL DEFAULT now()
 );
 INSERT INTO sync.history
-SELECT {JUDGED_VALUES}, action, reason, event->>'correlation_id', kept, finished_at FROM sync.old_history;
+SELECT {JUDGED_VALUES}, action, reason, event->>'correlation_id', finished_at FROM sync.old_history;
+CREATE TEMPORARY TABLE kept ON COMMIT DROP AS SELECT id, aggregate_id, aggregate_type, event FROM sync.old_history WHERE kept;
+CREATE INDEX ON kept (aggregate_id);
 DROP TABLE sync.old_history;
 CREATE INDEX ix_history_key ON sync.history (aggregate_id, key);
 CREATE INDEX ix_history_finished_at ON sync.history (finished_at) WHERE event IS NOT NULL;
+CREATE INDEX ix_history_forgettable ON sync.history (finished_at) WHERE event IS NULL AND dead_at IS NULL AND NOT repeat AND coalesce(reason, '') NOT IN ('superseded', 'tombstone');
 CREATE INDEX ix_history_handled ON sync.history (id) WHERE code IS NOT NULL OR authority IN ('correction', 'accepted');
 CREATE INDEX ix_history_event_id ON sync.history (uuid_hash(key));
 CREATE INDEX ix_history_correlation_id ON sync.history (hashtext(correlation_id)) WHERE correlation_id IS NOT NULL;
 """
 
-AGGREGATES = """
+
+def word(condition: str, version: str) -> str:
+    """Return SQL for a `Word`. An open contradiction's is the last event that format 2 kept for it."""
+    return f"""(
+        SELECT json_build_array(
+            coalesce(last.id, 0), coalesce((event->>'version')::bigint, least({version}, kafka_version)),
+            CASE WHEN kafka_time IS NULL THEN '[]' ELSE json_build_array(json_build_array(least({version}, kafka_version), kafka_time)) END,
+            CASE WHEN {version} > kafka_version THEN json_build_array({version}, (extract(epoch FROM now()) * 1000)::bigint) END,
+            event
+        ) FROM (SELECT) one LEFT JOIN LATERAL (
+            SELECT id, event FROM kept WHERE contradicted IS NOT NULL AND (aggregate_id, aggregate_type) = (old.id, old.type)
+                AND {condition} ORDER BY id DESC LIMIT 1
+        ) last ON true
+    )"""
+
+
+AGGREGATES = f"""
 ALTER TABLE sync.aggregates RENAME TO old_aggregates;
-CREATE TABLE sync.aggregates (id uuid NOT NULL, type text NOT NULL, awaiting boolean NOT NULL DEFAULT false, state json NOT NULL);
+CREATE TABLE sync.aggregates (
+    id uuid NOT NULL,
+    type text NOT NULL,
+    awaiting boolean NOT NULL DEFAULT false,
+    restricted boolean NOT NULL DEFAULT false,
+    disputed_at timestamptz,
+    state json NOT NULL
+);
 INSERT INTO sync.aggregates
-SELECT id, type, awaiting, json_strip_nulls(json_build_object(
+SELECT id, type, awaiting, blocked OR held OR deletion >= greatest(snapshot, 0), NULL, json_strip_nulls(json_build_object(
     'snapshot', snapshot, 'block_version', block_version, 'blocked', nullif(blocked, false), 'deletion', nullif(deletion, -1),
     'version', version, 'event_id', event_id, 'occurred_at', occurred_at, 'left_archived', nullif(left_archived, false),
     'restored_to', restored_to, 'size', nullif(greatest(size, (
         SELECT max(octet_length(record)) FROM sync.set_aside WHERE aggregate_id = old.id
     )), 2048),
-    'kafka_version', kafka_version, 'kafka_time', kafka_time,
-    'contradicted', contradicted, 'rewound', nullif(rewound, false), 'held', nullif(held, false), 'erased', erased,
-    'has_set_aside', (SELECT true FROM sync.set_aside WHERE (aggregate_id, aggregate_type) = (old.id, old.type) LIMIT 1)
+    'held', nullif(held, false), 'erased', erased,
+    'has_set_aside', (SELECT true FROM sync.set_aside WHERE (aggregate_id, aggregate_type) = (old.id, old.type) LIMIT 1),
+    'status_word', {word("event->>'status' IS NOT NULL", "version")},
+    'fields_word', {word("event->'user' IS NOT NULL", "snapshot")},
+    'disputed', CASE WHEN contradicted IS NOT NULL THEN json_build_array('status') END,
+    'contradicted', nullif(contradicted IS NOT NULL, false), 'abandoned', CASE WHEN rewound THEN version END,
+    'adopted', nullif(event_id IS NULL AND version >= 0, false)
 )) FROM sync.old_aggregates old;
 DROP TABLE sync.old_aggregates;
 ALTER TABLE sync.aggregates ADD CONSTRAINT pk_aggregates PRIMARY KEY (id, type);
 CREATE INDEX ix_aggregates_awaiting ON sync.aggregates (id) WHERE awaiting;
+CREATE INDEX ix_aggregates_disputed ON sync.aggregates (disputed_at) WHERE disputed_at IS NOT NULL;
+
+ALTER TABLE sync.losses ADD first_at timestamptz NOT NULL DEFAULT now(), ADD effects text[] NOT NULL DEFAULT '{{}}',
+    ADD status text NOT NULL DEFAULT 'Active', ADD company_id uuid, ADD phone_number text;
+UPDATE sync.losses SET first_at = at,
+    (company_id, phone_number) = (SELECT company_id, phone_number FROM identity.users WHERE id = losses.id);
 """
 
 OUTBOX = """
