@@ -73,4 +73,8 @@ def _evidence(kind: AggregateType, key: UUID, state: AggregateState) -> Evidence
         "what PIN holds, and could not apply. Ask Talent what is true. If it is that word, run "
         "`talent-sync incidents accept`. If not, close this."
     )
+    if state.erased is not None:
+        detail += (
+            " This user was erased: after the accept, import a new export to bring the data back."
+        )
     return Evidence("CONTRADICTION", detail, subject(kind, key), kind, key)

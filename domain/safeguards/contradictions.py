@@ -46,7 +46,7 @@ def hear(outcome: Outcome, before: Held, replica: CompanyReplica | UserReplica) 
 
     said = _status_said(event, status, before.state) if event.status else None
     status = _follow(status, outcome, said, _status_excuse, lambda: _status_of(before, event))
-    said = event if event.user else None
+    said = event if event.user or _has_unreadable_part(event) else None
     fields = _follow(fields, outcome, said, _fields_excuse, lambda: _fields_of(before, event))
     # A word that PIN holds exactly need not be kept.
     if status.said and status.said.status == state.talent_status:
@@ -127,7 +127,12 @@ def _is_word(outcome: Outcome, word: Word) -> bool:
 def _with_word(word: Word, entry: Entry) -> Word:
     """Return the word as this entry has said it, for the case that PIN holds what it said."""
     version, time, marks = entry.event.version, entry.event.occurred_at, word.marks
-    if time and (time.timestamp() - CLOCK_SKEW_SECONDS) * 1000 <= entry.timestamp:
+    is_talents_own = entry.authority != "accepted"  # An accepted event joins parts of two words.
+    if (
+        is_talents_own
+        and time
+        and (time.timestamp() - CLOCK_SKEW_SECONDS) * 1000 <= entry.timestamp
+    ):
         others = [mark for mark in marks if mark[0] > version or mark[1] > time]
         marks = (*others[:_MOST_MARKS], (version, time))
     return Word(entry.arrival, version, marks, word.imported)
@@ -136,7 +141,7 @@ def _with_word(word: Word, entry: Entry) -> Word:
 def _status_said(event: Event, word: Word, before: AggregateState) -> Event:
     """Return what the event says of the status, given that a block or unblock restores nobody."""
     last = word.said
-    if last and event.kind in ("Blocked", "Unblocked") and event.version > last.version:
+    if last and event.kind in ("Blocked", "Unblocked") and event.version >= last.version:
         if last.status == "Deleted":
             return replace(last, version=event.version)
         if last.is_snapshot and before.talent_status == "Deleted":
@@ -153,11 +158,21 @@ def _status_differs(said: Event | None, state: AggregateState) -> bool:
 
 
 def _differing_fields(said: Event, state: AggregateState, row: Entity | None) -> list[str]:
+    if state.erased is None and _has_unreadable_part(said):
+        return ["an unreadable field"]
     if said.user is None or state.erased is not None:
         return []
     phone, company = (row.phone_number, row.company_id) if isinstance(row, User) else (None, None)
-    names = [] if said.user.phone_unreadable or said.user.phone_number == phone else ["phone"]
-    return names if said.user.company_id in (None, company) else [*names, "company"]
+    names = [] if said.user.phone_number == phone else ["phone"]
+    return names if said.user.company_id == company else [*names, "company"]
+
+
+def _has_unreadable_part(event: Event) -> bool:
+    """Return whether a snapshot's status, number or company is unknown, so that PIN's may differ."""
+    if not (event.flaw and (event.user or event.tenant)):
+        return False
+    user = event.user
+    return not event.status or bool(user and (user.phone_unreadable or not user.company_id))
 
 
 def _status_excuse(said: Event) -> int:
@@ -225,22 +240,24 @@ def accepted_entry(held: Held) -> Entry | None:
         occurred_at=last.occurred_at or state.occurred_at,
         correlation_id=last.correlation_id,
         version=version,
-        status=wanted,
+        status=None if snapshot and not (snapshot.status or wrong_status) else wanted,
     )
     return Entry(event, authority="accepted", first_id=max(status.arrival, fields.arrival))
 
 
 def _sound_snapshot(said: Event, held: Held) -> Event | None:
-    """Return the snapshot to apply for a word. A flawed one gives only its number and its company."""
+    """Return the snapshot to apply for a word. A flawed one gives only its number and its company.
+
+    If one of those or its status is unreadable too, it keeps its flaw, and so becomes a dead letter.
+    """
     if not (said.user or said.tenant):
         return None
-    if said.flaw is None:
+    if said.flaw is None or _has_unreadable_part(said):
         return said
     stored = _fields_of(held, said)
     if not (stored and stored.user and said.user) or held.state.erased is not None:
-        return None
-    phone = (stored if said.user.phone_unreadable else said).user.phone_number  # type: ignore[union-attr]
-    company = said.user.company_id or stored.user.company_id
+        return said  # No row has the other fields.
+    phone, company = said.user.phone_number, said.user.company_id
     return replace(stored, user=replace(stored.user, phone_number=phone, company_id=company))
 
 
@@ -282,5 +299,8 @@ def rewind_for(
 
 
 def _rewound(word: Word, version: int) -> Word:
-    marks = tuple(mark for mark in word.marks if mark[0] < version)
-    return replace(word, version=min(word.version, version), marks=marks, imported=None, said=None)
+    """Return the word under the accepted Version. An erased snapshot stays, as it restores nobody."""
+    said = word.said
+    is_erased = said and said.is_snapshot and not (said.user or said.tenant)
+    version = min(word.version, version)
+    return replace(word, version=version, imported=None, said=said if is_erased else None)

@@ -1,4 +1,4 @@
-"""Writes a sound event as Talent would, for an entry that has no record of its own to replay."""
+"""Writes an event as Talent would, for an entry that has no record of its own to replay."""
 
 from msgspec import json
 
@@ -13,7 +13,7 @@ def record_of(event: Event, position: str, timestamp: int) -> Record:
         payload |= {
             "TenantId": user.company_id,
             "FullName": name | {"MiddleName": user.middle_name},
-            "PhoneNumber": user.phone_number,
+            "PhoneNumber": "unreadable" if user.phone_unreadable else user.phone_number,
             "Email": user.email,
         }
     if tenant := event.tenant:

@@ -207,6 +207,16 @@ def age(db, *things, by):
             db.run(f"UPDATE {table} SET {column} = {column} - CAST(:by AS interval)", by=by)
 
 
+def end_grace_of_disputes(db, but):
+    """Let the grace of each dispute pass, except for these aggregates."""
+    statement = """
+        UPDATE sync.aggregates SET disputed_at = now() + interval '1 hour' * (
+            CASE WHEN id = ANY(CAST(:but AS uuid[])) THEN 1 ELSE -1 END
+        ) WHERE disputed_at IS NOT NULL
+    """
+    db.run(statement, but=list(but))
+
+
 # Outgoing messages.
 
 
