@@ -11,7 +11,7 @@ from msgspec.json import schema_components
 
 from domain import outgoing
 from domain.events import CompanyType, TalentStatus
-from domain.wire.reader import EVENT_TYPES
+from domain.wire.vocabulary import EVENT_TYPES
 from runtime.settings import Topics
 from tasks.relay.publishing import topic_of
 

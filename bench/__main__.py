@@ -26,6 +26,7 @@ SCENARIOS = (
     *COMPARISONS,
     throughput.news,
     throughput.formats,
+    throughput.mapped,
     throughput.early_users,
     throughput.crowding,
     delays.plain_celery_latency,

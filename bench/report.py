@@ -91,6 +91,7 @@ ROWS: list[Row] = [
     *_buffer_rows("idle", "an idle second"),
     ("The backlog as Avro", partial(_share, key="formats.avro")),
     ("The backlog as Protobuf", partial(_share, key="formats.protobuf")),
+    ("The backlog under other names", partial(_share, key="mapped.rate")),
     ("Ten times the backlog", partial(_share, key="tenfold.rate")),
     ("The largest process in that run", _number("tenfold.megabytes", "{:.0f} MB")),
     ("40,000 users ahead of their companies", partial(_share, key="early_users.rate")),

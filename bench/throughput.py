@@ -1,12 +1,13 @@
 """How fast a backlog goes through, in its everyday and its awkward shapes."""
 
+import json
 import time
 
 from bench import workloads
 from bench.systems import BareLoop, Figures, PlainCelery, Released, ready_at, running
 from bench.workloads import COMPANIES, CREATIONS, UPDATES
 from devstack.stack import Stack
-from tests.support.registry import SchemaRegistry
+from tests.support.registry import Confluent
 from tests.support.serializers import FORMATS
 from tests.support.waiting import wait_for
 
@@ -25,6 +26,15 @@ def released(stack: Stack) -> Figures:
 
 def bare_loop(stack: Stack) -> Figures:
     with running(stack, BareLoop) as system:
+        return system.run_backlog(CREATIONS, UPDATES)
+
+
+def mapped(stack: Stack) -> Figures:
+    """Time the backlog with its users under other names, which the reading settings map back."""
+    with running(stack, **workloads.MAPPING) as system:
+        system.serialize = lambda event: json.dumps(
+            workloads.renamed(event), ensure_ascii=False
+        ).encode()
         return system.run_backlog(CREATIONS, UPDATES)
 
 
@@ -94,7 +104,7 @@ def formats(stack: Stack) -> Figures:
     """Time the backlog with its users as Avro and as Protobuf."""
     rates = {}
     for name, serializer in FORMATS.items():
-        with SchemaRegistry() as registry, running(stack, **registry.settings) as system:
+        with Confluent() as registry, running(stack, **registry.settings) as system:
             system.serialize = serializer(registry.client())
             rates[name] = system.run_backlog(CREATIONS, UPDATES)["rate"]
     return rates

@@ -10,6 +10,23 @@ Envelope = dict[str, Any]
 
 COMPANIES, CREATIONS, UPDATES = 400, 40_000, 20_000
 
+# The settings that read `renamed` events.
+MAPPING = {
+    "event_types": {"UserChanged": "UserUpsertedEvent"},
+    "enum_names": {"Status": {"Enabled": "Active"}},
+    "ignored_fields": ["CreatedAt"],
+    "fields": {
+        "User": {
+            "Id": ["UserId", "Key"],
+            "TenantId": "OrganizationId",
+            "FullName": "Name",
+            "FullName.LastName": "Name.Surname",
+            "PhoneNumber": "Contacts.Mobile",
+            "Email": "Contacts.Email",
+        }
+    },
+}
+
 
 def key(kind: str, number: int) -> str:
     """Return an aggregate's id. Ids are as scattered as random ones, which costs an index the most."""
@@ -30,6 +47,22 @@ def user(number: int, version: int = 1) -> Envelope:
         PhoneNumber=f"+7916{number * 7919 % 10_000_000:07}",
         Email=f"manager{number}@example.com",
     )
+
+
+def renamed(event: Envelope) -> Envelope:
+    """Return a user's snapshot with another name for its type, its status and all but one field."""
+    old, name = event["Payload"], dict(event["Payload"]["FullName"])
+    name["Surname"] = name.pop("LastName")
+    payload = {
+        "UserId": old["Id"],
+        "OrganizationId": old["TenantId"],
+        "Name": name,
+        "Contacts": {"Mobile": old["PhoneNumber"], "Email": old["Email"]},
+        "Status": "Enabled",
+        "Version": old["Version"],
+        "CreatedAt": event["OccurredAt"],
+    }
+    return event | {"EventType": "UserChanged", "Payload": payload}
 
 
 def backlog(creations: int, updates: int) -> Iterator[Envelope]:

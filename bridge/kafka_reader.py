@@ -1,6 +1,6 @@
 """The bridge: stores the records of Talent's topics in the queue, and sends their ids to Celery.
 
-It applies no rule, and looks nothing up.
+It applies no rule, and looks nothing up for an ordinary record.
 """
 
 import time
@@ -67,7 +67,7 @@ def _store(connection: Connection, batch: Fetched) -> AfterCommit:
         is_reread = offset < batch.read_before[topic, partition]
         return read(record, "kafka", "reread" if is_reread else "ordinary")
 
-    arrivals = [arrival(message) for message in batch.messages]
+    arrivals = intake.with_keys_settled(connection, [arrival(each) for each in batch.messages])
     queue.add(connection, arrivals)
 
     def after_commit() -> None:

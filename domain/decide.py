@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from domain import keys, unknown_fields
 from domain.changes import NO_CHANGES
 from domain.companies import CompanyReplica
 from domain.entries import Entry, Outcome, Reason, Retries, SetAside, finish, set_aside
@@ -112,6 +113,8 @@ class Decider:
         elif entry.repeat and entry.state == "pending":
             return finish(entry, "skipped", "duplicate")
 
+        if entry.event.by_key or entry.event.mismatch:
+            entry = self._with_doubts_settled(entry)
         if not entry.event.is_readable or self.replica.is_pins_own:
             return self._judge_unusable(entry)
         if self._is_stale(entry):  # R2
@@ -123,6 +126,12 @@ class Decider:
             self._supersede(entry.event, applied=False)
             return set_aside(entry, hold, None, self.retries)
         return self._apply(entry)
+
+    def _with_doubts_settled(self, entry: Entry) -> Entry:
+        """Add the flaws that the reader cannot see, since they depend on what PIN has stored."""
+        row, state = self.replica.row, self.replica.state
+        event = keys.checked(entry.event, is_known=bool(row or self.aside.newest_snapshot()))
+        return replace(entry, event=unknown_fields.checked(event, row, state))
 
     def _is_stale(self, entry: Entry) -> bool:
         """Judge an event in Kafka's order by R2. Any other is stale only if it would add nothing."""
@@ -165,7 +174,7 @@ class Decider:
         event, state = entry.event, self.replica.state
         if event.kind == "Ignored":
             return finish(entry, "skipped", "ignored")
-        if event.kind == "Tombstone":
+        if event.kind == "Tombstone" and not event.flaw:
             has_had_snapshot = state.snapshot != NO_VERSION or self.aside.newest_snapshot()
             statuses = [state.status, *(each.event.status for each in self.aside.blocking())]
             if "Deleted" in statuses or not has_had_snapshot:

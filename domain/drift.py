@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from domain import unknown_fields
 from domain.changes import Loss
 from domain.companies import CompanyReplica
 from domain.entities import SYNC_SOURCE, Company, User
@@ -81,7 +82,7 @@ def repair_losses(event: Event, row: Company | User | None, state: AggregateStat
     """Return what a repair with this item would take away."""
     if row is None or row.sync_source != SYNC_SOURCE:
         return []
-    replica = _replica(event, row, state)
+    replica, event = _replica(event, row, state), unknown_fields.checked(event, row, state)
     if event.flaw or replica.apply(event, overrule=True):
         replica.apply_restrictions(event)
     return replica.losses

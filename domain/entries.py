@@ -248,5 +248,6 @@ def may_correct(letter: Arrival, correction: Event, exists: bool) -> bool:
         return correction.aggregate == letter.event.aggregate
     if letter.event.aggregate_id != NIL:
         return correction.aggregate_id == letter.event.aggregate_id
-    digits = (letter.record.value or b"").lower().replace(b"-", b"")
+    record = letter.record
+    digits = b" ".join((record.key or b"", record.value or b"")).lower().replace(b"-", b"")
     return not exists or correction.aggregate_id.hex.encode() in digits

@@ -4,6 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal, get_args
 from uuid import UUID
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -14,7 +15,7 @@ AggregateType = Literal["Tenant", "User"]
 AGGREGATE_TYPES: tuple[AggregateType, ...] = get_args(AggregateType)
 Aggregate = tuple[AggregateType, UUID]
 TalentStatus = Literal["Active", "Blocked", "Deleted"]
-CompanyType = Literal["Developer", "Agency"]
+CompanyType = Literal["Developer", "Agency"]  # ENUM_NAMES may add more.
 Kind = Literal[
     "Upserted", "Blocked", "Unblocked", "Deleted", "Tombstone", "Ignored", "Unknown", "Unreadable"
 ]
@@ -23,6 +24,31 @@ STATUS_EVENTS: dict[TalentStatus, Kind] = {
     "Active": "Unblocked",
     "Blocked": "Blocked",
     "Deleted": "Deleted",
+}
+
+# The canonical fields of each snapshot, with the columns that they fill.
+_COMMON_FIELDS = {"Id": "id", "Version": "replica_version", "Status": "status"}
+FIELDS: dict[AggregateType, dict[str, str]] = {
+    "Tenant": {
+        **_COMMON_FIELDS,
+        "Name": "name",
+        "Type": "type",
+        "LogoFileId": "logo_file_id",
+        "Requisites.LegalName": "legal_name",
+        "Requisites.Inn": "inn",
+        "Requisites.Kpp": "kpp",
+        "Requisites.Ogrn": "ogrn",
+        "Requisites.LegalAddress": "legal_address",
+    },
+    "User": {
+        **_COMMON_FIELDS,
+        "TenantId": "company_id",
+        "FullName.FirstName": "first_name",
+        "FullName.LastName": "last_name",
+        "FullName.MiddleName": "middle_name",
+        "PhoneNumber": "phone_number",
+        "Email": "email",
+    },
 }
 
 
@@ -35,6 +61,7 @@ class Code(StrEnum):
     TYPE_CHANGED = "IDENTITY_SYNC_TYPE_CHANGED"
     ID_CONFLICT = "IDENTITY_SYNC_ID_CONFLICT"
     INVALID_EVENT = "IDENTITY_SYNC_INVALID_EVENT"
+    UNKNOWN_FIELD = "IDENTITY_SYNC_UNKNOWN_FIELD"
     UNKNOWN_EVENT = "IDENTITY_SYNC_UNKNOWN_EVENT"
     TOMBSTONE = "IDENTITY_SYNC_TOMBSTONE"
     HELD = "IDENTITY_SYNC_HELD"
@@ -55,7 +82,7 @@ class Obstacle(Struct, frozen=True, omit_defaults=True):
 
 class TenantFields(Struct, frozen=True, omit_defaults=True):
     name: str | None = None
-    type: CompanyType | None = None
+    type: str | None = None
     logo_file_id: UUID | None = None
     legal_name: str | None = None
     inn: str | None = None
@@ -71,7 +98,19 @@ class UserFields(Struct, frozen=True, gc=False, omit_defaults=True):
     middle_name: str | None = None
     phone_number: str | None = None
     email: str | None = None
-    phone_unreadable: bool = False  # The snapshot has a number, but it cannot be read.
+    phone_unreadable: bool = False  # The snapshot may have a number that we cannot read.
+
+
+class Mismatch(Struct, frozen=True, gc=False):
+    """The paths of a snapshot's unknown members, and the canonical fields that it leaves out."""
+
+    unknown: tuple[str, ...]
+    absent: tuple[str, ...]
+
+    @property
+    def digests(self) -> tuple[int, ...]:
+        """Return a number for each unknown member, the same in any of its spellings."""
+        return tuple(crc32(name.replace("_", "").lower().encode()) for name in self.unknown)
 
 
 class Event(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -89,6 +128,8 @@ class Event(Struct, frozen=True, gc=False, omit_defaults=True):
     correlation_id: str | None = None
     traceparent: str | None = None
     flaw: Obstacle | None = None
+    mismatch: Mismatch | None = None  # Only a snapshot with an unknown member has one.
+    by_key: bool = False  # The payload has no Id, so `aggregate_id` is from the record's key.
 
     @property
     def aggregate(self) -> Aggregate:

@@ -2,6 +2,7 @@
 
 import re
 from hashlib import blake2b
+from typing import NamedTuple
 from uuid import UUID
 
 from msgspec import Struct, msgpack
@@ -11,6 +12,13 @@ from domain.events import AggregateType
 SIZE_LIMIT = 256 * 1024
 
 _JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*["}]')
+
+
+class Framed(NamedTuple):
+    """A value that was written with a schema from a registry."""
+
+    schema_id: int | UUID
+    data: bytes
 
 
 class Record(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):
@@ -28,17 +36,36 @@ class Record(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
     problem: str | None = None
 
     @property
-    def schema_id(self) -> int | None:
-        """Return the id in Schema Registry's prefix, which is a zero byte and four for the id."""
+    def topic(self) -> str:
+        """Return the record's Kafka topic, or "" if it is from an import."""
+        return "" if self.imported or "/" not in self.position else self.position.partition("/")[0]
+
+    def header(self, name: str) -> bytes | None:
+        """Return the value of the last header with this name, in any letter case."""
+        found = [value for key, value in self.headers if key.lower() == name.lower()]
+        return found[-1] if found else None
+
+    def framed(self) -> Framed | None:
+        """Split off the schema's id, which Confluent's serializers put before the value or in a header.
+
+        A zero byte announces a number of four bytes. In a header, a one announces a GUID.
+        """
         value = self.value or b""
-        return int.from_bytes(value[1:5]) if len(value) >= 5 and value[0] == 0 else None
+        if self.headers and (header := self.header("__value_schema_id")):
+            if header[0] == 1 and len(header) >= 17:
+                return Framed(UUID(bytes=header[1:17]), header[17:] + value)
+            if header[0] == 0 and len(header) >= 5:
+                value = header + value
+        if len(value) >= 5 and value[0] == 0:
+            return Framed(int.from_bytes(value[1:5]), value[5:])
+        return None
 
     @property
     def needs_schema(self) -> bool:
-        value = self.value or b""
-        if self.decoded or self.schema_id is None or len(value) > SIZE_LIMIT:
+        if self.decoded or self.value is None or not (framed := self.framed()):
             return False
-        return not _JSON_OBJECT.match(value, 5)
+        is_json = _JSON_OBJECT.match(framed.data) or _JSON_OBJECT.match(self.value)
+        return not is_json and len(self.value) <= SIZE_LIMIT
 
     def pack(self) -> bytes:
         return msgpack.encode(self)

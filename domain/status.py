@@ -43,6 +43,7 @@ class AggregateState(Struct, frozen=True, gc=False, omit_defaults=True):
     restored_to: UUID | None = None  # See `UserReplica._note_restoration`.
     has_set_aside: bool = False  # While this is false, a task does not look for set-aside entries.
     size: int = 0  # The bytes of its largest event, if that was unusually large.
+    unknown_members: tuple[int, ...] = ()  # The last applied snapshot's, for `unknown_fields`.
 
     # `safeguards.contradictions` keeps these.
     status_word: Word = Word()
@@ -79,7 +80,8 @@ class AggregateState(Struct, frozen=True, gc=False, omit_defaults=True):
         """Return the state with the whole event applied."""
         state = self._with_status_of(event)
         if event.is_snapshot:
-            state = replace(state, snapshot=event.version, erased=None)
+            unknown = event.mismatch.digests if event.mismatch else ()
+            state = replace(state, snapshot=event.version, erased=None, unknown_members=unknown)
         if event.version <= self.version:
             return state
         return replace(

@@ -175,6 +175,11 @@ class Reading(Settings):
         ],
         Json,
     ] = {}
+    # The reader checks the names in these four, since it knows the canonical ones.
+    fields: Annotated[dict[str, dict[str, str | list[str]]], Json] = {}
+    event_types: Annotated[dict[str, str], Json] = {}
+    enum_names: Annotated[dict[str, dict[str, str]], Json] = {}
+    ignored_fields: Annotated[list[str], Json] = []
 
 
 class SchemaRegistry(Settings):

@@ -25,6 +25,7 @@ from runtime.errors import MissingAcl, MissingSetting, NewerSchema, NotMigrated,
 from runtime.settings import (
     PREFIX,
     Kafka,
+    Reading,
     Redis,
     SchemaRegistry,
     Secrets,
@@ -69,6 +70,8 @@ def _settings() -> Iterator[Check]:
             group.load()
             if group is Kafka:
                 kafka.check_options()
+            if group is Reading:
+                intake.event_reader(Reading.load())
             if group is SchemaRegistry:
                 intake.registry()
         except WrongCall as wrong:
@@ -160,8 +163,10 @@ def _identity_tables(connection: Connection) -> Iterator[Check]:
 def _registry() -> Iterator[Check]:
     try:
         if registry := intake.registry():
-            registry.check()
+            problems = [registry.problem_of(topic) for topic in Topics.load().incoming]
             yield Check("registry", "answers")
+            for problem in filter(None, problems):
+                yield Check("registry", problem, "Ask Talent to mend it, or to let us read it")
     except Outage as outage:
         yield Check("registry", str(outage), f"Check {PREFIX}SCHEMA_REGISTRY_URL and its OPTIONS")
 

@@ -25,7 +25,12 @@ CAUSES = {
     ),
     Code.UNKNOWN_ENUM: Cause(
         "A Type or Status is unknown",
-        "If it is a number, name it in ENUM_NUMBERS and replay. Otherwise ask Talent what it means.",
+        "Ask Talent what it means. Put a name in ENUM_NAMES, or a number in ENUM_NUMBERS, and replay.",
+    ),
+    Code.UNKNOWN_FIELD: Cause(
+        "A field may have a new name",
+        "If the unknown member is the missing field, map it in FIELDS. If not, add it to "
+        "IGNORED_FIELDS. Then replay.",
     ),
     Code.TYPE_CHANGED: Cause(
         "The company's type differs from the stored one",
@@ -37,11 +42,11 @@ CAUSES = {
     ),
     Code.INVALID_EVENT: Cause(
         "The record is unreadable, or a field is bad",
-        "Have Talent send it again, replay with a corrected body, or mend ENVELOPE and replay.",
+        "Have Talent send it again, replay with a corrected body, or mend ENVELOPE or FIELDS and replay.",
     ),
     Code.UNKNOWN_EVENT: Cause(
         "The event type is unknown",
-        "If PIN does not need it, add it to IGNORED_EVENT_TYPES and replay.",
+        "Map it in EVENT_TYPES, or add it to IGNORED_EVENT_TYPES if PIN does not need it. Then replay.",
     ),
     Code.TOMBSTONE: Cause(
         "A tombstone came for something that is not deleted",

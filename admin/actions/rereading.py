@@ -1,5 +1,6 @@
 """Reads dead letters again for a replay, under today's settings or from a corrected body."""
 
+from email_validator import EmailNotValidError, validate_email
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
@@ -25,7 +26,11 @@ def replay_letters(
     outcomes, changed, successors = [], [], []
     for letter, new in zip(letters, read_again(connection, letters, body), strict=True):
         old = transitions.new_entry(new.record, letter.event, letter.origin, letter.authority)
-        if body is None and (new.event.aggregate, new.entry.key) == (old.event.aggregate, old.key):
+        is_same = new.event.aggregate == old.event.aggregate and new.entry.key in (
+            old.key,
+            letter.key,
+        )
+        if body is None and is_same:
             outcomes.append(transitions.replay(letter, new.event))
         else:
             changed.append((letter, new))
@@ -64,13 +69,18 @@ def read_again(connection: Connection, letters: list[Entry], body: bytes | None)
         arrivals.append(Arrival(new.record, replace(new.entry, first_id=letter.arrival)))
         if body is not None:
             _check_correction(connection, Arrival(record, letter), arrivals[-1].event)
-    return arrivals
+    return intake.with_keys_settled(connection, arrivals)
 
 
 def _check_correction(connection: Connection, letter: Arrival, correction: Event) -> None:
     """Refuse a corrected body that is flawed, or that is about another aggregate."""
     if correction.flaw:
         raise Invalid("body", f"cannot be used: {correction.flaw.detail}")
+    if correction.user and correction.user.email:
+        try:  # PIN will take it as confirmed. Talent confirms its own, but nobody has seen this one.
+            validate_email(correction.user.email, check_deliverability=False)
+        except EmailNotValidError:
+            raise Invalid("body", "cannot be used: Email is not an email address") from None
     kind, key = correction.aggregate
     exists = aggregates.read(connection, kind, [key]) or entries.awaiting_a_task(connection, [key])
     if not transitions.may_correct(letter, correction, bool(exists)):

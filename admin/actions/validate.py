@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from domain.events import Event
 from domain.records import Record
 from runtime.errors import Failure
+from runtime.settings import Topics
 
 
 class _KcatRecord(Struct):
@@ -21,6 +22,7 @@ class _KcatRecord(Struct):
     headers: dict[str, str | None] | list[str | None] = []
     key: str | None = None
     ts: int | None = None
+    topic: str = ""
 
 
 def kafka_records(items: Iterable[Record]) -> Iterator[Record]:
@@ -39,9 +41,10 @@ def kafka_records(items: Iterable[Record]) -> Iterator[Record]:
         pairs = zip(headers[::2], headers[1::2], strict=False)
         body = dump.payload
         yield Record(
-            item.position,
+            f"{dump.topic}/{item.position}" if dump.topic else item.position,  # For `Record.topic`.
             _bytes(json.dumps(body, ensure_ascii=False) if isinstance(body, dict) else body),
             int(time.time() * 1000) if dump.ts is None else dump.ts,
+            "Tenant" if dump.topic == Topics.load().tenants_topic else None,
             key=_bytes(dump.key),
             headers=tuple((name or "", _bytes(value)) for name, value in pairs),
         )

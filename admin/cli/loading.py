@@ -54,18 +54,24 @@ def import_(
     from admin.actions.importing import Run, counted_batches
 
     counts: Counter[str] = Counter()
+    doubtful = 0
     try:
         with _open_export(file, from_api, needs_database=not dry_run) as (export, show):
             run = Run("import", export.name, terminal_actor(), reason)
             for batch in counted_batches(export, counts, _print_bad_item):
                 if not dry_run:
                     run.store(batch)
+                doubtful += sum(
+                    bool(each.event.mismatch and each.event.mismatch.absent) for each in batch
+                )
                 show(counts.total())
     except BaseException:
         if counts and run.stored:
             say(f"Stopped after storing {run.stored}. Running it again repeats nothing.")
         raise
     say(_summarise_counts(counts))
+    if doubtful:
+        note(f"Items that lack a field and have an unknown one: {doubtful}. `validate` names both.")
     if dry_run:
         say("Dry run: nothing was written.")
     else:
@@ -138,17 +144,19 @@ def validate(
         bool, typer.Option("--values", help="Show each value as read, personal data included.")
     ] = False,
 ) -> None:
-    """Say how each sample event would be read, or which field is wrong. It needs no server.
+    """Say how each sample event would be read, and draft the settings that fit. It needs no server.
 
     Example: talent-sync validate samples.jsonl
     """
     from admin.actions.importing import counted_batches
+    from admin.actions.sample_summary import SampleSummary
     from admin.actions.validate import describe, kafka_records
     from bridge.imports import files
     from bridge.imports.export import Export
     from runtime.settings import Reading
 
     counts: Counter[str] = Counter()
+    summary = SampleSummary(Reading.load(), values)
     with _open_file(file) as (stream, name):
         # kcat prints a key's bytes as they are.
         records = files.records(stream, name, "surrogateescape" if kafka else "strict")
@@ -156,7 +164,10 @@ def validate(
         for batch in counted_batches(export, counts, lambda _: None):
             for each in batch:
                 say(f"{each.record.position}: {describe(each.event, values)}")
+                summary.add(each.record)
     say(_summarise_counts(counts))
+    for line in summary.lines():
+        say(line)
     if counts["bad"]:
         raise typer.Exit(1)
 

@@ -32,6 +32,10 @@ def _check_start(*groups: "type[Settings]", news: bool = False) -> None:
         group.load()
     if settings.Kafka in groups:
         kafka.check_options()
+    if settings.Reading in groups:
+        from bridge import intake
+
+        intake.event_reader(settings.Reading.load())
     try:
         with transaction(news=news) as connection:
             schema.require_current(connection, news)

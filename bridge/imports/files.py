@@ -9,6 +9,7 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 from domain.records import SIZE_LIMIT, Record
@@ -19,9 +20,16 @@ _MOST_JUNK = 100  # If none of this many items is JSON, the file is of some othe
 
 _ITEM_START = re.compile(r"[^\s,\ufeff]")  # Files that were joined keep their byte-order marks.
 # Finds the next line that is not inside an indented object.
-_NEXT_LINE = re.compile(r'\n[ \t]*+[^\s"}\]]')
+_NEXT_LINE = re.compile(r'\n(?:"\{|[ \t]*+[^\s"}\]])')
+_OBJECT = re.compile(r'"?\{')  # An item may be inside a JSON string, as a record's value may.
 _WRAPPER = re.compile(r'\{\s*"\$id"\s*:\s*"\d+"\s*,\s*"\$values"')  # .NET's reference handling.
 _STRUCTURE = re.compile(r'\\.|["{}\[\],\n]')
+# No JSON string has a line break, or the end of one item and the start of the next.
+_NEVER_QUOTED = re.compile(r'\n|\}\s*,\s*\{\s*"')
+_EXPECTED = (
+    "expected UTF-8 JSON, with an object on each line or one array of objects. Save a workbook or "
+    "other text in that form, and unpack an archive: zcat FILE | talent-sync import -"
+)
 
 _decode = json.JSONDecoder().raw_decode
 
@@ -46,9 +54,7 @@ def records(stream: IO[bytes], name: str, errors: str = "strict") -> Iterator[Re
             if len(junk) == _MOST_JUNK:
                 break
     if junk:
-        raise Failure(
-            f"{name} is not JSON: expected an object on each line, or an array of objects"
-        )
+        raise Failure(f"{name} is not JSON: {_EXPECTED}")
 
 
 def _items(window: "_Window") -> Iterator[tuple[str, str, bool]]:
@@ -60,14 +66,20 @@ def _items(window: "_Window") -> Iterator[tuple[str, str, bool]]:
     count = 0
     while window.next_item() == "[":
         window.advance(window.at + 1)
-        while (first := window.next_item()) not in ("]", ""):
+        while (first := window.next_item()) != "]":
             count += 1
-            yield f"item {count} (line {window.line})", *window.take(first, in_array=True)
-        if not first:
-            raise window.cut_short()
+            position = f"item {count} (line {window.line})"
+            if not first or not (item := window.take(in_array=True)):
+                raise Failure(
+                    f"{window.name} is cut short at {position}, or that item has an unclosed quote or "
+                    "bracket, or a line break in its text. The rest of the file was not read"
+                )
+            yield position, *item
         window.advance(window.at + 1)
-    while first := window.next_item():
-        yield f"line {window.line}", *window.take(first, in_array=False)
+    while window.next_item():
+        position = f"line {window.line}"
+        if item := window.take(in_array=False):
+            yield position, *item
 
 
 class _Window:
@@ -84,43 +96,44 @@ class _Window:
         """Move to the next item and return its first character, or "" at the end of the file."""
         return self._seek(_ITEM_START)
 
-    def take(self, first: str, in_array: bool) -> tuple[str, bool]:
-        """Move past an item. Return its text, cut at the limit, and whether it looks like a JSON object."""
+    def take(self, in_array: bool) -> tuple[str, bool] | None:
+        """Move past an item. Return its text, cut at the limit, and whether it looks like a JSON object.
+
+        Return None for an element of an array whose end cannot be found.
+        """
         self._fill()
         text, start, before = self.text, self.at, self.passed
-        try:
-            if first == "{":
+        if is_object := bool(_OBJECT.match(text, start)):
+            with suppress(ValueError, RecursionError):
                 self.advance(_decode(text, start)[1])
                 return text[start : self.at], True
-        except (ValueError, RecursionError):
-            pass
-        if in_array:
-            self._skip_element()
-        else:
+        if not in_array:
             self._seek(_NEXT_LINE)
+        elif not self._skip_element():
+            return None
         length = min(self.passed - before, _WINDOW)
-        return text[start : start + length], first == "{" and length == _WINDOW
+        return text[start : start + length], is_object and length == _WINDOW
 
     def advance(self, to: int) -> None:
         self.line += self.text.count("\n", self.at, to)
         self.passed += to - self.at
         self.at = to
 
-    def cut_short(self) -> Failure:
-        return Failure(f"{self.name} is cut short or is not JSON: its array is never closed")
-
-    def _skip_element(self) -> None:
-        """Move to the comma or bracket that ends a broken element of an array."""
+    def _skip_element(self) -> bool:
+        """Move to the comma or bracket that ends a broken element, and return whether there is one."""
         depth, quoted = 0, False
         while token := self._seek(_STRUCTURE):
-            if token in '"\n':
-                quoted = token == '"' and not quoted  # No JSON string runs past its line.
-            elif not quoted:
-                if depth == 0 and token in ",]":
-                    return
+            if token == '"':
+                quoted = not quoted
+            elif quoted:
+                if _NEVER_QUOTED.match(self.text, self.at):
+                    return False  # From here on, text and structure cannot be told apart.
+            elif depth == 0 and token in ",]":
+                return True
+            else:
                 depth = max(0, depth + (token in "{[") - (token in "}]"))
             self.advance(self.at + len(token))
-        raise self.cut_short()
+        return False
 
     def _seek(self, pattern: re.Pattern[str]) -> str:
         """Move to the next match and return it, or move to the end of the file and return ""."""
@@ -140,5 +153,5 @@ class _Window:
         try:
             more = self.stream.read(_WINDOW)
         except UnicodeDecodeError:
-            raise Failure(f"{self.name} is not UTF-8 text: save it as UTF-8") from None
+            raise Failure(f"{self.name} is not UTF-8 text: {_EXPECTED}") from None
         self.text, self.at, self.ended = self.text[self.at :] + more, 0, not more

@@ -11,7 +11,7 @@ from httpx_retries import Retry, retry_request
 
 from domain.events import AggregateType
 from domain.records import Record
-from domain.wire.spelling import Flawed, fold, members, quoted
+from domain.wire.spelling import Flawed, members, quoted
 from runtime.errors import Failure, WrongCall
 from runtime.logs import log
 from runtime.settings import TalentApi
@@ -67,16 +67,16 @@ def _parse_page(content: bytes, endpoint: str) -> tuple[list[object], str]:
     """Return a page's items and its next cursor, which is empty on the last page."""
     with suppress(ValueError, RecursionError, Flawed):
         document = json.loads(content)
-        page = members(document, "the page")
-        items, cursor = page.get("items"), page.get("nextcursor", "")
-        if isinstance(items, list) and isinstance(cursor, str | int):
-            if "nextcursor" not in map(fold, document) and _may_have_next_page(page, len(items)):
+        page = members(document, "the page", {"items": "Items", "nextcursor": "NextCursor"})
+        items, cursor = page.get("items"), page.get("nextcursor")
+        if isinstance(items, list) and isinstance(cursor, str | int | None):
+            if "nextcursor" not in page and _may_have_next_page(page, len(items)):
                 names = ", ".join(quoted(name).strip() or "another" for name in list(document)[:20])
                 raise Failure(
                     f"Talent's API answered /{endpoint} with a page that may not be the last, and has no "
                     f"NextCursor. Its members are {names}"
                 )
-            return items, str(cursor)
+            return items, "" if cursor is None else str(cursor)
     raise Failure(
         f"Talent's API answered /{endpoint} with something other than JSON with Items and "
         "NextCursor: check the URL"

@@ -11,16 +11,20 @@ from domain.wire.spelling import INVISIBLE
 # person's number, so text with letters or an extension is refused.
 _DIGITS_AND_PUNCTUATION = re.compile(r"[0-9+().\s/\u2010-\u2015-]+")
 _BRACKETED_EXTENSION = re.compile(r"[0-9].*\([^(]*\)$")
+# A spreadsheet writes a number as `8352123456.0`, and the extra zero can make it someone else's.
+_DECIMAL_FRACTION = re.compile(r"[0-9]{7}\.0+$")
 # Nearly every number comes like this, and parsing one costs more than the rest of its event.
 _RUSSIAN_MOBILE_AS_E164 = re.compile(r"\+79[0-9]{9}")
 
 
 def normalise(text: str, region: str) -> str | None:
-    """Return the number in E.164, or None if it is impossible. Unassigned ranges are accepted."""
+    """Return the number in E.164, or None if it is impossible or could be misread."""
     if _RUSSIAN_MOBILE_AS_E164.fullmatch(text):
         return text
     text = " ".join(INVISIBLE.sub("", text).split())
     if not _DIGITS_AND_PUNCTUATION.fullmatch(text) or _BRACKETED_EXTENSION.search(text):
+        return None
+    if _DECIMAL_FRACTION.search(text):
         return None
     try:
         number = phonenumbers.parse(text, region)
@@ -34,6 +38,10 @@ def normalise(text: str, region: str) -> str | None:
     if length != ValidationResult.IS_POSSIBLE or _prefix_hides_missing_digit(text, number, region):
         return None
     e164 = phonenumbers.format_number(number, PhoneNumberFormat.E164)
+    # A range may be newer than the library. But without a plus, the country is only our guess.
+    is_sure = "+" in text or _RUSSIAN_MOBILE_AS_E164.fullmatch(e164)
+    if not is_sure and not phonenumbers.is_valid_number(number):
+        return None
     return e164 if len(e164) <= len("+") + 15 else None
 
 
@@ -45,9 +53,5 @@ def _prefix_hides_missing_digit(text: str, number: PhoneNumber, region: str) -> 
     """
     groups = re.findall("[0-9]+", text)
     prefixes = (phonenumbers.ndd_prefix_for_region(region, True) or "+", str(number.country_code))
-    digits = "".join(groups)
-    if digits != phonenumbers.national_significant_number(number) or not digits.startswith(
-        prefixes
-    ):
-        return False
-    return groups[0] in prefixes or not phonenumbers.is_valid_number(number)
+    is_all_national = "".join(groups) == phonenumbers.national_significant_number(number)
+    return is_all_national and groups[0] in prefixes

@@ -1,19 +1,28 @@
 """Decodes Protobuf records with the writer's descriptors, without generated classes."""
 
 import base64
+import re
+import subprocess
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import confluent_kafka.schema_registry.protobuf  # noqa: F401  Loads the built-in .proto files.
 from fastavro import schemaless_reader
 from google.protobuf import descriptor_pool
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message_factory import GetMessageClass
 
 from domain.wire.spelling import Decoder, plain_symbol, time_from_microseconds
+
+_BASE64 = re.compile(r"[A-Za-z0-9+/=\s]+")
+_IMPORT = re.compile(r"""\bimport\s*(?:public|weak)?\s*["']([^"']+)""")
 
 _plain_symbol = lru_cache(maxsize=1_024)(plain_symbol)
 
@@ -21,24 +30,27 @@ _plain_symbol = lru_cache(maxsize=1_024)(plain_symbol)
 def decoder(text: str, referred: Mapping[str, str]) -> Decoder:
     """Build a decoder for the schema in `text`. `referred` holds the files that it imports.
 
-    Each schema is a file descriptor in base64, as the registry returns it for `format=serialized`.
+    A schema is `.proto` text, or a file descriptor in base64 if the registry keeps it as a
+    serializer sent it.
     """
-    pool, added = descriptor_pool.DescriptorPool(), set()
+    files: dict[str, FileDescriptorProto] = {}  # Each comes after those that it imports.
 
-    def add(name: str, serialized: bytes) -> Any:
-        file = FileDescriptorProto.FromString(serialized)
-        file.name = name
-        for each in file.dependency:
-            if each not in added:
-                added.add(each)
-                add(
-                    each,
-                    base64.b64decode(referred[each]) if each in referred else _built_in_file(each),
-                )
-        pool.Add(file)
+    def add(name: str, schema: str) -> FileDescriptorProto:
+        if is_compiled := _BASE64.fullmatch(schema):
+            file = FileDescriptorProto.FromString(base64.b64decode(schema))
+        for each in file.dependency if is_compiled else _IMPORT.findall(schema):
+            with suppress(KeyError):  # The import may be in a comment. If not, protoc will object.
+                if each not in files:
+                    add(each, referred.get(each) or _built_in_file(each))
+        if not is_compiled:
+            imported = FileDescriptorSet(file=files.values()).SerializeToString()
+            file = FileDescriptorSet.FromString(_compile(schema, imported)).file[0]
+        file.name, files[name] = name, file
         return file
 
-    top = add("the writer's", base64.b64decode(text))
+    top, pool = add("the writer's", text), descriptor_pool.DescriptorPool()
+    for file in files.values():
+        pool.Add(file)
 
     @lru_cache(maxsize=256)
     def class_at(path: tuple[int, ...]) -> Any:
@@ -61,9 +73,24 @@ def decoder(text: str, referred: Mapping[str, str]) -> Decoder:
     return decode
 
 
-def _built_in_file(name: str) -> bytes:
-    serialized: bytes = descriptor_pool.Default().FindFileByName(name).serialized_pb
-    return serialized
+def _built_in_file(name: str) -> str:
+    """Return a file that every registry takes for granted, such as Google's Timestamp, in base64."""
+    return base64.b64encode(descriptor_pool.Default().FindFileByName(name).serialized_pb).decode()
+
+
+@lru_cache(maxsize=32)  # Many schemas import the same files.
+def _compile(text: str, imported: bytes) -> bytes:
+    """Compile `.proto` text with protoc. `imported` and the result are sets of file descriptors."""
+    command = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--descriptor_set_in=in", "-oout"]
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        source = folder / f"{folder.name}.proto"  # No import can have this name.
+        source.write_text(text, encoding="utf-8")
+        (folder / "in").write_bytes(imported)
+        subprocess.run(
+            [*command, source.name], cwd=folder, capture_output=True, check=True, timeout=30
+        )
+        return (folder / "out").read_bytes()
 
 
 def _message_to_json(message: Any) -> object:

@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
+from domain import keys
 from domain.events import (
     AGGREGATE_TYPES,
     NIL,
@@ -18,36 +20,26 @@ from domain.events import (
     Event,
     Kind,
     Obstacle,
-    TalentStatus,
 )
 from domain.records import SIZE_LIMIT, Record
 from domain.wire import spelling
+from domain.wire.layout import Layout
 from domain.wire.snapshots import Snapshot
-from domain.wire.spelling import Flawed, fold, members
+from domain.wire.spelling import Flawed, WrongMapping, fold, members
+from domain.wire.vocabulary import STATUS_OF, Enums, EventTypes, class_name, type_names
 
 Parts = dict[str, Any]  # The envelope's parts by their folded names, not yet checked.
 
-_STATUS_OF: dict[Kind, TalentStatus | None] = {
-    "Upserted": None,
-    "Blocked": "Blocked",
-    "Unblocked": "Active",
-    "Deleted": "Deleted",
-}
-EVENT_TYPES = {
-    f"{aggregate}{kind}Event": (aggregate, kind)
-    for aggregate in AGGREGATE_TYPES
-    for kind in _STATUS_OF
-}
-_KNOWN = {fold(name): meaning for name, meaning in EVENT_TYPES.items()}
-# These fields mark a snapshot without an envelope.
-_BARE_NAMES = ("version", "status", "name", "tenantid")
+_PARTS = ("EventId", "EventType", "OccurredAt", "CorrelationId", "Payload")
+_CONNECT_WRAPPER = {"schema", "payload"}
 _TRACEPARENT = re.compile(rb"[!-~]{1,255}")
+_NAMELESS_TOMBSTONE = Obstacle(Code.TOMBSTONE, "a tombstone came, and its key is not one id")
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Reader:
-    """Reads records as the `Reading` settings describe them."""
+    """Reads records as the `Reading` settings describe them. A wrong setting raises WrongMapping."""
 
     def __init__(
         self,
@@ -55,34 +47,61 @@ class Reader:
         ignored_event_types: Collection[str] = (),
         enum_numbers: Mapping[Any, Mapping[int, str]] | None = None,
         envelope: Mapping[Any, str] | None = None,
+        fields: Mapping[str, Mapping[str, str | Sequence[str]]] | None = None,
+        event_types: Mapping[str, str] | None = None,
+        enum_names: Mapping[str, Mapping[str, str]] | None = None,
+        ignored_fields: Collection[str] = (),
     ) -> None:
-        self.region = phone_region
-        self.ignored = {fold(spelling.type_name(name)) for name in ignored_event_types}
-        self.numbers = enum_numbers or {}
+        self.region, fields = phone_region, fields or {}
+        self.types = EventTypes(event_types or {}, ignored_event_types)
+        self.enums = Enums(enum_names or {}, enum_numbers or {})
         self.places = {fold(part): place for part, place in (envelope or {}).items()}
+        in_body = [place[5:] for place in self.places.values() if place.startswith("body:")]
+        self.exact = {fold(name): name for name in (*_PARTS, *in_body)}
+        if self.places.get("payload") == "body":  # The envelope's parts are then among the fields.
+            ignored_fields = [*ignored_fields, *self.exact.values()]
+        for kind in fields.keys() - AGGREGATE_TYPES:
+            raise WrongMapping("FIELDS", f"there is no aggregate {kind!r}", AGGREGATE_TYPES)
+        self.layouts = {
+            kind: Layout(kind, fields.get(kind, {}), ignored_fields) for kind in AGGREGATE_TYPES
+        }
+        # These members mark an imported snapshot without an envelope, and then mark it as a user's.
+        tenant, user = self.layouts["Tenant"], self.layouts["User"]
+        marks = ("Version", "Status", "Name", "TenantId")
+        self.bare_names = tenant.outer_names(*marks) | user.outer_names(*marks)
+        self.user_names = user.outer_names("TenantId", "FullName.FirstName", "FullName.LastName")
+        self.user_names -= tenant.outer_names(*tenant.sources)
 
     def read(self, record: Record) -> Event:
         parts: Parts = {}
         try:
             if record.value is None:
-                return _inapplicable_event("Tombstone", record, parts)
+                flaw = None if keys.ids_in(record.key) else _NAMELESS_TOMBSTONE
+                return self._inapplicable_event("Tombstone", record, parts, flaw)
             # Read the headers first: they name the event even if its body is not JSON.
             if self.places:
                 parts = self._configured_parts(record, {}, {})
-            parts = self._read_envelope(record, _parse_json(record))
+            parts = self.envelope(record)
             return self._read_event(record, parts)
         except Flawed as error:
-            return self._refused_event(record, parts, error.flaw)
+            if self.types.is_ignored(parts.get("eventtype")):
+                return self._inapplicable_event("Ignored", record, parts)
+            kind: Kind = "Unknown" if error.flaw.code == Code.UNKNOWN_EVENT else "Unreadable"
+            return self._inapplicable_event(kind, record, parts, error.flaw)
 
-    def _read_envelope(self, record: Record, document: dict[str, Any]) -> Parts:
+    def envelope(self, record: Record) -> Parts:
         """Return the envelope's parts, from the body or from the places that ENVELOPE names."""
-        body = members(document, "the record")
-        if record.imported and "eventtype" in body and "payload" in body:
+        document = _parse_json(record)
+        body = members(document, "the record", self.exact)
+        is_typed = record.imported and body.get("eventtype") is not None
+        if is_typed and body.get("payload") is not None:
             return body  # A file has no headers, so ENVELOPE does not override a standard envelope.
         parts = body | self._configured_parts(record, document, body) if self.places else body
-        enveloped = "eventtype" in body or (parts.get("eventtype") and parts.get("payload"))
-        if record.imported and not enveloped and not body.keys().isdisjoint(_BARE_NAMES):
-            return _wrap_in_envelope(record, body)
+        if record.imported and not (is_typed or (parts.get("eventtype") and parts.get("payload"))):
+            present = {name for name, member in body.items() if member is not None}
+            if present & self.bare_names:
+                guess: AggregateType = "User" if present & self.user_names else "Tenant"
+                return self._wrap_in_envelope(record, record.aggregate_type or guess, document)
         return parts
 
     def _configured_parts(self, record: Record, document: dict[str, Any], body: Parts) -> Parts:
@@ -91,17 +110,33 @@ class Reader:
             part: _value_at(place, record, document, body) for part, place in self.places.items()
         }
 
+    def _wrap_in_envelope(self, record: Record, kind: AggregateType, snapshot: object) -> Parts:
+        """Build an envelope for a bare imported snapshot. The same snapshot always gets the same EventId."""
+        aggregate_id, version = self._id_and_version(kind, snapshot)
+        return {
+            "eventid": str(spelling.derived_id(f"{kind}/{aggregate_id}/{version}")),
+            "eventtype": f"{kind}UpsertedEvent",
+            "occurredat": _time_of(record),
+            "payload": snapshot,
+        }
+
     def _read_event(self, record: Record, parts: Parts) -> Event:
         """Build the event from its envelope. Raise Flawed if its type, Id or Version cannot be read."""
-        if (meaning := _event_type(parts)) is None or self._is_ignored(parts):
-            name = spelling.type_names(parts.get("eventtype"))[0]
-            detail = f"EventType{spelling.quoted(name)} is unknown, and not in IGNORED_EVENT_TYPES"
+        event_type = parts.get("eventtype")
+        if (meaning := self.types.meaning(event_type)) is None or self.types.is_ignored(event_type):
+            name = spelling.quoted(class_name(type_names(event_type)[0]))
+            detail = f"EventType{name} is unknown, and not in EVENT_TYPES or IGNORED_EVENT_TYPES"
             raise Flawed(detail, Code.UNKNOWN_EVENT)
         aggregate_type, kind = meaning
         if parts.get("payload") is None:
             raise Flawed("Payload is missing")
-        payload = _payload(parts)
-        snapshot = Snapshot(payload, self.numbers)
+        payload, mismatch = self.layouts[aggregate_type].read(payload_of(parts))
+        own_id = spelling.identifier(payload.get("id"), "Id")
+        # The key stands in for a missing Id only if the event takes access away.
+        by_key = keys.ids_in(record.key) if not own_id and kind in ("Blocked", "Deleted") else []
+        if not (own_id or by_key):
+            raise Flawed("Id is missing")
+        snapshot = Snapshot(payload, self.enums)
         # A flaw in these three fields makes a dead letter, but must not keep a block from applying.
         event_id = snapshot.read(spelling.event_id, parts.get("eventid"), "EventId")
         occurred_at = snapshot.read(spelling.time, parts.get("occurredat"), "OccurredAt")
@@ -112,59 +147,74 @@ class Reader:
         return Event(
             kind=kind,
             aggregate_type=aggregate_type,
-            aggregate_id=spelling.required_identifier(payload.get("id"), "Id"),
+            aggregate_id=own_id or by_key[0],
             id=event_id or NIL,
             version=spelling.version(payload.get("version")),
             occurred_at=occurred_at,
-            status=snapshot.status() if upserted else _STATUS_OF[kind],
+            status=snapshot.status() if upserted else STATUS_OF[kind],
             tenant=snapshot.tenant() if upserted and aggregate_type == "Tenant" else None,
             user=snapshot.user(self.region) if upserted and aggregate_type == "User" else None,
             correlation_id=correlation_id,
             traceparent=_traceparent(record),
             flaw=snapshot.flaw,
+            mismatch=mismatch if upserted else None,
+            by_key=not own_id,
         )
 
-    def _refused_event(self, record: Record, parts: Parts, flaw: Obstacle) -> Event:
-        """Return an ignored, unknown or unreadable event for a record that could not be read."""
-        if self._is_ignored(parts):
-            return _inapplicable_event("Ignored", record, parts)
-        kind: Kind = "Unknown" if flaw.code == Code.UNKNOWN_EVENT else "Unreadable"
-        return _inapplicable_event(kind, record, parts, flaw)
+    def _inapplicable_event(
+        self, kind: Kind, record: Record, parts: Parts, flaw: Obstacle | None = None
+    ) -> Event:
+        """Build an event that changes no entity, with whichever ids and version can still be read."""
+        named = self.types.meaning(parts.get("eventtype"))
+        aggregate_type = named[0] if named else record.aggregate_type or "User"
+        own_id, version = self._id_and_version(aggregate_type, payload_of(parts))
+        by_key = keys.ids_in(record.key) if own_id == NIL else []
+        event_id, occurred_at = NIL, None
+        with suppress(Flawed):
+            event_id = spelling.event_id(parts.get("eventid"), "EventId")
+            occurred_at = spelling.time(parts.get("occurredat"), "OccurredAt")
+        return Event(
+            kind=kind,
+            aggregate_type=aggregate_type,
+            aggregate_id=by_key[0] if by_key else own_id,
+            id=event_id,
+            version=version,
+            occurred_at=occurred_at,
+            flaw=flaw,
+            by_key=bool(by_key),
+        )
 
-    def _is_ignored(self, parts: Parts) -> bool:
-        """Return whether IGNORED_EVENT_TYPES names the event's own class.
-
-        Its interfaces do not count, because events that we need may share them.
-        """
-        return bool(self.ignored) and not self.ignored.isdisjoint(_folded_type_names(parts)[:1])
-
-
-def _folded_type_names(parts: Parts) -> list[str]:
-    try:
-        return [fold(name) for name in spelling.type_names(parts.get("eventtype"))]
-    except Flawed:
-        return []
+    def _id_and_version(self, kind: AggregateType, payload: object) -> tuple[UUID, int]:
+        """Return a payload's Id and Version, or NIL and NO_VERSION where they cannot be read."""
+        aggregate_id, version = NIL, NO_VERSION
+        with suppress(Flawed):
+            found, _ = self.layouts[kind].read(payload)
+            aggregate_id = spelling.identifier_or_nil(found.get("id"))
+            version = spelling.version(found.get("version"))
+        return aggregate_id, version
 
 
-def _event_type(parts: Parts) -> tuple[AggregateType, Kind] | None:
-    """Return the aggregate type and kind that EventType names, or None if it is unknown."""
-    if isinstance(name := parts.get("eventtype"), str) and name in EVENT_TYPES:
-        return EVENT_TYPES[name]
-    return next((_KNOWN[name] for name in _folded_type_names(parts) if name in _KNOWN), None)
+def payload_of(parts: Parts) -> object:
+    """Return the payload, out of the wrapper that Kafka Connect's JSON converter puts around it."""
+    payload = parts.get("payload")
+    if isinstance(payload, dict):
+        if payload.keys() != _CONNECT_WRAPPER:
+            return payload
+        payload = payload["payload"]
+    return _parse_if_string(payload)
 
 
 def _parse_json(record: Record) -> dict[str, Any]:
     """Parse the record's body as a JSON object, or raise Flawed."""
-    if record.needs_schema:
-        unset = (
-            f"schema id {record.schema_id} is not of JSON, and reading it takes SCHEMA_REGISTRY_URL"
-        )
-        raise Flawed(record.problem or unset, needs_schema=True)
     value = record.decoded or record.value or b""
-    if record.schema_id is not None and not record.decoded and len(value) <= SIZE_LIMIT:
-        value = value[5:]
     if len(value) > SIZE_LIMIT:
         raise Flawed("the record is over the size limit of 256 KiB")
+    if not value.startswith(b'{"') and not record.decoded and (framed := record.framed()):
+        if record.needs_schema:
+            unset = "is not of JSON, and reading it takes SCHEMA_REGISTRY_URL"
+            problem = record.problem or f"schema id {framed.schema_id} {unset}"
+            raise Flawed(problem, needs_schema=True)
+        value = framed.data if value.startswith(b"\0") else value
     with suppress(msgspec.DecodeError, ValueError, RecursionError):
         return _decode(value)
     # Python's slower parser accepts more than msgspec, so a lone surrogate spoils only its own field.
@@ -183,10 +233,6 @@ def _parse_json(record: Record) -> dict[str, Any]:
     return document
 
 
-def _payload(parts: Parts) -> Parts:
-    return members(_parse_if_string(parts.get("payload")), "Payload")
-
-
 def _parse_if_string(value: object) -> object:
     """Parse a string that holds JSON. Debezium's outbox router sends a JSON column that way."""
     if isinstance(value, str):
@@ -199,7 +245,7 @@ def _value_at(place: str, record: Record, document: dict[str, Any], body: Parts)
     """Return the value at a place that the ENVELOPE setting names."""
     where, _, name = place.partition(":")
     if where == "header":
-        value = _header(record, name)
+        value = record.header(name)
         return None if value is None else value.decode(errors="surrogateescape")
     if where == "schema":
         return record.schema_name
@@ -208,62 +254,8 @@ def _value_at(place: str, record: Record, document: dict[str, Any], body: Parts)
     return body.get(fold(name)) if name else document
 
 
-def _wrap_in_envelope(record: Record, snapshot: Parts) -> Parts:
-    """Build an envelope for a bare imported snapshot. The same snapshot always gets the same EventId."""
-    is_user = "tenantid" in snapshot or "fullname" in snapshot
-    aggregate = record.aggregate_type or ("User" if is_user else "Tenant")
-    aggregate_id = spelling.identifier_or_nil(snapshot.get("id"))
-    return {
-        "eventid": str(
-            spelling.derived_id(f"{aggregate}/{aggregate_id}/{_version_or_default(snapshot)}")
-        ),
-        "eventtype": f"{aggregate}UpsertedEvent",
-        "occurredat": _time_of(record),
-        "payload": snapshot,
-    }
-
-
-def _inapplicable_event(
-    kind: Kind, record: Record, parts: Parts, flaw: Obstacle | None = None
-) -> Event:
-    """Build an event that changes no entity, with whichever ids and version can still be read."""
-    payload: Parts = {}
-    with suppress(Flawed):
-        payload = _payload(parts)
-    named = _event_type(parts)
-    aggregate_id = spelling.identifier_or_nil(payload.get("id"))
-    if aggregate_id == NIL and record.key:
-        aggregate_id = spelling.key_id(record.key)
-    event_id, occurred_at = NIL, None
-    with suppress(Flawed):
-        event_id = spelling.event_id(parts.get("eventid"), "EventId")
-        occurred_at = spelling.time(parts.get("occurredat"), "OccurredAt")
-    return Event(
-        kind=kind,
-        aggregate_type=named[0] if named else record.aggregate_type or "User",
-        aggregate_id=aggregate_id,
-        id=event_id,
-        version=_version_or_default(payload),
-        occurred_at=occurred_at,
-        flaw=flaw,
-    )
-
-
-def _version_or_default(payload: Parts) -> int:
-    try:
-        return spelling.version(payload.get("version"))
-    except Flawed:
-        return NO_VERSION
-
-
-def _header(record: Record, name: str) -> bytes | None:
-    """Return the value of the last header with this name, in any letter case."""
-    found = [value for key, value in record.headers if key.lower() == name.lower()]
-    return found[-1] if found else None
-
-
 def _traceparent(record: Record) -> str | None:
-    value = _header(record, "traceparent") if record.headers else None
+    value = record.header("traceparent") if record.headers else None
     return value.decode() if value and _TRACEPARENT.fullmatch(value) else None
 
 

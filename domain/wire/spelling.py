@@ -1,17 +1,15 @@
 """Reads single values, in every spelling that a .NET producer gives them."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID, uuid5
 
 import msgspec
 
 from domain.events import NIL, Code, Obstacle
-
-Name = TypeVar("Name", bound=str)
 
 # Takes the bytes after the registry's prefix, and returns the record's type name and its JSON values.
 Decoder = Callable[[bytes], tuple[str, object]]
@@ -19,7 +17,8 @@ Decoder = Callable[[bytes], tuple[str, object]]
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _EVENT_ID_NAMESPACE = UUID("5b7f0c52-6f0e-4d0b-9d57-1f0e6c1f7a11")
 _LARGEST_VERSION = 2**63 - 1
-_SMALL_NUMBER = re.compile(r"-?[0-9]{1,9}")
+_INNER_UNDERSCORES = re.compile(r"(?<=[^._])_+")
+_LIKE_CODE = re.compile(r"(?!.*[0-9]{3})[A-Za-z][A-Za-z0-9_.:+-]{0,127}")
 _UNIX_TIME = re.compile(r"([1-9][0-9]{9})(?:([0-9]{3}|[0-9]{6})|\.([0-9]+))?")
 # Unicode's "default ignorable" characters, such as joiners and direction marks, and the blank Braille
 # cell.
@@ -41,22 +40,47 @@ class Flawed(Exception):
         self.flaw = Obstacle(code, detail, needs_schema=needs_schema)
 
 
-@lru_cache(maxsize=128)
+class WrongMapping(ValueError):
+    """Raised for a reading setting that cannot be followed. The text begins with the setting's name."""
+
+    def __init__(self, setting: str, problem: str, choices: Iterable[str] = ()) -> None:
+        listed = ", ".join(choices)
+        super().__init__(f"{setting} is wrong: {problem}" + (listed and f". Choose from {listed}"))
+
+
+def _flaw(value: object, detail: str) -> Flawed:
+    """Return the error for a wrong value. A member that is known to be flawed has its error as its value."""
+    return value if isinstance(value, Flawed) else Flawed(detail)
+
+
+@lru_cache(maxsize=256)
 def fold(name: str) -> str:
-    """Fold a field name, so that `FirstName`, `firstName` and `first_name` become the same."""
-    return name.replace("_", "").lower()
+    """Fold a name, so that `FirstName`, `firstName` and `first_name` become the same.
+
+    A leading underscore stays, because tools use it for members of their own, such as `__name`.
+    """
+    return _INNER_UNDERSCORES.sub("", name).lower()
 
 
-def members(value: object, field: str) -> dict[str, Any]:
-    """Return a JSON object's members by their folded names, without the nulls."""
-    if value is None:
-        return {}
+def members(value: object, field: str, exact: Mapping[str, str]) -> dict[str, Any]:
+    """Return a JSON object's members by their folded names.
+
+    `exact` spells the known names. If one comes in several spellings, the exact one wins. Others
+    must agree, or the member's value is a `Flawed`, which is raised when the member is read.
+    """
     if not isinstance(value, dict):
-        raise Flawed(f"{field} is not a JSON object")
+        raise _flaw(value, f"{field} is not a JSON object")
     if "$ref" in value or "$values" in value:
         what = "a $ref to another object" if "$ref" in value else "a list in a $values wrapper"
         raise Flawed(f"{field} is {what}: turn off the producer's ReferenceHandler.Preserve")
-    return {fold(name): member for name, member in value.items() if member is not None}
+    found = {fold(name): member for name, member in value.items()}
+    if len(found) < len(value):
+        for name, member in value.items():
+            if (own := exact.get(folded := fold(name))) in value:
+                found[folded] = value[own]
+            elif own and found[folded] is not member and found[folded] != member:
+                found[folded] = Flawed(f"{own} comes in two spellings, with different values")
+    return found
 
 
 def text(value: object, field: str) -> str | None:
@@ -64,7 +88,7 @@ def text(value: object, field: str) -> str | None:
     if value is None:
         return None
     if not isinstance(value, str):
-        raise Flawed(f"{field} is not text")
+        raise _flaw(value, f"{field} is not text")
     if value.isprintable() and (value.isascii() or "А" <= value[:1] <= "я"):  # The usual case.
         return value.strip() or None
     if "\0" in value:
@@ -110,19 +134,6 @@ def identifier_or_nil(value: object) -> UUID:
         return NIL
 
 
-def key_id(key: bytes) -> UUID:
-    """Read the id in a Kafka key, or return NIL.
-
-    The key may be text, a JSON string, a string with the registry's prefix, or .NET's
-    `Guid.ToByteArray()`.
-    """
-    if len(key) == 16 and not key.isascii():
-        return UUID(bytes_le=key)
-    if key.startswith(b"\0"):
-        key = key.rstrip(b'"')[-36:]
-    return identifier_or_nil(key.decode(errors="replace").strip('"'))
-
-
 def derived_id(name: str) -> UUID:
     """Return a UUID that is always the same for the same name."""
     return uuid5(_EVENT_ID_NAMESPACE, name)
@@ -149,7 +160,7 @@ def version(value: object) -> int:
     elif isinstance(value, float) and value.is_integer() and value < 2**53:
         value = int(value)
     if type(value) is not int or not 0 <= value <= _LARGEST_VERSION:
-        raise Flawed(f"Version is not a whole number from 0 to {_LARGEST_VERSION}")
+        raise _flaw(value, f"Version is not a whole number from 0 to {_LARGEST_VERSION}")
     return value
 
 
@@ -190,35 +201,10 @@ def plain_symbol(enum: str, symbol: str) -> str:
     return re.sub(rf"^(.*?_)?{words[-1]}_(?=.)", "", symbol, count=1, flags=re.I)
 
 
-def enum(value: object, field: str, names: Mapping[str, Name], numbers: Mapping[int, str]) -> Name:
-    """Read one of `names`, in any letter case. Accept a number only if `numbers` names it."""
-    found = required(value, field)
-    if _SMALL_NUMBER.fullmatch(found):
-        if int(found) not in numbers:
-            raise Flawed(
-                f"{field}{quoted(found)} is a number that ENUM_NUMBERS does not name",
-                Code.UNKNOWN_ENUM,
-            )
-        found = numbers[int(found)]
-    if found.lower() not in names:
-        known = ", ".join(names.values())
-        raise Flawed(f"{field}{quoted(found)} is not one of {known}", Code.UNKNOWN_ENUM)
-    return names[found.lower()]
-
-
-@lru_cache(maxsize=64)
-def type_name(name: str) -> str:
-    """Return the bare class name from `A.B.Name, Assembly`, `A.B+Name` or `urn:message:A.B:Name`."""
-    return re.split(r"[.:+]", name.partition(",")[0])[-1].strip()
-
-
-def type_names(value: object) -> list[str]:
-    """Return the class names in an EventType.
-
-    MassTransit lists a class and then its interfaces, in an array or joined by semicolons.
-    """
-    names = value if isinstance(value, list) and value else [value]
-    return [type_name(each) for name in names for each in required(name, "EventType").split(";")]
+@lru_cache(maxsize=256)
+def masked(name: str) -> str:
+    """Return a name that looks like code, or `*` for any other: a map's keys may be personal data."""
+    return name if _LIKE_CODE.fullmatch(name) else "*"
 
 
 def quoted(value: str) -> str:

@@ -7,7 +7,8 @@ import pytest
 from jsonschema import Draft7Validator, FormatChecker
 
 from admin.asyncapi import document
-from domain.wire.reader import EVENT_TYPES, Reader
+from domain.wire.reader import Reader
+from domain.wire.vocabulary import EVENT_TYPES
 from tests.support import builders as b
 from tests.support.inline import record
 from tests.support.released import ROOT

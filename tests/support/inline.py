@@ -31,7 +31,7 @@ _offsets = itertools.count()
 def record(event, aggregate_type="User", key=None, headers=(), timestamp=None):
     """An envelope, or raw bytes, as a record at a new position."""
     value = json.dumps(event).encode() if isinstance(event, dict) else event
-    key = key and key.encode()
+    key = key.encode() if isinstance(key, str) else key
     return Record(
         f"topic/0/{next(_offsets)}",
         value,
@@ -52,7 +52,7 @@ class InlineSync:
         arrivals = [read(each, *SOURCES[source]) for each in records]
         with transaction() as connection:
             store = queue.add if source in ("kafka", "reread") else entries.add_unless_known
-            return store(connection, arrivals)
+            return store(connection, intake.with_keys_settled(connection, arrivals))
 
     def task(self, kind, *ids):
         """Run one task's transactions, and return their commits."""

@@ -13,7 +13,7 @@ from domain.entries import Retries
 from domain.status import AggregateState
 from domain.users import RelatedRows, UserReplica
 from runtime.settings import Reading
-from tests.support.builders import COMPANY, INVESTOR, OTHER_COMPANY, OTHER_USER
+from tests.support.builders import COMPANY, INVESTOR, OTHER_COMPANY, OTHER_USER, USER
 from tests.support.inline import SOURCES, record
 
 RETRIES = Retries(base_seconds=1, max_seconds=300, attempts=13, jitter=1)
@@ -50,7 +50,7 @@ class Aggregate:
 
     @property
     def key(self):
-        return self.row and str(self.row.id)
+        return str(self.row.id) if self.row else USER
 
     def _decide(self, entries):
         ends = []

@@ -1,27 +1,43 @@
-"""A stand-in for a schema registry: the few routes of Confluent's published API that clients use."""
+"""Stand-ins for three schema registries: the routes that clients use, with each server's own ways.
+
+The ways were read from each server's source, which the docstrings name.
+"""
 
 import base64
 import json
+import re
 import threading
+import uuid
+from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
-from tests.support.serializers import FORMATS
+from tests.support.serializers import FORMATS, PROTO_FILES
 
 PASSWORD = "registry-password-for-tests"
 OPTIONS = {"basic.auth.user.info": f"sync:{PASSWORD}"}
 
 
+class Refusal(Exception):
+    """Has the registry's error code, which begins with the HTTP status."""
+
+
 class SchemaRegistry(ThreadingHTTPServer):
+    """Has what the three servers share. Serializers register Protobuf as a descriptor in base64."""
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.settings = {"schema_registry_url": self.url, "schema_registry_options": OPTIONS}
-        self.schemas, self.subjects, self.requests = [], {}, []
+        self.schemas, self.subjects, self.requests = defaultdict(list), {}, []
+        self.context = ""  # Such as ":.talent:", while a producer whose URL names it registers.
         self.failure = None  # A status with which to answer everything.
+        self.refused = {}  # A status for each schema id that is not served.
+        self.sources = dict(PROTO_FILES)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
@@ -35,34 +51,125 @@ class SchemaRegistry(ThreadingHTTPServer):
         return SchemaRegistryClient({"url": self.url} | OPTIONS)
 
     def answer(self, path, query, body):
+        if path[0] == "subjects":
+            path[1] = self.context + path[1]
         match path:
-            case ["schemas", "ids", number] if 0 < int(number) <= len(self.schemas):
-                return 200, self._shown(self.schemas[int(number) - 1], query)
-            case ["schemas", "ids", _]:
-                return 404, {"error_code": 40403, "message": "Schema not found"}
-            case ["subjects", subject, "versions"]:
-                for known in (self.schemas, self.subjects.setdefault(subject, [])):
+            case ["schemas", "ids", number]:
+                _, schema = self._by_id(int(number), query)
+                return self.shown(schema, query.get("format"), by_id=True)
+            case ["schemas", "ids", number, "versions"]:
+                context, schema = self._by_id(int(number), query)
+                return [
+                    {"subject": subject, "version": versions.index(schema) + 1}
+                    for subject, versions in self.subjects.items()
+                    if schema in versions and _context_of(subject) == context
+                ]
+            case ["subjects", subject, "versions"] if body:
+                for known in (self.schemas[self.context], self.subjects.setdefault(subject, [])):
                     if body not in known:
                         known.append(body)
-                return 200, {"id": self.schemas.index(body) + 1}
+                return self._version(subject, self.subjects[subject].index(body) + 1, query)
             case ["subjects", subject] if body in self.subjects.get(subject, ()):
-                return 200, self._version(subject, self.subjects[subject].index(body) + 1, query)
-            case ["subjects", subject, "versions", version] if subject in self.subjects:
-                return 200, self._version(subject, int(version), query)
+                return self._version(subject, self.subjects[subject].index(body) + 1, query)
+            case ["subjects", subject, *_] if subject not in self.subjects:
+                raise Refusal(40401)
+            case ["subjects", subject, "versions"]:
+                return list(range(1, len(self.subjects[subject]) + 1))
+            case ["subjects", subject, "versions", version]:
+                latest = len(self.subjects[subject])
+                return self._version(
+                    subject, latest if version == "latest" else int(version), query
+                )
             case ["associations", *_]:
-                return 200, []
-        return 404, {"error_code": 404, "message": "HTTP 404 Not Found"}
+                return []
+        raise Refusal(404)
+
+    def context_with(self, number, subject):
+        return ""
+
+    def shown(self, schema, format, by_id):
+        """Leave out the default type, and give Protobuf as `.proto` text."""
+        if schema.get("schemaType") == "PROTOBUF":
+            return schema | {"schema": self.sources[_descriptor(schema).name]}
+        return {name: value for name, value in schema.items() if value != "AVRO"}
+
+    def _by_id(self, number, query):
+        context = self.context_with(number, query.get("subject"))
+        if number in self.refused:
+            raise Refusal(self.refused[number])
+        if not 0 < number <= len(self.schemas[context]):
+            raise Refusal(40403)
+        return context, self.schemas[context][number - 1]
 
     def _version(self, subject, version, query):
         schema = self.subjects[subject][version - 1]
-        place = {"subject": subject, "version": version, "id": self.schemas.index(schema) + 1}
-        return self._shown(schema, query) | place
+        number = self.schemas[_context_of(subject)].index(schema) + 1
+        place = {"subject": subject, "version": version, "id": number}
+        return self.shown(schema, query.get("format"), by_id=False) | place
 
-    def _shown(self, schema, query):
-        """The default type is left out, and Protobuf is source text unless its descriptor is asked for."""
-        if schema.get("schemaType") == "PROTOBUF" and query.get("format") != ["serialized"]:
-            return schema | {"schema": 'syntax = "proto3";'}
-        return {name: value for name, value in schema.items() if value != "AVRO"}
+
+class Confluent(SchemaRegistry):
+    """Follows `SchemasResource` and `getSchemaKeyUsingContexts` in confluentinc/schema-registry."""
+
+    def answer(self, path, query, body):
+        if path[:2] != ["schemas", "guids"]:
+            return super().answer(path, query, body)
+        for schema in (each for known in self.schemas.values() for each in known):
+            if _guid(schema) == path[2]:
+                return self.shown(schema, query.get("format"), by_id=True)
+        raise Refusal(40403)
+
+    def context_with(self, number, subject):
+        """Search the other contexts only if a subject is given, and only under that subject."""
+        for context, known in sorted(self.schemas.items()) if subject else ():
+            if 0 < number <= len(known) and known[number - 1] in self.subjects.get(
+                context + subject, ()
+            ):
+                return context
+        return ""
+
+    def shown(self, schema, format, by_id):
+        shown = schema if format == "serialized" else super().shown(schema, format, by_id)
+        return shown | {"guid": _guid(schema)}
+
+
+class Karapace(SchemaRegistry):
+    """Follows `schemas_get` in `api/controller.py`, and `protobuf/serialization.py`, of Karapace."""
+
+    def shown(self, schema, format, by_id):
+        if not (format and by_id and schema.get("schemaType") == "PROTOBUF"):
+            return super().shown(schema, format, by_id)
+        if schema.get("references"):
+            raise Refusal(500)  # It parses the text again, without the files that it imports.
+        file = _descriptor(schema)
+        for message in file.message_type:
+            for field in message.field:
+                if field.proto3_optional:
+                    field.ClearField("oneof_index")
+        return schema | {"schema": base64.b64encode(file.SerializeToString()).decode()}
+
+
+class Apicurio(SchemaRegistry):
+    """Follows `SchemasResourceImpl` and `SchemaFormatService` in Apicurio's `ccompat/rest/v7`."""
+
+    def shown(self, schema, format, by_id):
+        """Give a schema as it was registered, with its type and its references."""
+        schema = {"schemaType": "AVRO", "references": []} | schema
+        if format == "serialized" and schema["schemaType"] == "AVRO":
+            raise Refusal(400)
+        return schema
+
+
+def _context_of(subject):
+    return re.match(r"(:\.[^:]*:)?", subject)[0]
+
+
+def _descriptor(schema):
+    return FileDescriptorProto.FromString(base64.b64decode(schema["schema"]))
+
+
+def _guid(schema):
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(schema)))
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -72,14 +179,15 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
         sent = self.headers["Authorization"] or ""
         expected = base64.b64encode(OPTIONS["basic.auth.user.info"].encode()).decode()
-        if status := server.failure or (sent != f"Basic {expected}" and 401):
-            answer = {
-                "error_code": status,
-                "message": f"not with {PASSWORD}",
-            }  # As a careless one might.
-        else:
-            path = [unquote(part) for part in url.path.strip("/").split("/")]
-            status, answer = server.answer(path, parse_qs(url.query), body)
+        path = [unquote(part) for part in url.path.strip("/").split("/")]
+        try:
+            if failure := server.failure or (sent != f"Basic {expected}" and 401):
+                raise Refusal(failure)
+            status, answer = 200, server.answer(path, dict(parse_qsl(url.query)), body)
+        except Refusal as refusal:
+            [code] = refusal.args
+            # A careless server might quote the password.
+            status, answer = int(str(code)[:3]), {"error_code": code, "message": f"not {PASSWORD}"}
         self.send_response(status)
         self.end_headers()
         self.wfile.write(json.dumps(answer).encode())
@@ -91,8 +199,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def registry():
-    with SchemaRegistry() as server:
+def registry(request):
+    """A Confluent, unless the test is parametrized with another kind."""
+    with getattr(request, "param", Confluent)() as server:
         yield server
 
 

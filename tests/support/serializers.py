@@ -1,15 +1,19 @@
 """Talent's envelopes as Avro and as Protobuf, written by Confluent's own serializers."""
 
 import json
+import subprocess
+import sys
 from datetime import datetime
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from confluent_kafka.schema_registry import Schema, SchemaReference
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
-from google.protobuf import descriptor_pool, timestamp_pb2, wrappers_pb2
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
-from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.json_format import ParseDict
 from google.protobuf.message_factory import GetMessageClass
 
@@ -45,12 +49,12 @@ ENVELOPE = record(
 )
 
 
-def avro_serializer(client, schema):
+def avro_serializer(client, schema, context=CONTEXT, **options):
     """The name is a schema of its own, which the others refer to."""
     client.register_schema("name", Schema(json.dumps(FULL_NAME), "AVRO"))
     referring = Schema(json.dumps(schema), "AVRO", [SchemaReference("talent.FullName", "name", 1)])
-    serializer = AvroSerializer(client, referring)
-    return lambda value: serializer(value, CONTEXT)
+    serializer = AvroSerializer(client, referring, conf=options)
+    return lambda value: serializer(value, context)
 
 
 def prefixed(payload):
@@ -59,8 +63,8 @@ def prefixed(payload):
     )
 
 
-def avro(client):
-    serialize = avro_serializer(client, ENVELOPE)
+def avro(client, **options):
+    serialize = avro_serializer(client, ENVELOPE, **options)
 
     def write(event):
         time = event["OccurredAt"]
@@ -70,60 +74,50 @@ def avro(client):
     return write
 
 
-def _add_message(place, name, oneof=(), **fields):
-    message = place.add(name=name)
-    if oneof:
-        message.oneof_decl.add(name="payload")
-    for number, (key, kind) in enumerate(fields.items(), 1):
-        kinds = {"type_name": kind} if isinstance(kind, str) else {"type": kind}
-        field = message.field.add(name=key, number=number, label=Field.LABEL_OPTIONAL, **kinds)
-        if key in oneof:
-            field.oneof_index = 0
-    return message
+PROTO_FILES = {
+    "talent/name.proto": """
+        syntax = "proto3";
+        package talent;
+        message FullName { string first_name = 1; string last_name = 2; optional string middle_name = 3; }
+    """,
+    "talent/events.proto": f"""
+        syntax = "proto3";
+        package talent;
+        import "talent/name.proto";
+        import "google/protobuf/timestamp.proto";
+        import "google/protobuf/wrappers.proto";
+        // import "talent/retired.proto";
+        enum UserStatus {{ {" ".join(f"{name} = {n};" for n, name in enumerate(STATUSES))} }}
+        message UserUpsertedEvent {{
+            string id = 1; string tenant_id = 2; FullName full_name = 3;
+            google.protobuf.StringValue phone_number = 4; optional string email = 5;
+            UserStatus status = 6; int64 version = 7;
+        }}
+        message Envelope {{
+            message UserBlockedEvent {{ string id = 1; int64 version = 2; }}
+            string event_id = 1; string event_type = 2; google.protobuf.Timestamp occurred_at = 3;
+            string correlation_id = 4;
+            oneof payload {{ UserUpsertedEvent user_upserted = 5; UserBlockedEvent user_blocked = 6; }}
+        }}
+    """,
+}
 
 
+@cache
 def _pool():
-    text, number = Field.TYPE_STRING, Field.TYPE_INT64
-    known = [each.DESCRIPTOR for each in (timestamp_pb2, wrappers_pb2)]
-    names = FileDescriptorProto(name="talent/name.proto", package="talent", syntax="proto3")
-    _add_message(names.message_type, "FullName", first_name=text, last_name=text, middle_name=text)
-    events = FileDescriptorProto(name="talent/events.proto", package="talent", syntax="proto3")
-    events.dependency.extend([names.name, *(each.name for each in known)])
-    events.enum_type.add(
-        name="UserStatus", value=[{"name": name, "number": n} for n, name in enumerate(STATUSES)]
-    )
-    _add_message(
-        events.message_type,
-        "UserUpsertedEvent",
-        id=text,
-        tenant_id=text,
-        full_name=".talent.FullName",
-        phone_number=".google.protobuf.StringValue",
-        email=text,
-        status=".talent.UserStatus",
-        version=number,
-    )
-    envelope = _add_message(
-        events.message_type,
-        "Envelope",
-        ("user_upserted", "user_blocked"),
-        event_id=text,
-        event_type=text,
-        occurred_at=".google.protobuf.Timestamp",
-        correlation_id=text,
-        user_upserted=".talent.UserUpsertedEvent",
-        user_blocked=".talent.Envelope.UserBlockedEvent",
-    )
-    _add_message(envelope.nested_type, "UserBlockedEvent", id=text, version=number)
+    """Compile the files as a producer's build would."""
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "talent").mkdir()
+        for file, text in PROTO_FILES.items():
+            (folder / file).write_text(text)
+        protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--include_imports", "-oout"]
+        subprocess.run([*protoc, *PROTO_FILES], cwd=folder, check=True)
+        compiled = FileDescriptorSet.FromString((folder / "out").read_bytes())
     pool = descriptor_pool.DescriptorPool()
-    for each in known:
-        pool.AddSerializedFile(each.serialized_pb)
-    pool.Add(names)
-    pool.Add(events)
+    for file in compiled.file:
+        pool.Add(file)
     return pool
-
-
-_POOL = _pool()
 
 
 def message(name, fields):
@@ -133,13 +127,13 @@ def message(name, fields):
         return {key[0].lower() + key[1:]: camel(member) for key, member in value.items()}
 
     return ParseDict(
-        camel(fields), GetMessageClass(_POOL.FindMessageTypeByName(f"talent.{name}"))()
+        camel(fields), GetMessageClass(_pool().FindMessageTypeByName(f"talent.{name}"))()
     )
 
 
-def protobuf_serializer(client, name):
-    serializer = ProtobufSerializer(type(message(name, {})), client)
-    return lambda value: serializer(value, CONTEXT)
+def protobuf_serializer(client, name, context=CONTEXT, **options):
+    serializer = ProtobufSerializer(type(message(name, {})), client, options)
+    return lambda value: serializer(value, context)
 
 
 def envelope_message(event):
@@ -149,8 +143,8 @@ def envelope_message(event):
     )
 
 
-def protobuf(client):
-    serialize = protobuf_serializer(client, "Envelope")
+def protobuf(client, **options):
+    serialize = protobuf_serializer(client, "Envelope", **options)
     return lambda event: serialize(envelope_message(event))
 
 

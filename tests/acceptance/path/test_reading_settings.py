@@ -1,6 +1,7 @@
 """A record reads the same whoever reads it."""
 
 import json
+from uuid import UUID
 
 from tests.support import builders as b
 from tests.support.waiting import wait_for
@@ -14,6 +15,33 @@ def letters(deployment):
         each["code"]: each["id"]
         for each in json.loads(deployment.cli("dlq", "list", "--json").stdout)
     }
+
+
+def test_a_wrong_mapping_is_refused_at_the_start_and_by_doctor(deployment):
+    for command in ("bridge", "api", "doctor"):
+        done = deployment.cli(command, fields={"User": {"Surname": "LastName"}})
+        assert done.returncode == (1 if command == "doctor" else 2)
+        assert (
+            "TALENT_SYNC_FIELDS is wrong: User has no field 'Surname'" in done.stdout + done.stderr
+        )
+
+
+def test_a_renamed_field_is_kept_and_a_replay_applies_it_once_the_bridge_maps_it(deployment, pin):
+    bridge, *_ = deployment.start("bridge", "worker", "beat")
+    deployment.send(b.tenant(), b.user())
+    wait_for(pin.user)
+    deployment.send(b.user(2, FullName={"FirstName": "Вера", "Surname": "Примерова"}))
+    wait_for(lambda: pin.letter_codes() == ["UNKNOWN_FIELD"])
+    assert pin.user()["last_name"] == "Образцова"
+    block = b.user_blocked(3) | {"Payload": {"UserId": b.USER, "Version": 3}}
+    deployment.send_raw(deployment.topics.users_topic, UUID(b.USER).bytes, json.dumps(block))
+    wait_for(lambda: pin.user()["status"] == "Blocked")
+
+    bridge.stop()
+    deployment.start("bridge", fields={"User": {"FullName.LastName": "FullName.Surname"}})
+    assert deployment.cli("dlq", "replay", "--all").returncode == 0
+    wait_for(lambda: pin.user()["last_name"] == "Примерова")
+    assert (pin.user()["status"], pin.letters()) == ("Blocked", [])
 
 
 def test_a_shell_with_only_the_database_reads_as_the_bridge_does(deployment, pin):

@@ -76,6 +76,24 @@ def test_with_no_registry_the_letter_names_the_setting_and_a_replay_reads_it_onc
     wait_for(lambda: pin.user() and pin.user(b.OTHER_USER) and not pin.letters())
 
 
+def test_a_refused_schema_makes_one_dead_letter_which_a_replay_mends(deployment, pin, registry):
+    value = s.protobuf(registry.client())(b.user(id=b.OTHER_USER, PhoneNumber=None))
+    registry.refused[int.from_bytes(value[1:5])] = 500
+    deployment.start("bridge", "worker", "beat", **registry.settings)
+    deployment.send(b.tenant(), b.user())
+    wait_for(pin.user)
+    send(deployment, value)  # Under the same key, so the block is behind it.
+    deployment.send(b.user_blocked(2))
+
+    wait_for(lambda: pin.user()["status"] == "Blocked")
+    [letter] = pin.letters()
+    assert "HTTP 500" in letter["error"]
+
+    registry.refused.clear()
+    assert deployment.cli("dlq", "replay", letter["id"], **registry.settings).returncode == 0
+    wait_for(lambda: pin.user(b.OTHER_USER) and not pin.letters())
+
+
 def test_wrong_options_are_refused_at_the_start_and_by_doctor(deployment, registry):
     settings = registry.settings | {"schema_registry_options": {"basic.auth.userinfo": PASSWORD}}
     for command in ("bridge", "doctor"):

@@ -34,6 +34,14 @@ def test_cursors_are_followed_through_empty_pages(fetch, talent, sync, pin):
     assert [cursor for _, cursor in talent.requests] == [None, None, "a+b=&", "2"]
 
 
+def test_the_reading_settings_hold_for_the_api(fetch, talent, sync, pin, setting):
+    setting("FIELDS", {"User": {"PhoneNumber": "Mobile"}})
+    talent.serve(tenants=[page(TENANT)], users=[page(USER | {"Mobile": b.OTHER_PHONE})])
+    assert fetch().code == 0
+    sync.work()
+    assert pin.user()["phone_number"] == b.OTHER_PHONE
+
+
 def test_the_endpoint_says_what_an_item_is_and_a_bad_one_costs_only_itself(fetch, talent):
     talent.serve(users=[page(TENANT, None, USER | {"Email": "\ud800"}, USER)])
     ran = fetch("--dry-run")

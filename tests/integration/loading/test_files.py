@@ -1,5 +1,6 @@
 """Files as people save them, and files that are damaged."""
 
+import gzip
 import io
 import json
 import tracemalloc
@@ -87,6 +88,26 @@ def test_a_cut_short_array_gives_what_came_before_and_then_fails(end):
         next(records)
 
 
+@pytest.mark.parametrize("separator", [",", ",\n"])
+@pytest.mark.parametrize("bad", ['{"a": "one\ntwo"}', '{"a": "5" long"}', '{"a": {"b": 1}'])
+def test_an_element_whose_end_is_lost_says_that_the_rest_was_not_read(bad, separator):
+    items = [*[B] * 16, bad, *[B] * 20, bad, *[B] * 22]
+    records = files.records(io.BytesIO(f"[{separator.join(items)}]".encode()), "export")
+    assert [next(records).value for _ in range(16)] == [B.encode()] * 16
+    with pytest.raises(Failure, match=r"item 17 .* The rest of the file was not read"):
+        next(records)
+
+
+def test_each_item_may_be_inside_a_json_string(cli, export):
+    quoted = [json.dumps(each) for each in LINES]
+    plain = cli("validate", export(*LINES))
+    assert (plain.code, cli("validate", export(*quoted))) == (0, plain)
+    assert "tenants 1, users 1, status events 1" in cli("validate", export(json.dumps(LINES))).out
+    assert (
+        "status events 1, ignored 0, bad 1" in cli("validate", export(quoted[0][:40], *quoted)).out
+    )
+
+
 @pytest.mark.parametrize("form", ["{}\n", "[{}]"], ids=["lines", "array on one line"])
 def test_memory_stays_flat_for_many_items_and_for_one_enormous_item(form):
     items = [B] * 30_000 + [json.dumps({"Name": "x" * 20_000_000}), B]
@@ -110,8 +131,10 @@ def test_memory_stays_flat_for_many_items_and_for_one_enormous_item(form):
         (A.replace("\u2028", "").encode("cp1251"), 1, "is not UTF-8"),
         (b"Id,Name\n" + b"1,Sample\n" * 500, 1, "is not JSON"),
         (b'{"$id": "1", "$values": []}', 1, "$values wrapper"),
+        (gzip.compress(A.encode(), mtime=0), 1, "zcat FILE | talent-sync import -"),
+        (b"PK\3\4\x14\0\6\0\x08\0\xdf\xa4", 1, "an object on each line or one array"),
     ],
-    ids=["missing", "empty", "cp1251", "csv", "wrapper"],
+    ids=["missing", "empty", "cp1251", "csv", "wrapper", "gzip", "workbook"],
 )
 def test_a_wrong_file_gets_one_line_and_leaves_nothing(
     cli, database, command, content, code, problem

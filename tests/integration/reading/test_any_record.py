@@ -44,6 +44,9 @@ READERS = [
         envelope={"EventId": "header:h", "OccurredAt": "timestamp", "CorrelationId": "header:h"}
     ),
     Reader(envelope={"EventType": "header:h", "Payload": "body", "EventId": "body"}),
+    Reader(
+        fields={"User": {"Id": ["Id.Value", "Key"], "FullName": "Email"}}, ignored_fields=["a.b"]
+    ),
 ]
 
 

@@ -5,9 +5,12 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 import pytest
+from confluent_kafka.schema_registry import Schema, header_schema_id_serializer
+from confluent_kafka.serialization import MessageField, SerializationContext
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from admin.actions.doctor import examine
 from bridge import intake
 from bridge.registry import MISSES
 from domain.events import Code
@@ -18,7 +21,7 @@ from tests.support import builders as b
 from tests.support import serializers as s
 from tests.support.records import KAFKA_TIME
 from tests.support.records import read as read_json
-from tests.support.registry import PASSWORD
+from tests.support.registry import PASSWORD, Apicurio, Confluent, Karapace
 
 BY_NAME = {
     "EventId": "header:id",
@@ -35,8 +38,8 @@ def configured(registry, setting):
     intake._registry.cache_clear()
 
 
-def read(value, key=None, **reading):
-    record = Record("topic/0/0", value, KAFKA_TIME, "User", key, (("id", b"7"),))
+def read(value, key=None, headers=(), **reading):
+    record = Record("users/0/0", value, KAFKA_TIME, "User", key, (("id", b"7"), *headers))
     return intake.reader(Reading(**reading))(record, "kafka", "ordinary").event
 
 
@@ -54,6 +57,7 @@ def under_id(value, schema_id):
     ],
     ids=["version 0", "blocked", "nulls", "a block"],
 )
+@pytest.mark.parametrize("registry", [Confluent, Karapace, Apicurio], indirect=True)
 def test_an_event_reads_as_its_json_does(write, event):
     assert (read(write(event)).flaw, read(write(event))) == (None, read_json(event))
 
@@ -163,6 +167,80 @@ def test_a_registry_that_fails_is_an_outage_and_json_needs_none(registry, status
     assert read(value[:5] + json.dumps(b.user()).encode()).flaw is None
     registry.failure = None
     assert read(value).flaw is None
+
+
+def test_the_reading_settings_hold_for_these_formats_too(write):
+    event = read(
+        write(b.user(Status="Unspecified", Email=b.OTHER_PHONE)),
+        fields={"User": {"PhoneNumber": "Email"}},
+        enum_names={"Status": {"Unspecified": "Blocked"}},
+    )
+    assert (event.flaw, event.status, event.user.phone_number) == (None, "Blocked", b.OTHER_PHONE)
+    block = write(b.user_blocked(2))
+    assert read(block, event_types={"UserBlockedEvent": "UserDeletedEvent"}).status == "Deleted"
+
+
+@pytest.mark.parametrize("form", s.FORMATS)
+def test_the_schemas_guid_or_number_may_be_in_confluents_header(registry, form):
+    context, event = SerializationContext("users", MessageField.VALUE, []), b.user()
+    options = {"schema.id.serializer": header_schema_id_serializer}
+    value = s.FORMATS[form](registry.client(), context=context, **options)(event)
+    [(name, header)] = context.headers
+    prefixed = s.FORMATS[form](registry.client())(event)
+
+    assert read(value, headers=[(name, header)]) == read_json(event)
+    assert read(value, headers=[(name, prefixed.removesuffix(value))]) == read_json(event)
+    assert read(json.dumps(event).encode(), headers=[(name, header)]) == read_json(event)
+
+
+def test_a_schema_and_its_references_are_found_in_the_topics_context(registry):
+    for number, subject in enumerate(("name", "talent/name.proto")):  # Ids 1 and 2 of another team.
+        other = Schema(json.dumps(s.record(f"Other{number}", Total="long")), "AVRO")
+        registry.client().register_schema(subject, other)
+    registry.context, event = ":.talent:", b.user()
+    values = [form(registry.client())(event) for form in s.FORMATS.values()]
+    registry.context = ""
+
+    assert [read(value) for value in values] == [read_json(event)] * 2
+
+
+@pytest.mark.parametrize("status", [400, 403, 500])
+def test_one_schema_that_the_registry_refuses_spoils_only_its_own_records(registry, status):
+    refused, served = (form(registry.client())(b.user()) for form in s.FORMATS.values())
+    registry.refused[int.from_bytes(refused[1:5])] = status
+
+    flaw = read(refused).flaw
+    assert (
+        f"refused by the schema registry (HTTP {status})" in flaw.detail,
+        flaw.needs_schema,
+    ) == (True, True)
+    registry.requests.clear()
+    assert (read(refused).flaw, registry.requests) == (flaw, [])
+    assert read(served).flaw is None
+
+
+def registry_findings():
+    return [each.says for each in examine() if each.subject == "registry" and each.mend]
+
+
+def test_doctor_tries_the_topics_own_schemas_and_no_others(registry, setting):
+    setting("USERS_TOPIC", "users")
+    registry.client().register_schema("payments-value", Schema('"long"', "AVRO"))
+    registry.refused[1] = 403
+    assert registry_findings() == []
+
+    value = s.protobuf(registry.client())(b.user())
+    assert registry_findings() == []
+
+    registry.sources["talent/events.proto"] += "message {"
+    intake._registry.cache_clear()
+    assert registry_findings() == [
+        "schema id 3 of users has a schema that cannot be read (CalledProcessError)"
+    ]
+
+    registry.refused[int.from_bytes(value[1:5])] = 500
+    intake._registry.cache_clear()
+    assert "schema id 3 of users is refused" in registry_findings()[0]
 
 
 def test_validate_reads_such_records_as_kcat_prints_them(write, cli, tmp_path):

@@ -11,12 +11,12 @@ from tests.support import builders as b
 from tests.support.records import camel_case, read, renamed
 from tests.support.released import ROOT
 
-PAGE = (ROOT / "docs/messages.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/producers.md").read_text(encoding="utf-8")
 RECIPES = {
     title: Reading(
         **{name.lower(): value for name, value in re.findall(r"TALENT_SYNC_(\w+)='(.+)'", block)}
     ).model_dump()
-    for title, block in re.findall(r"### (.+)\n\n```sh\n([^`]+)```", PAGE)
+    for title, block in re.findall(r"## (.+)\n\n```sh\n([^`]+)```", PAGE)
 }
 
 ID, TIME = b.new_id(), "2026-12-01T06:30:00Z"
@@ -122,6 +122,17 @@ def test_a_file_still_holds_bare_snapshots_and_canonical_envelopes_under_a_recip
     for item in (b.tenant(), b.user_blocked(2), b.tenant()["Payload"], PAYLOAD):
         event = read(item, imported=True, **RECIPES[framework])
         assert (event.flaw, event) == (None, read(item, imported=True))
+
+
+@pytest.mark.parametrize("place", ["body", "body:payload"])
+def test_kafka_connects_wrapper_around_the_payload_is_removed(place):
+    body, headers, *_ = SAMPLES["Debezium's outbox router"]
+    settings = RECIPES["Debezium's outbox router"]
+    envelope = settings["envelope"] | {"Payload": place}
+    wrapped = read(
+        {"schema": {"type": "string"}, "payload": body}, headers=headers, envelope=envelope
+    )
+    assert (wrapped.flaw, wrapped) == (None, read(body, headers=headers, **settings))
 
 
 def test_a_type_in_a_header_can_be_ignored_though_the_body_is_no_json():

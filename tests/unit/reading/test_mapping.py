@@ -4,8 +4,9 @@ import json
 from uuid import UUID
 
 import pytest
+from msgspec.structs import replace
 
-from domain.events import NIL, Code, TenantFields, UserFields
+from domain.events import NIL, Code, Mismatch, TenantFields, UserFields
 from domain.records import SIZE_LIMIT
 from tests.support import builders as b
 from tests.support.records import read, without
@@ -80,7 +81,7 @@ def test_an_optional_field_that_is_null_or_blank_becomes_null(empty):
 def test_unknown_fields_are_ignored():
     event = b.user()
     extended = event | {"Shard": 3, "Payload": event["Payload"] | {"Tags": [{"a": None}]}}
-    assert read(extended) == read(event)
+    assert read(extended) == replace(read(event), mismatch=Mismatch(("Tags",), ()))
 
 
 @pytest.mark.parametrize("version", [0, 2**63 - 1])

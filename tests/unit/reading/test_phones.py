@@ -63,6 +63,17 @@ def test_an_extension_or_a_missing_digit_never_gives_some_other_number(written):
     assert normalise(written, "RU") is None
 
 
+@pytest.mark.parametrize("written", ["0000000000", "0501234567", "2001234567", "8 200 123-45-67"])
+def test_a_number_in_an_unknown_range_needs_its_plus(written):
+    assert normalise(written, "RU") is None
+
+
+@pytest.mark.parametrize("written", ["8125550142.0", "8352123456.0", "+7916123456.0"])
+def test_a_spreadsheets_decimal_zero_is_no_digit_of_a_number(written):
+    assert normalise(written, "RU") is None
+    assert normalise("8.916.123.45.60", "RU") == "+79161234560"
+
+
 def test_an_area_code_may_begin_like_a_prefix():
     assert normalise("812 555-01-42", "RU") == normalise("8 812 555-01-42", "RU") == "+78125550142"
     assert normalise("7015550142", "KZ") == "+77015550142"

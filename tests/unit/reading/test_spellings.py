@@ -113,7 +113,17 @@ def test_a_byte_order_mark_or_a_registry_prefix_may_lead(prefix):
 
 
 @pytest.mark.parametrize(
-    "key", [b.USER.upper().encode(), f'"{b.USER}"'.encode(), UUID(b.USER).bytes_le]
+    "key",
+    [
+        b.USER.upper().encode(),
+        UUID(b.USER).bytes_le,
+        b"\0\0\0\0\x61\x48" + b.USER.encode(),
+        f"Struct{{id={UUID(b.USER).hex}}}".encode(),
+        *(
+            json.dumps(each).encode()
+            for each in (b.USER, {"Id": b.USER}, {"schema": {"type": "string"}, "payload": b.USER})
+        ),
+    ],
 )
 def test_a_tombstone_belongs_to_its_key_as_text_json_or_guid_bytes(key):
     event = read(None, key=key)
@@ -146,6 +156,35 @@ def test_a_reference_to_another_object_is_not_an_empty_one():
     ):
         assert read(event).flaw.detail.startswith(f"{field} is a $ref")
     assert read(b.tenant(Requisites={"$id": "3", "Inn": "1"})).tenant.inn == "1"
+
+
+def test_a_member_with_a_leading_underscore_replaces_no_field():
+    event = read(b.tenant(Status="Blocked", Name="Ольха", _status="active", **{"__name": "cdc"}))
+    assert (event.status, event.tenant.name, event.flaw, event.mismatch) == (
+        "Blocked",
+        "Ольха",
+        None,
+        None,
+    )
+
+
+def test_the_exact_spelling_wins_in_either_order():
+    block = b.user_blocked(2)
+    for payload in (
+        {"id": b.OTHER_USER} | block["Payload"],
+        block["Payload"] | {"id": b.OTHER_USER},
+    ):
+        assert read(block | {"Payload": payload, "event_type": "UserUnblockedEvent"}) == read(block)
+
+
+def test_two_other_spellings_must_agree():
+    name = {"FirstName": "Вера", "lastName": "Образцова", "last_name": "Образцова"}
+    assert read(b.user(FullName=name, tags=1, Tags=2)).flaw is None
+    event = read(b.user(Status="Blocked", FullName=name | {"lastname": "Примерова"}))
+    assert event.flaw.detail == "LastName comes in two spellings, with different values"
+    assert event.status == "Blocked"
+    block = b.user_blocked(2) | {"Payload": {"id": b.USER, "ID": b.OTHER_USER, "Version": 2}}
+    assert read(block, key=b.USER.encode()).kind == "Unreadable"
 
 
 def test_a_payload_may_be_json_inside_a_string():

@@ -1,0 +1,206 @@
+"""What becomes of an event that has a renamed field, or that only its Kafka key gives an id."""
+
+import json
+from uuid import UUID
+
+import pytest
+
+from tests.support import builders as b
+from tests.support.inline import record
+from tests.support.records import without
+
+INN, NEW_COMPANY = "0274000001", b.new_id()
+
+
+def replay(cli, sync, *more):
+    ran = cli("dlq", "replay", *(more or ["--all"]))
+    sync.work()
+    return ran
+
+
+def phoneless(version, **fields):
+    return without(b.user(version, **fields), "Payload", "PhoneNumber")
+
+
+def test_a_renamed_field_erases_nothing_and_applies_once_it_is_mapped(sync, pin, cli, setting):
+    name = {"FirstName": "Вера", "Surname": "Примерова", "MiddleName": None}
+    sync.one_by_one(b.user(), b.user(2, FullName=name))
+    replay(cli, sync)
+
+    [letter] = pin.letters()
+    assert letter["error"].startswith(
+        "IDENTITY_SYNC_UNKNOWN_FIELD: the snapshot leaves out FullName.LastName, "
+        "and has the new unknown FullName.Surname"
+    )
+    assert (pin.user()["first_name"], pin.user()["last_name"]) == ("Образец", "Образцова")
+
+    setting("FIELDS", {"User": {"FullName.LastName": "FullName.Surname"}})
+    replay(cli, sync)
+    assert (pin.user()["last_name"], pin.user()["middle_name"], pin.letters()) == (
+        "Примерова",
+        None,
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("members", "mapping"),
+    [
+        (
+            {"Requisites": {"talent.Requisites": {"Inn": "7"}}},
+            {"Requisites": "Requisites.talent.Requisites"},
+        ),
+        ({"Requisites_Inn": "7"}, {"Requisites.Inn": "Requisites_Inn"}),
+        ({"Requisites": {"TaxId": "7"}}, {"Requisites.Inn": "Requisites.TaxId"}),
+    ],
+    ids=["Avro's JSON", "flat", "renamed"],
+)
+def test_an_import_with_requisites_in_another_shape_erases_none(
+    sync, pin, cli, setting, export, members, mapping
+):
+    ran = cli("import", export(without(b.tenant(2), "Payload", "Requisites")["Payload"] | members))
+    sync.work()
+    assert "Items that lack a field and have an unknown one: 1" in ran.err
+    assert (pin.company()["inn"], pin.letter_codes()) == (INN, ["UNKNOWN_FIELD"])
+
+    setting("FIELDS", {"Tenant": mapping})
+    replay(cli, sync)
+    assert (pin.company()["inn"], pin.letters()) == ("7", [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "code"),
+    [
+        ({"Status": "Blocked"}, "Blocked", "UNKNOWN_FIELD"),
+        ({"Status": "Deleted"}, "Archived", "UNKNOWN_FIELD"),
+        ({"Status": "Frozen"}, "Invited", "UNKNOWN_ENUM"),
+    ],
+)
+def test_a_renamed_phone_stays_while_the_snapshots_block_applies(sync, pin, fields, status, code):
+    sync.one_by_one(b.user(), phoneless(2, MobilePhone=b.PHONE, **fields))
+    assert (pin.user()["status"], pin.user()["phone_number"], pin.letter_codes()) == (
+        status,
+        b.PHONE,
+        [code],
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (b.user(), phoneless(2)),
+        (b.user(), b.user(2, PhoneNumber=None, Tags=[])),
+        (b.user(created_at=1), phoneless(2, CreatedAt=2)),
+        (b.user(), phoneless(2, _etag=1, Shard=1, **{"$type": "User"})),
+        (phoneless(1), phoneless(2, Tags=[])),
+    ],
+    ids=[
+        "no unknown member",
+        "explicit null",
+        "an old member",
+        "known members",
+        "nothing to erase",
+    ],
+)
+def test_any_other_snapshot_without_a_phone_applies(sync, pin, setting, first, second):
+    setting("IGNORED_FIELDS", ["Shard"])
+    sync.one_by_one(first, second)
+    assert (pin.user()["phone_number"], pin.user()["replica_version"], pin.letters()) == (
+        None,
+        2,
+        [],
+    )
+
+
+def test_a_member_is_new_unless_the_last_applied_snapshot_had_it(sync, pin):
+    sync.one_by_one(b.user(Contacts={"Fax": "1"}), b.user_blocked(2))
+    for version in (3, 4):
+        sync.one_by_one(phoneless(version, Contacts={"Fax": "1", "Mobile": b.PHONE}))
+        assert (pin.user()["phone_number"], pin.letter_codes()) == (b.PHONE, ["UNKNOWN_FIELD"])
+    assert "Fax" not in pin.letters()[0]["error"]
+
+
+def test_a_new_company_type_is_stored_and_published(sync, pin, setting):
+    setting("ENUM_NAMES", {"Type": {"Bank": "Bank"}})
+    sync.one_by_one(b.tenant(id=NEW_COMPANY, Type="bank"))
+    [message] = pin.outbox(NEW_COMPANY)
+    assert (pin.company(NEW_COMPANY)["type"], message["payload"]["Type"]) == ("Bank", "Bank")
+
+
+def without_id(event, key):
+    return record(
+        event | {"Payload": {"UserId": b.USER, "Version": event["Payload"]["Version"]}}, key=key
+    )
+
+
+@pytest.mark.parametrize(
+    ("event", "status", "letters"),
+    [
+        (b.user_blocked(3), "Blocked", []),
+        (b.user_deleted(3), "Archived", []),
+        (b.user_unblocked(3), "Invited", ["INVALID_EVENT"]),
+    ],
+)
+def test_the_key_stands_in_for_the_id_of_a_block_or_a_deletion(sync, pin, event, status, letters):
+    sync.together(b.user(), without_id(event, b.USER))
+    assert (pin.user()["status"], pin.letter_codes()) == (status, letters)
+
+
+def test_a_block_by_key_reaches_a_user_who_waits_for_the_company(sync, pin):
+    sync.one_by_one(b.user(TenantId=NEW_COMPANY), without_id(b.user_blocked(2), b.USER))
+    sync.one_by_one(b.tenant(id=NEW_COMPANY))
+    assert (pin.user()["status"], pin.letters()) == ("Blocked", [])
+
+
+def test_a_block_whose_key_names_nobody_is_a_dead_letter_until_a_replay_finds_the_user(
+    sync, pin, cli
+):
+    sync.one_by_one(without_id(b.user_blocked(2), UUID(b.USER).bytes))
+    before = [each["id"] for each in pin.letters()]
+    replay(cli, sync)
+    assert ([each["id"] for each in pin.letters()], pin.letter_codes()) == (
+        before,
+        ["INVALID_EVENT"],
+    )
+
+    sync.one_by_one(b.user())
+    replay(cli, sync)
+    assert (pin.user()["status"], pin.letters()) == ("Blocked", [])
+
+
+def test_a_block_under_a_message_id_applies_once_its_id_is_mapped(sync, pin, cli, setting):
+    sync.one_by_one(b.user(), without_id(b.user_blocked(2), b.new_id()))
+    assert (pin.user()["status"], pin.letter_codes()) == ("Invited", ["INVALID_EVENT"])
+
+    setting("FIELDS", {"User": {"Id": "UserId"}})
+    replay(cli, sync)
+    assert (pin.user()["status"], pin.letters()) == ("Blocked", [])
+
+
+@pytest.mark.parametrize("arrival", ["applied", "queued", "in the same batch"])
+@pytest.mark.parametrize("order", ["bytes", "bytes_le"])
+def test_a_tombstones_16_bytes_are_tried_in_both_orders(sync, pin, order, arrival):
+    events = [b.user()]
+    if arrival != "in the same batch":
+        (sync.one_by_one if arrival == "applied" else sync.store)(*events)
+        events = []
+    sync.together(*events, record(None, key=getattr(UUID(b.USER), order)))
+    assert (pin.letter_codes(), pin.state()["status"]) == (["TOMBSTONE"], "DeadLettered")
+
+
+@pytest.mark.parametrize("key", [None, "user-17", f"{b.COMPANY}/{b.USER}"])
+def test_a_tombstone_whose_key_is_not_one_id_is_a_dead_letter(sync, pin, key):
+    sync.one_by_one(record(None, key=key))
+    assert pin.letter_codes() == ["TOMBSTONE"]
+
+
+@pytest.mark.parametrize("email", ["not an email", "a@example.com, b@example.com", "a@example"])
+def test_a_corrected_body_needs_a_well_formed_email(sync, pin, cli, tmp_path, email):
+    sync.one_by_one(b.user(PhoneNumber="12"))
+    [letter] = pin.letters()
+    (tmp_path / "body").write_text(json.dumps(b.user(Email=email)))
+
+    ran = replay(cli, sync, letter["id"], "--body", "body")
+
+    assert (ran.code, "Email is not an email address" in ran.err) == (2, True)
+    assert (pin.user(), pin.letters()) == ({}, [letter])
