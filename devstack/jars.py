@@ -4,6 +4,7 @@ import hashlib
 import subprocess
 import sys
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from devstack import programs
 from devstack.machine import cache_folder
 from runtime.errors import Failure
 
+_BROKER = files("devstack") / "jars.txt"
 _COPY_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy"
 _POM = """<project>
   <modelVersion>4.0.0</modelVersion>
@@ -44,10 +46,10 @@ class Jar(NamedTuple):
         return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == self.sha256
 
 
-def class_path() -> list[Path]:
+def class_path(pins: Traversable = _BROKER) -> list[Path]:
     """Return every pinned jar, after fetching those that are absent or damaged."""
     folder = cache_folder() / "jars"
-    lines = files("devstack").joinpath("jars.txt").read_text(encoding="utf-8").splitlines()
+    lines = pins.read_text(encoding="utf-8").splitlines()
     jars = [Jar(*line.replace(":", " ").split()) for line in lines if not line.startswith("#")]
     if missing := [jar for jar in jars if not jar.is_in(folder)]:
         try:
