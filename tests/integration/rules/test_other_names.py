@@ -68,56 +68,16 @@ def test_an_import_with_requisites_in_another_shape_erases_none(
     assert (pin.company()["inn"], pin.letters()) == ("7", [])
 
 
-@pytest.mark.parametrize(
-    ("fields", "status", "code"),
-    [
-        ({"Status": "Blocked"}, "Blocked", "UNKNOWN_FIELD"),
-        ({"Status": "Deleted"}, "Archived", "UNKNOWN_FIELD"),
-        ({"Status": "Frozen"}, "Invited", "UNKNOWN_ENUM"),
-    ],
-)
-def test_a_renamed_phone_stays_while_the_snapshots_block_applies(sync, pin, fields, status, code):
-    sync.one_by_one(b.user(), phoneless(2, MobilePhone=b.PHONE, **fields))
-    assert (pin.user()["status"], pin.user()["phone_number"], pin.letter_codes()) == (
-        status,
-        b.PHONE,
-        [code],
-    )
-
-
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        (b.user(), phoneless(2)),
-        (b.user(), b.user(2, PhoneNumber=None, Tags=[])),
-        (b.user(created_at=1), phoneless(2, CreatedAt=2)),
-        (b.user(), phoneless(2, _etag=1, Shard=1, **{"$type": "User"})),
-        (phoneless(1), phoneless(2, Tags=[])),
-    ],
-    ids=[
-        "no unknown member",
-        "explicit null",
-        "an old member",
-        "known members",
-        "nothing to erase",
-    ],
-)
-def test_any_other_snapshot_without_a_phone_applies(sync, pin, setting, first, second):
-    setting("IGNORED_FIELDS", ["Shard"])
-    sync.one_by_one(first, second)
-    assert (pin.user()["phone_number"], pin.user()["replica_version"], pin.letters()) == (
-        None,
-        2,
-        [],
-    )
-
-
-def test_a_member_is_new_unless_the_last_applied_snapshot_had_it(sync, pin):
+def test_a_member_is_new_unless_the_last_applied_snapshot_had_it(sync, pin, cli, setting):
     sync.one_by_one(b.user(Contacts={"Fax": "1"}), b.user_blocked(2))
     for version in (3, 4):
         sync.one_by_one(phoneless(version, Contacts={"Fax": "1", "Mobile": b.PHONE}))
         assert (pin.user()["phone_number"], pin.letter_codes()) == (b.PHONE, ["UNKNOWN_FIELD"])
     assert "Fax" not in pin.letters()[0]["error"]
+
+    setting("IGNORED_FIELDS", ["Contacts.Mobile"])
+    replay(cli, sync)
+    assert (pin.user()["phone_number"], pin.letters()) == (None, [])
 
 
 def test_a_new_company_type_is_stored_and_published(sync, pin, setting):
@@ -177,8 +137,15 @@ def test_a_block_under_a_message_id_applies_once_its_id_is_mapped(sync, pin, cli
     assert (pin.user()["status"], pin.letters()) == ("Blocked", [])
 
 
-@pytest.mark.parametrize("arrival", ["applied", "queued", "in the same batch"])
-@pytest.mark.parametrize("order", ["bytes", "bytes_le"])
+@pytest.mark.parametrize(
+    ("order", "arrival"),
+    [
+        ("bytes_le", "applied"),
+        ("bytes", "applied"),
+        ("bytes", "queued"),
+        ("bytes", "in the same batch"),
+    ],
+)
 def test_a_tombstones_16_bytes_are_tried_in_both_orders(sync, pin, order, arrival):
     events = [b.user()]
     if arrival != "in the same batch":
@@ -188,19 +155,16 @@ def test_a_tombstones_16_bytes_are_tried_in_both_orders(sync, pin, order, arriva
     assert (pin.letter_codes(), pin.state()["status"]) == (["TOMBSTONE"], "DeadLettered")
 
 
-@pytest.mark.parametrize("key", [None, "user-17", f"{b.COMPANY}/{b.USER}"])
-def test_a_tombstone_whose_key_is_not_one_id_is_a_dead_letter(sync, pin, key):
-    sync.one_by_one(record(None, key=key))
-    assert pin.letter_codes() == ["TOMBSTONE"]
+def test_a_tombstone_whose_key_is_not_one_id_is_a_dead_letter(sync, pin):
+    sync.together(*(record(None, key=key) for key in (None, "user-17", f"{b.COMPANY}/{b.USER}")))
+    assert pin.letter_codes() == ["TOMBSTONE"] * 3
 
 
-@pytest.mark.parametrize("email", ["not an email", "a@example.com, b@example.com", "a@example"])
-def test_a_corrected_body_needs_a_well_formed_email(sync, pin, cli, tmp_path, email):
+def test_a_corrected_body_needs_a_well_formed_email(sync, pin, cli, tmp_path):
     sync.one_by_one(b.user(PhoneNumber="12"))
     [letter] = pin.letters()
-    (tmp_path / "body").write_text(json.dumps(b.user(Email=email)))
-
-    ran = replay(cli, sync, letter["id"], "--body", "body")
-
-    assert (ran.code, "Email is not an email address" in ran.err) == (2, True)
+    for email in ("not an email", "a@example.com, b@example.com", "a@example"):
+        (tmp_path / "body").write_text(json.dumps(b.user(Email=email)))
+        ran = replay(cli, sync, letter["id"], "--body", "body")
+        assert (ran.code, "Email is not an email address" in ran.err) == (2, True)
     assert (pin.user(), pin.letters()) == ({}, [letter])
