@@ -175,7 +175,17 @@ def test_the_release_left_every_kind_of_unfinished_work(migrated):
 
 
 def test_every_table_report_counter_and_record_is_as_it_was(migrated):
-    upgrades.assert_same(migrated.before, migrated.after)
+    # One piece of advice has changed on purpose: 0.2.0 had no ENUM_NAMES.
+    old = (
+        "If it is a number, name it in ENUM_NUMBERS and replay. Otherwise ask Talent what it means."
+    )
+    new = "Ask Talent what it means. Put a name in ENUM_NAMES, or a number in ENUM_NUMBERS, and replay."
+    reworded = {
+        name: report | {"remarks": [each.replace(old, new) for each in report["remarks"]]}
+        for name, report in migrated.before.items()
+        if name.startswith("inspect ")
+    }
+    upgrades.assert_same(migrated.before | reworded, migrated.after)
 
 
 def test_the_pending_events_and_the_replayed_letter_apply_under_their_ids(migrated, resumed, pin):
