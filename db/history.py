@@ -23,7 +23,9 @@ def forget(connection: Connection, before: datetime, limit: int) -> int:
     """Delete old pruned entries, and return how many. A key stays if its record would not be stale."""
     statement = f"""
         DELETE FROM sync.history WHERE ctid = ANY(ARRAY(
-            SELECT ctid FROM sync.history WHERE finished_at < :before AND {FORGETTABLE}
+            SELECT ctid FROM sync.history WHERE finished_at < :before AND {FORGETTABLE} AND NOT EXISTS (
+                SELECT FROM sync.aggregates WHERE id = aggregate_id AND state->'abandoned' IS NOT NULL
+            )
             ORDER BY finished_at LIMIT :limit FOR UPDATE SKIP LOCKED
         ))
     """

@@ -36,7 +36,7 @@ class _Row(Struct, gc=False):
 class Loaded:
     replicas: Mapping[UUID, CompanyReplica | UserReplica]  # In the order of their first entries.
     busy: set[UUID]  # The aggregates that were left out.
-    at_risk: Collection[UUID]  # The replicas from which their entries could change access.
+    at_risk: Collection[UUID]  # The replicas whose access their entries could change.
     awaited: Collection[UUID] = ()  # Missing companies, and the holders of wanted numbers.
 
 

@@ -119,12 +119,12 @@ class Decider:
             return self._judge_unusable(entry)
         if self._is_stale(entry):  # R2
             return finish(entry, "skipped", "stale")
-        if contradictions.may_be_old_export(entry, self.replica.state):
-            self.replica.apply_restrictions(entry.event)
-            return finish(entry, "skipped", "abandoned")
         if hold := mass_change.hold(entry, resent, self.replica, self.count):
             self._supersede(entry.event, applied=False)
             return set_aside(entry, hold, None, self.retries)
+        if contradictions.may_be_old_export(entry, self.replica.state):
+            self.replica.apply_restrictions(entry.event)
+            return finish(entry, "skipped", "abandoned")
         return self._apply(entry)
 
     def _with_doubts_settled(self, entry: Entry) -> Entry:

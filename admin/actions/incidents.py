@@ -91,7 +91,7 @@ def settle(
     reason: str | None,
     dry_run: bool = False,
 ) -> Settlement:
-    """Close the incidents, which changes no entity. `accept` also hands the kept events to the workers."""
+    """Close the incidents, which changes no entity. `accept` also queues Talent's last word."""
     reason = checked_reason(reason, dry_run)
     if bool(ids) == (kind is not None):
         raise Invalid("ids", "or a kind must be given, and only one of the two")

@@ -43,9 +43,9 @@ class Finding:
 
 @dataclass(frozen=True)
 class Status(Backlog):
-    """Describes the sync now. It is `healthy` if events flow and no incident is open.
+    """Describes the sync now. `findings` lists what needs a person.
 
-    `findings` lists what needs a person.
+    It is `healthy` if events flow, no incident is open, and no dead letter may hide a block.
     """
 
     incidents: int

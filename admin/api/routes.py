@@ -119,7 +119,7 @@ def close_incidents(given: inputs.Incidents, actor: Actor) -> incidents.Settleme
 
 @router.post("/incidents/accept")
 def accept_incidents(given: inputs.Incidents, actor: Actor) -> incidents.Settlement:
-    """Take Talent's word on a CONTRADICTION. It returns at once, and the workers apply the kept events."""
+    """Accept Talent's last word on a CONTRADICTION. It returns at once, and a worker applies the word."""
     return incidents.settle("accept", given.ids, given.kind, actor, given.reason, given.dry_run)
 
 

@@ -52,7 +52,7 @@ _CLOSE_HELP = """Close incidents that have been dealt with. It needs a reason, a
 
 Example: talent-sync incidents close 3 --reason "verify found no drift"
 """
-_ACCEPT_HELP = """Take Talent's word on a CONTRADICTION: the kept events apply, whatever versions PIN had.
+_ACCEPT_HELP = """Apply Talent's last word in a CONTRADICTION, whatever versions PIN had.
 
 Example: talent-sync incidents accept --kind CONTRADICTION --reason "Talent was restored"
 """

@@ -98,7 +98,7 @@ def worker(
 
 @app.command()
 def beat() -> None:
-    """Run Celery beat, which ticks the relay, the sweeper and pruning. A second does no harm.
+    """Run Celery beat, which starts the relay and the other periodic tasks. A second does no harm.
 
     Example: talent-sync beat
     """

@@ -165,7 +165,7 @@ def _a_bad_release(stage: Stage) -> None:
     began = datetime.now(UTC).isoformat(timespec="seconds")
     for key in staff:
         stage.talent_sends(envelope("UserDeletedEvent", key, 2), "by mistake")
-    expect("active=0  blocked=2  archived=1  with_roles=2")  # The dismissal above was a loss too.
+    expect("active=0  blocked=2  archived=1  with_roles=2")  # The dismissal above counted too.
     stage.expect_row("SELECT kind AS incident FROM ops.incidents", "incident=MASS_CHANGE")
     for key, phone in staff.items():
         stage.talent_sends(_user(key, "Colleague", SOUTH, phone, version=3), "the correction")

@@ -97,6 +97,8 @@ def _follow(
         # export, and so it ends no dispute. A repair may mend the fields of its own Version.
         if entry.is_open:
             word = replace(word, excuse=excuse_of(said))
+        elif said.version > word.version:
+            word = replace(word, excuse=None)
         if said.version > word.version or excuse_of is _fields_excuse:
             imported = max(word.imported or (NO_VERSION, 0), (said.version, entry.timestamp))
             if word.said and (word.said.is_snapshot or word.said.status == "Deleted"):

@@ -71,7 +71,8 @@ class Talent:
         elif chance < 0.6:
             self._change()
         elif chance < 0.7:
-            self.exports.append(self.export())
+            # An export that is out of date, but has too high a Version, looks exactly like a new one.
+            self.exports.append(self._said("Upserted", self.truth, self.truth.version, self.skew))
         elif chance < 0.75:
             self._send_history_again()
         elif chance < 0.82 and "versions" in self.faults:
@@ -145,7 +146,9 @@ class Talent:
 
     def _flawed(self, said):
         event = json.loads(json.dumps(said.sound))
-        flaws = [(event, "OccurredAt"), (event["Payload"], "Version")]
+        flaws = [(event["Payload"], "Version")]
+        if not self.faults >= {"versions", "order"}:  # An unreadable time is a wrong clock.
+            flaws.append((event, "OccurredAt"))
         if said.kind == "Upserted":
             flaws += [(event["Payload"], name) for name in ("Status", "PhoneNumber", "TenantId")]
         place, name = self.random.choice(flaws)

@@ -96,7 +96,13 @@ class Play:
                 discarded.append(letter["id"])
         if discarded:
             resolving.discard(resolving.Selection(ids=discarded), OPERATOR, REASON)
-        if accepted := dict(self.some(self.contradictions().items(), 0.4)):
+        # The operator asks Talent first, and accepts only if its Versions have really been wrong.
+        confirmed = [
+            each
+            for each in self.contradictions().items()
+            if "versions" in self.talents[each[0]].faults
+        ]
+        if accepted := dict(self.some(confirmed, 0.4)):
             for key in accepted:
                 self.talents[key].log.append("  accepted")
             incidents.settle("accept", list(accepted.values()), None, OPERATOR, REASON)
@@ -162,10 +168,10 @@ class Play:
             for each in MATTERS
             if any(replaces(said, talent.latest[each]) for said in given_up)
         }
-        if talent.id in self.erased and (
-            talent.truth.status == "Deleted"
-            or same(self.erased[talent.id], talent.latest["fields"])
-        ):
+        # Only a newer snapshot that plainly says Active or Blocked brings an erased user back.
+        newest = talent.latest["fields"]
+        is_alive = talent.truth.status != "Deleted" and newest.sent["Payload"]["Status"] != "?"
+        if talent.id in self.erased and (not is_alive or same(self.erased[talent.id], newest)):
             matters.add("fields")
         if "fields" in matters and (row is None or row["status"] == "Archived"):
             matters.add("status")  # Only a snapshot creates a row, or restores a deleted one.
