@@ -44,6 +44,8 @@ def hear(outcome: Outcome, before: Held, replica: CompanyReplica | UserReplica) 
         replica.state = replace(state, status_word=status, fields_word=fields)
         return
 
+    if entry.origin == "import" and entry.state != "skipped" and not state.contradicted:
+        status, fields = _overtaken(status, entry), _overtaken(fields, entry)
     said = _status_said(event, status, before.state) if event.status else None
     status = _follow(status, outcome, said, _status_excuse, lambda: _status_of(before, event))
     said = event if event.user or _has_unreadable_part(event) else None
@@ -90,11 +92,12 @@ def _follow(
         is_same_again = excuse == word.excuse and entry.arrival > word.arrival
         if entry.is_open or (is_same_again and entry.state == "skipped"):
             return replace(_with_word(word, entry), excuse=excuse, is_excused=True)
-        kept_excuse = None if entry.state == "applied" else word.excuse
+        is_over = entry.state == "applied" or outcome.reason == "superseded"
+        kept_excuse = None if is_over else word.excuse
         return replace(_with_word(word, entry), said=said, excuse=kept_excuse)
     if said and entry.origin == "import" and entry.state != "skipped":
         # An export is Talent's word too, so what it overtakes is old news. But it may be an old
-        # export, and so it ends no dispute. A repair may mend the fields of its own Version.
+        # export, and so it closes no incident. A repair may mend the fields of its own Version.
         if entry.is_open:
             word = replace(word, excuse=excuse_of(said))
         elif said.version > word.version:
@@ -109,6 +112,13 @@ def _follow(
     return word
 
 
+def _overtaken(word: Word, imported: Entry) -> Word:
+    """Return the word without what it said, if an imported snapshot is newer."""
+    if word.said and imported.event.is_snapshot and imported.event.version > word.version:
+        return replace(word, said=None, is_excused=imported.is_open)
+    return word
+
+
 def _is_word(outcome: Outcome, word: Word) -> bool:
     """Return whether a judged entry is the latest from Kafka, and neither a redelivery nor old news."""
     entry, event = outcome.entry, outcome.entry.event
@@ -118,7 +128,7 @@ def _is_word(outcome: Outcome, word: Word) -> bool:
         return entry.state != "skipped"
     if entry.state == "skipped" and entry.authority == "reread":
         return False
-    if outcome.reason == "duplicate" and not entry.reuses_id:
+    if outcome.reason in ("duplicate", "erased") and entry.repeat and not entry.reuses_id:
         return False
     if word.imported and event.version < word.imported[0] and entry.timestamp < word.imported[1]:
         return False

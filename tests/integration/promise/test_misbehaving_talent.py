@@ -17,7 +17,7 @@ from tests.support import stored
 from tests.support.inline import record
 from tests.support.talents import MATTERS, Talent
 
-HISTORIES = 200
+HISTORIES = int(os.environ.get("TALENT_HISTORIES", 200))
 SEEDS = range(int(os.environ.get("TALENT_SEEDS", 2)))
 OPERATOR, REASON = Actor("operator"), "a test"
 STATUSES = {"Archived": "Deleted", "Blocked": "Blocked", "Suspended": "Blocked"}
@@ -159,18 +159,19 @@ class Play:
         def same(one, other):
             return (one.truth, one.kind) == (other.truth, other.kind)
 
-        def replaces(said, latest):
-            return same(said, latest) or (said.kind == "Upserted" and said.at >= latest.at)
-
-        given_up = self.given_up[talent.id]
-        matters = {
-            each
-            for each in MATTERS
-            if any(replaces(said, talent.latest[each]) for said in given_up)
-        }
+        truth, matters = talent.truth, set()
+        for said in self.given_up[talent.id]:
+            if same(said, talent.latest["status"]):
+                matters.add("status")
+            if said.kind == "Upserted" and (said.truth.phone, said.truth.company) == (
+                truth.phone,
+                truth.company,
+            ):
+                matters.add("fields")
         # Only a newer snapshot that plainly says Active or Blocked brings an erased user back.
         newest = talent.latest["fields"]
-        is_alive = talent.truth.status != "Deleted" and newest.sent["Payload"]["Status"] != "?"
+        is_plain = "?" not in (newest.sent["Payload"]["Status"], newest.sent["Payload"]["Version"])
+        is_alive = talent.truth.status != "Deleted" and is_plain
         if talent.id in self.erased and (not is_alive or same(self.erased[talent.id], newest)):
             matters.add("fields")
         if "fields" in matters and (row is None or row["status"] == "Archived"):
