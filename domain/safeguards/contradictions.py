@@ -153,6 +153,8 @@ def _with_word(word: Word, entry: Entry) -> Word:
 def _status_said(event: Event, word: Word, before: AggregateState) -> Event:
     """Return what the event says of the status, given that a block or unblock restores nobody."""
     last = word.said
+    if not (last or word.is_excused) and word.arrival and before.talent_status == "Deleted":
+        last = replace(event, kind="Deleted", status="Deleted", version=word.version)
     if last and event.kind in ("Blocked", "Unblocked") and event.version >= last.version:
         if last.status == "Deleted":
             return replace(last, version=event.version)
