@@ -26,7 +26,7 @@ _SHARED = {
 }
 _HISTORY = _SHARED | {"action": "text", "reason": "text", "correlation_id": "text"}
 _SET_ASIDE = _SHARED | {
-    **dict.fromkeys(("reuses_id", "blocks"), "bool"),
+    **dict.fromkeys(("reuses_id", "blocks", "approved"), "bool"),
     "first_id": "int8",
     "attempts": "int4",
     "rank": "int2",
@@ -156,6 +156,7 @@ def _set_aside_row(outcome: Outcome, record: bytes, moment: datetime) -> tuple[A
         *_shared_values(entry, record),
         entry.reuses_id,
         entry.blocks,
+        entry.approved,
         entry.first_id,
         entry.attempts,
         set_aside.rank(entry),

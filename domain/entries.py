@@ -69,6 +69,7 @@ class Entry(Struct, frozen=True, gc=False, omit_defaults=True):
     waits_for: str | None = None  # A company's id, a phone number, or a held user's id.
     holder_id: UUID | None = None  # The other user who holds the snapshot's number.
     blocks: bool = False  # Whether it is held, and blocks its user meanwhile.
+    approved: bool = False  # Whether an operator has released it from a hold.
     changes: Changes | None = None  # What the entry has changed so far.
     dead_at: datetime | None = None
     replayed_at: datetime | None = None
@@ -225,6 +226,8 @@ def set_aside(
 def replay(letter: Entry, event: Event) -> Outcome:
     """Make a dead letter due at once. It keeps its code and holder, so its ticket stays open."""
     entry = replace(letter, event=event, state="replayed", attempts=0, waits_for=None)
+    # An approval lasts, so that the entry is not held again after waiting for a company or a number.
+    entry = replace(entry, approved=letter.approved or letter.code == Code.HELD)
     return Outcome(entry, "waiting", delay=0)
 
 

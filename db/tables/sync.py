@@ -79,7 +79,7 @@ set_aside = Table(
     "set_aside",
     metadata,
     *_judged_entry(),
-    *[required(name, Boolean, default=false()) for name in ("reuses_id", "blocks")],
+    *[required(name, Boolean, default=false()) for name in ("reuses_id", "blocks", "approved")],
     required("first_id", BigInteger, default="0"),
     required("attempts", Integer, default="0"),
     required("rank", SmallInteger),  # See `db.set_aside.rank`.

@@ -97,17 +97,13 @@ def hold(
     if not (count or resent or entry.code) or replica.row is None:
         return None
     event, key = entry.event, entry.event.aggregate_id
-    is_approved = entry.code == Code.HELD and entry.state == "replayed"
     was_held = any(each.code == Code.HELD for each in resent or [entry])
     is_too_many = count is not None and key in count.established and not count.has_room_for(key)
-    if is_approved or not (was_held or is_too_many):
+    if entry.approved or not (was_held or is_too_many):
         return None
 
     now, wanted = standing(replica), _wanted(entry, replica)
-    # Only what differs both from now and from before the mass change is held. The rest is a correction.
-    before = count.before.get(key, now) if count else now
-    before = Standing._make(b if w != n else w for b, n, w in zip(before, now, wanted, strict=True))
-    harm = [each for each in effects(before, wanted) if each in _HOLDS]
+    harm = _harm(count.before.get(key, now) if count else now, now, wanted)
     releases_number = harm in (["deleted"], ["phone_lost"])
     if isinstance(replica, UserReplica):
         # Once another user claims the number, its next owner could sign in to a held account.
@@ -133,6 +129,17 @@ def end_hold_if_over(replica: CompanyReplica | UserReplica, aside: SetAside) -> 
     """Lift a hold's block once its dead letter has been closed."""
     if replica.state.held and not aside.blocking():
         replica.set_state(replace(replica.state, held=False))
+
+
+def _harm(before: Standing, now: Standing, wanted: Standing) -> list[Effect]:
+    """Return the effects to hold. Putting back what stood `before` the mass change is a correction."""
+    old = Standing._make(
+        new if new == first else present
+        for first, present, new in zip(before, now, wanted, strict=True)
+    )
+    if before.status == "Active" and wanted.status != "Deleted":
+        old = old._replace(status=wanted.status)  # It lifts only what the mass change imposed.
+    return [each for each in effects(old, wanted) if each in _HOLDS]
 
 
 def _wanted(entry: Entry, replica: CompanyReplica | UserReplica) -> Standing:

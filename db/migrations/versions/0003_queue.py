@@ -93,6 +93,7 @@ CREATE TABLE sync.set_aside (
     {JUDGED_COLUMNS},
     reuses_id boolean NOT NULL DEFAULT false,
     blocks boolean NOT NULL DEFAULT false,
+    approved boolean NOT NULL DEFAULT false,
     first_id bigint NOT NULL DEFAULT 0,
     attempts integer NOT NULL DEFAULT 0,
     rank smallint NOT NULL,
@@ -103,7 +104,8 @@ CREATE TABLE sync.set_aside (
     CONSTRAINT pk_set_aside PRIMARY KEY (id)
 );
 INSERT INTO sync.set_aside
-SELECT {JUDGED_VALUES}, reuses_id, code IS NOT DISTINCT FROM 'IDENTITY_SYNC_HELD' AND event->>'status' IS NOT DISTINCT FROM 'Deleted', 0, attempts,
+SELECT {JUDGED_VALUES}, reuses_id, code IS NOT DISTINCT FROM 'IDENTITY_SYNC_HELD' AND event->>'status' IS NOT DISTINCT FROM 'Deleted',
+    code IS NOT DISTINCT FROM 'IDENTITY_SYNC_HELD' AND state = 'replayed', 0, attempts,
     (event->>'kind' IN ('Upserted', 'Blocked', 'Unblocked', 'Deleted'))::int + (code IS NOT DISTINCT FROM 'IDENTITY_SYNC_HELD')::int,
     waits_for, holder_id, replayed_at, due_at
 FROM sync.inbox WHERE NOT ({IS_NEW}) ORDER BY id;
