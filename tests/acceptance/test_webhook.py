@@ -1,8 +1,9 @@
-"""Dead letters and tickets reach a real HTTP server at least once."""
+"""Dead letters, tickets and incidents reach a real HTTP server at least once."""
 
 import pytest
 
 from db import notifications
+from db.engine import transaction
 from devstack.machine import free_port
 from runtime.settings import Settings
 from tasks import dlq as task
@@ -34,14 +35,16 @@ def test_a_conflict_and_its_ticket_arrive_after_a_timeout_and_errors(deployment,
 
     wait_for(lambda: len(webhook.taken) == 2 and not stored.notifications(deployment.db))
     [letter], code = pin.letters(), "IDENTITY_SYNC_PHONE_CONFLICT"
+    ticket = deployment.db.value("SELECT id::text FROM identity.care_tickets")
     assert sorted(webhook.taken, key=lambda body: body["kind"]) == [
         {
             "kind": "care_ticket",
-            "id": deployment.db.value("SELECT id::text FROM identity.care_tickets"),
+            "id": ticket,
             "code": code,
             "dead_letter_id": letter["id"],
             "user_id": b.USER,
             "holder_user_id": b.INVESTOR,
+            "text": f"talent-sync: care ticket {ticket}, {code} for User {b.USER}",
         },
         {
             "kind": "dead_letter",
@@ -49,12 +52,51 @@ def test_a_conflict_and_its_ticket_arrive_after_a_timeout_and_errors(deployment,
             "code": code,
             "aggregate_type": "User",
             "external_id": b.USER,
+            "text": f"talent-sync: dead letter {letter['id']}, {code} for User {b.USER}",
         },
     ]
     errors = [line["event"] for line in deployment.log_lines() if line["level"] == "error"]
     assert sorted(errors) == ["care ticket", "dead letter"]
     assert "the webhook is unavailable: TimeoutError" in deployment.logs()
     assert SECRET not in deployment.logs()
+
+
+def test_a_contradiction_opens_and_reaches_the_webhook_with_no_operator(deployment, pin, webhook):
+    deployment.start("bridge", "worker", "beat", dlq_webhook_url=webhook.url)
+
+    deployment.send(b.tenant(), b.user(999), b.user_blocked(2))
+
+    wait_for(lambda: webhook.taken and not stored.notifications(deployment.db))
+    [incident] = pin.incidents()
+    assert webhook.taken == [
+        {
+            "kind": "incident",
+            "id": incident["id"],
+            "code": "CONTRADICTION",
+            "aggregate_type": "User",
+            "external_id": b.USER,
+            "text": f"talent-sync: incident {incident['id']}, CONTRADICTION for User {b.USER}",
+        }
+    ]
+
+
+def test_an_incident_is_announced_once_and_outlasts_a_refusal(
+    sync, pin, database, notify, webhook, setting
+):
+    setting("DLQ_WEBHOOK_URL", webhook.url)
+    stored.open_gap_incident(database, "bridge users")
+    webhook.answers = [500]
+
+    for _ in range(3):
+        sync.watch()
+        stored.make_notifications_due(database)
+        notify(webhook.url)
+
+    [incident] = pin.incidents()
+    assert len(webhook.tried) == 2
+    assert [each["text"] for each in webhook.taken] == [
+        f"talent-sync: incident {incident['id']}, GAP"
+    ]
 
 
 def test_a_webhook_that_drips_its_answer_gets_one_caller_a_deadline_and_no_transaction(
@@ -96,7 +138,7 @@ def test_a_refused_notification_backs_off_and_holds_up_no_other(sync, database, 
 def test_each_failure_doubles_the_wait_up_to_five_minutes(sync, database):
     sync.together(b.tenant(Type="Bank"))
     ids, waits = [each["id"] for each in stored.notifications(database)], []
-    with database.engine.begin() as connection:  # In one transaction, now() stands still.
+    with transaction() as connection:  # In one transaction, now() stands still.
         for _ in range(11):
             notifications.postpone(connection, ids, task.LONGEST_BACKOFF_SECONDS)
             wait = connection.exec_driver_sql(stored.NOTIFICATION_WAIT).scalar()

@@ -83,6 +83,11 @@ CASES = {
         {"talent_sync_open_dead_letters": "0x79 1"},
         {"TalentSyncDeadLetters": "ticket"},
     ),
+    "a dead letter may hide a block": (
+        {"talent_sync_open_dead_letters": "0x79 1", "talent_sync_possible_blocks": "0x79 1"},
+        {"TalentSyncDeadLetters": "ticket", "TalentSyncPossibleBlock": "page"},
+    ),
+    "it hid none": ({"talent_sync_possible_blocks": "1x79 0"}, {}),
     "dead letters in bulk": (
         {"talent_sync_open_dead_letters": "2x60 2+10x19"},
         {"TalentSyncDeadLetters": "ticket", "TalentSyncDeadLettersInBulk": "page"},
@@ -120,6 +125,7 @@ HEALTHY = {
     'talent_sync_lag_seconds{aggregate_type="User"}': "299x80",
     "talent_sync_open_dead_letters": "0x80",
     "talent_sync_open_conflicts": "0x80",
+    "talent_sync_possible_blocks": "0x80",
     "talent_sync_awaiting_snapshot": "0x80",
 }
 

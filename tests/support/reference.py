@@ -17,6 +17,8 @@ class Letter:
     event: dict | None  # None for a record that cannot be read.
     code: str
     wants_investors_number: bool = False
+    blocks: bool = False
+    approved: bool = False
 
 
 def said_by(event):
@@ -43,27 +45,29 @@ class ReferenceUser:
         self.letters, self.event_ids = [], set()
         self.has_ticket = self.has_state = False
         self.companies_since_deletion = None
+        self.before_mass_change = None  # The standing before the first counted change.
 
     @property
     def deletion(self):
         return max((version for version, status in self.said if status == "Deleted"), default=-1)
 
-    @property
-    def talents_status(self):
-        if self.deletion >= max(self.snapshot, 0):
+    def _status_after(self, said, snapshot):
+        deletion = max((version for version, status in said if status == "Deleted"), default=-1)
+        if deletion >= max(snapshot, 0):
             return "Deleted"
-        living = [
-            (version, status == "Blocked") for version, status in self.said if status != "Deleted"
-        ]
-        return "Blocked" if max(living, default=(0, False))[1] or self.held_deletions else "Active"
+        living = [(version, status == "Blocked") for version, status in said if status != "Deleted"]
+        return "Blocked" if max(living, default=(0, False))[1] else "Active"
 
     @property
-    def held_deletions(self):
-        return [
-            each
-            for each in self.letters
-            if each.code == "HELD" and said_by(each.event) == "Deleted"
-        ]
+    def standing(self):
+        """Talent's status without a hold's block, the company and the phone."""
+        return self.row and (self._status_after(self.said, self.snapshot), *self.row[:2])
+
+    @property
+    def talents_status(self):
+        status = self._status_after(self.said, self.snapshot)
+        is_held = any(each.blocks for each in self.letters)
+        return "Blocked" if is_held and status == "Active" else status
 
     @property
     def status(self):
@@ -112,7 +116,8 @@ class ReferenceUser:
         for letter in letters:
             if letter in self.letters and letter.event:
                 self.letters.remove(letter)
-                self._judge(letter.event, in_order=False, approved=letter.code == "HELD")
+                approved = letter.approved or letter.code == "HELD"
+                self._judge(letter.event, False, approved=approved, counts=letter.code != "HELD")
 
     def _settle(self):
         conflicts = [each for each in self.letters if each.code == "PHONE_CONFLICT"]
@@ -126,14 +131,32 @@ class ReferenceUser:
         )
         self.has_state |= self.version >= 0 or bool(self.letters)
 
-    def _judge(self, event, in_order, was_held=False, approved=False):
+    def _judge(self, event, in_order, was_held=False, approved=False, counts=True):
+        old = self.standing
+        self._take(event, in_order, was_held, approved)
+        if counts and old and self._is_counted(old, self.standing):
+            self._count(old)
+
+    def _is_counted(self, old, new):
+        if old[0] != new[0] or new[0] == "Deleted":
+            return old[0] != new[0]
+        return any(was not in (None, now) for was, now in zip(old[1:], new[1:], strict=True))
+
+    def _count(self, standing):
+        if self.own_status == "Active":
+            self.before_mass_change = self.before_mass_change or standing
+
+    def _take(self, event, in_order, was_held, approved):
         version, status, payload = version_of(event), said_by(event), event["Payload"]
         if in_order and self.row and version <= self.version:
             return
         if is_snapshot(event) and version <= self.snapshot:
             return
-        if not approved and self._is_held(event, was_held):
-            self._hold(event)
+        is_watched = was_held or (self.world.mass_change and self.own_status == "Active")
+        if self.row and is_watched and not approved and (harm := self._harm(event)):
+            if not was_held:
+                self._count(self.standing)
+            self._hold(event, blocks=bool(harm & {"deletes", "moves", "replaces the phone"}))
             return
         if not is_snapshot(event):
             self._hear(version, status)
@@ -157,7 +180,8 @@ class ReferenceUser:
         else:
             self._take_away(*new[:2])
         if code:
-            self.letters.append(Letter(event, code, self._is_investors(payload["PhoneNumber"])))
+            is_rival = self._is_investors(payload["PhoneNumber"])
+            self.letters.append(Letter(event, code, is_rival, approved=approved))
 
     def _supersede(self, version, applies):
         self.letters = [
@@ -165,7 +189,7 @@ class ReferenceUser:
             for each in self.letters
             if not each.event
             or version_of(each.event) >= version + applies
-            or (each in self.held_deletions and not applies)
+            or (each.code == "HELD" and not applies)
         ]
 
     def _take_away(self, company, phone):
@@ -176,28 +200,32 @@ class ReferenceUser:
             ]
             self._write((*kept, self.row[2]))
 
-    def _is_held(self, event, was_held):
-        if not self.row or self.status == "Archived":
-            return False
-        deletes = said_by(event) == "Deleted" and version_of(event) >= self.snapshot
-        clears = is_snapshot(event) and self.row[1] and not event["Payload"]["PhoneNumber"]
-        return (deletes or clears) and (
-            was_held or (self.world.mass_change and self.own_status == "Active")
-        )
-
-    def _hold(self, event):
-        version, status = version_of(event), said_by(event)
-        if is_snapshot(event):
-            self._supersede(version, applies=False)
-        self.letters.append(Letter(event, "HELD"))
+    def _harm(self, event):
+        """Return the reasons to hold the event. What it puts back as it was is none."""
+        version, payload, now = version_of(event), event["Payload"], self.standing
+        before = (self.own_status == "Active" and self.before_mass_change) or now
+        snapshot = version if is_snapshot(event) else self.snapshot
+        status = self._status_after([*self.said, (version, said_by(event))], snapshot)
         if status == "Deleted":
-            self._write(self.row)
-            return
-        if status == "Blocked":
-            self._hear(version, status)
-        if self.companies_since_deletion is not None and version > self.deletion:
-            self.companies_since_deletion.add(event["Payload"]["TenantId"])
-        self._take_away(event["Payload"]["TenantId"], self.row[1])
+            return set() if status in (now[0], before[0]) else {"deletes"}
+        strictness = ["Active", "Blocked", "Deleted"].index
+        lifts = strictness(status) < strictness(now[0]) and before[0] not in ("Active", status)
+        harm = {"lifts"} if lifts else set()
+        if is_snapshot(event):
+            company, phone = payload["TenantId"], payload["PhoneNumber"]
+            if company not in (now[1], before[1]) and now[1]:
+                harm.add("moves")
+            if phone not in (now[2], before[2]) and now[2]:
+                harm.add("replaces the phone" if phone else "clears the phone")
+        return harm
+
+    def _hold(self, event, blocks):
+        if is_snapshot(event):
+            self._supersede(version_of(event), applies=False)
+        self.letters.append(Letter(event, "HELD", blocks=blocks))
+        if said_by(event) == "Blocked":
+            self._hear(version_of(event), "Blocked")
+        self._write(self.row)
 
     def _obstacle(self, payload):
         if not isinstance(payload["Email"], str):
@@ -221,8 +249,9 @@ class ReferenceUser:
         if row is None:
             return
         moved = self.row is None or self.row[0] != row[0]
+        lost_number = self.row is not None and self.row[1] not in (None, row[1])
         self.row = row
-        if moved or self.talents_status != "Active":
+        if moved or lost_number or self.talents_status != "Active":
             self.sessions = 0
         if moved:
             self.roles = [role for role in self.roles if role[1] is None]

@@ -194,6 +194,7 @@ _TIMES = {
     "finished entries": ("sync.history", "finished_at"),
     "sent messages": ("sync.published", "at"),
     "disputes": ("sync.aggregates", "disputed_at"),
+    "replicas": ("identity.talent_sync_states", "created_at"),
     "losses": ("sync.losses", "at"),
     "samples": ("sync.samples", "at"),
     "audit": ("sync.audit", "at"),

@@ -20,7 +20,7 @@ def test_status_tells_a_held_up_sync_from_one_that_needs_a_person(cli, sync, dat
     for role in ROLES:
         Heartbeat(role).beat()
     assert cli("status").out.startswith("All is well.")
-    sync.together(b"not json", b.user_blocked(2))
+    sync.together(b.tenant(id=b.OTHER_COMPANY, Type="Bank"), b.user_blocked(2))
     ran = cli("status")
     assert (ran.code, cli("status", "--json").json["healthy"]) == (0, True)
     assert "1 dead letter to replay" in ran.out

@@ -1,5 +1,6 @@
-"""A skipped event that is new, and disagrees with what Talent said last."""
+"""PIN differs from Talent's last word: what opens the incident, what closes it, and `accept`."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -33,6 +34,10 @@ def accept(cli, sync):
 
 def with_id_of(first, event):
     return event | {"EventId": first["EventId"]}
+
+
+def from_now(**span):
+    return datetime.now(UTC) + timedelta(**span)
 
 
 def age_and_prune(database):
@@ -69,7 +74,7 @@ def test_a_block_under_a_bogus_version_is_an_incident_and_accepting_it_blocks(
 
 
 @pytest.mark.parametrize("deliver", ["together", "one_by_one"])
-def test_after_talent_was_restored_the_kept_events_apply_in_the_order_that_they_came(
+def test_after_talent_was_restored_accepting_gives_its_last_status_and_its_last_company(
     sync, pin, accept, deliver
 ):
     sync.one_by_one(b.user(), b.user(2), b.user(3), b.user(4))
@@ -145,7 +150,7 @@ def test_a_record_from_before_the_accepted_ones_never_applies_again(
     if pruned_before:
         age_and_prune(database)
     sync.together(b.user_blocked(3, at=LATER))
-    age_and_prune(database)  # A kept event outlasts it.
+    age_and_prune(database)  # The last word outlasts it.
     accept()
     age_and_prune(database)
 
@@ -161,17 +166,32 @@ def test_a_record_from_before_the_accepted_ones_never_applies_again(
 
 
 @pytest.mark.parametrize("deliver", ["together", "one_by_one"])
-def test_only_a_snapshot_above_the_replicas_version_closes_it_by_itself(
-    sync, pin, database, trail, deliver
+@pytest.mark.parametrize(
+    ("agreement", "status"),
+    [
+        (b.user_unblocked(3, at=LATER), "Invited"),
+        (b.user_blocked(3, at=LATER), "Blocked"),
+        (b.user(3, at=LATER), "Invited"),
+    ],
+    ids=["an unblock", "a block", "a snapshot"],
+)
+def test_it_closes_by_itself_once_pin_holds_the_last_word(
+    sync, pin, trail, deliver, agreement, status
 ):
-    sync.one_by_one(b.user(2), b.user_blocked(2, at=LATER), b.user_unblocked(3, at=LATER))
+    sync.one_by_one(b.user(2), b.user_blocked(2, at=LATER))
     assert pin.incident_kinds() == ["CONTRADICTION"]
-    getattr(sync, deliver)(b.user_blocked(1, at=LATER), b.user(4, at=LATER))
-    assert (pin.incidents(), stored.entries_kept_for_contradictions(database)) == ([], [])
+    getattr(sync, deliver)(b.user_blocked(1, at=LATER), agreement)
+    assert (pin.incidents(), pin.user()["status"]) == ([], status)
     assert [(each["actor"], each["action"]) for each in trail()] == [("system", "close")]
 
 
-def test_an_export_that_is_older_than_the_kept_block_does_not_close_it(sync, pin):
+def test_a_status_event_ends_no_dispute_over_the_phone(sync, pin):
+    sync.one_by_one(b.user(2), b.user(2, at=LATER, PhoneNumber=b.OTHER_PHONE))
+    sync.together(b.user_unblocked(3, at=LATER))
+    assert pin.incident_kinds() == ["CONTRADICTION"]
+
+
+def test_an_export_that_is_older_than_the_disputed_block_does_not_close_it(sync, pin):
     sync.one_by_one(first := b.user(), with_id_of(first, b.user_blocked(3)))
     sync.together(b.user(2), source="import")
     assert pin.incident_kinds() == ["CONTRADICTION"]
@@ -192,8 +212,7 @@ def test_a_tenant_can_contradict_too(sync, pin, accept):
 
 
 def test_a_clock_that_is_a_little_ahead_hides_no_block(sync, pin):
-    ahead = datetime.now(UTC) + timedelta(seconds=30)
-    sync.one_by_one(b.user(HUGE), b.user_blocked(3, at=ahead.isoformat()))
+    sync.one_by_one(b.user(HUGE), b.user_blocked(3, at=from_now(seconds=30).isoformat()))
     assert pin.incident_kinds() == ["CONTRADICTION"]
 
 
@@ -201,11 +220,10 @@ def test_a_clock_that_is_a_little_ahead_hides_no_block(sync, pin):
     "event",
     [
         b.user_blocked(2, at=EARLIER),
-        b.user_blocked(2, at=NEVER),
         b.user(2, at=LATER, Email=None, FullName=b.full_name("Other")),
         b.user_unblocked(2, at=LATER),
     ],
-    ids=["it occurred earlier", "it is from the future", "only its name differs", "it agrees"],
+    ids=["it occurred earlier", "only its name differs", "it agrees"],
 )
 def test_an_ordinary_stale_event_opens_nothing(sync, pin, event):
     sync.one_by_one(b.user(5), event)
@@ -223,12 +241,166 @@ def test_a_redelivery_or_a_re_read_opens_nothing_even_after_pruning(sync, pin, d
 
 def test_old_events_that_arrive_after_an_import_open_nothing(sync, pin):
     sync.together(b.user())
+    old = b.user(2, at=LATER), b.user_blocked(3, at=LATER), b.user_unblocked(4, at=LATER)
+    sent_at = int(from_now(minutes=-1).timestamp() * 1000)
     sync.together(b.user(5, at=EARLIER, PhoneNumber=b.OTHER_PHONE), source="import")
-    sync.together(b.user(2, at=LATER), b.user_blocked(3, at=LATER), b.user_unblocked(4, at=LATER))
-    assert pin.incidents() == []
+    sync.one_by_one(*[record(each, timestamp=sent_at) for each in old])
+    assert stored.incidents(pin.db) == []
 
 
 def test_a_stale_event_that_agrees_with_a_set_aside_snapshot_opens_nothing(sync, pin):
     sync.one_by_one(b.user(2), b.user(3, TenantId=(late := b.new_id())))
     sync.together(b.user(2, at=LATER, TenantId=late))
     assert pin.incidents() == []
+
+
+def test_a_block_that_an_earlier_import_outranks_is_an_incident(sync, pin, accept):
+    sync.together(b.user(999), source="import")
+    pin.sign_in()
+    sync.together(b.user_blocked(2))
+    assert (pin.incident_kinds(), pin.user()["status"]) == (["CONTRADICTION"], "Active")
+    accept()
+    assert (pin.user()["status"], pin.sessions(), pin.incidents()) == ("Blocked", ["Revoked"], [])
+
+
+@pytest.mark.parametrize("source", ["import", "repair"])
+def test_an_old_export_does_not_undo_an_accepted_block_and_verify_reports_it(
+    sync, pin, cli, export, accept, source
+):
+    sync.one_by_one(b.user(10), b.user_blocked(8, at=LATER))
+    accept()
+
+    sync.together(last_night := b.user(10), source=source)
+
+    assert (pin.user()["status"], pin.user()["replica_version"]) == ("Blocked", 8)
+    assert pin.history()[-1] == "abandoned"
+    ran = cli("verify", export(last_night["Payload"]), "--only", b.USER, "--json")
+    assert (ran.code, [each["external_id"] for each in json.loads(ran.out)["items"]]) == (
+        1,
+        [b.USER],
+    )
+    sync.together(b.user_unblocked(9, at=LATER))
+    assert (pin.user()["status"], pin.incidents()) == ("Invited", [])
+
+
+def test_a_waiting_snapshot_that_lifts_a_later_block_is_an_incident(sync, pin, accept):
+    sync.one_by_one(b.user(), b.user(999, TenantId=(late := b.new_id())))
+    sync.together(b.user_blocked(2, at=LATER))
+    assert (pin.user()["status"], pin.incidents()) == ("Blocked", [])
+
+    sync.together(b.tenant(id=late))
+
+    assert pin.incident_kinds() == ["CONTRADICTION"]
+    accept()
+    assert (pin.user()["status"], str(pin.user()["company_id"])) == ("Blocked", late)
+
+
+@pytest.mark.parametrize("resolution", ["discarded", "corrected"])
+@pytest.mark.parametrize(
+    ("restriction", "lifting", "meanwhile"),
+    [(b.user_blocked, b.user_unblocked, "Blocked"), (b.user_deleted, b.user, "Archived")],
+    ids=["a block", "a deletion"],
+)
+def test_a_flawed_event_under_a_bogus_version_locks_nobody_out_for_good(
+    sync, pin, cli, accept, tmp_path, resolution, restriction, lifting, meanwhile
+):
+    sync.one_by_one(b.user(), flawed := restriction(999, at="yesterday"))
+    [letter] = pin.letters()
+    if resolution == "discarded":
+        assert cli("dlq", "discard", letter["id"], "--reason", "a test event").code == 0
+    else:
+        (body := tmp_path / "body.json").write_text(json.dumps(flawed | {"OccurredAt": EARLIER}))
+        assert cli("dlq", "replay", letter["id"], "--body", body).code == 0
+    sync.together()
+    assert (pin.letters(), pin.incidents()) == ([], [])
+
+    sync.together(lifting(3, at=LATER))
+
+    assert (pin.incident_kinds(), pin.user()["status"]) == (["CONTRADICTION"], meanwhile)
+    accept()
+    assert (pin.user()["status"], pin.user()["replica_version"]) == ("Invited", 3)
+
+
+def test_erasing_a_user_with_such_a_letter_locks_nobody_out_for_good(sync, pin, cli, accept):
+    sync.one_by_one(b.user(), b.user_deleted(999, at="yesterday"))
+    assert cli("erase", b.USER, "--reason", "asked").code == 0
+
+    sync.together(b.user(3, at=LATER))
+
+    assert (pin.incident_kinds(), pin.user()["phone_number"]) == (["CONTRADICTION"], None)
+    accept()
+    assert (pin.user()["status"], pin.user()["phone_number"]) == ("Invited", b.PHONE)
+
+
+@pytest.mark.parametrize(
+    ("version", "offset", "zone"),
+    [
+        (2, timedelta(milliseconds=-5), UTC),
+        (999, timedelta(hours=3), None),
+        (999, timedelta(days=9999), UTC),
+    ],
+    ids=["the same Version, 5 ms earlier", "Moscow time with no zone", "the far future"],
+)
+def test_an_odd_time_hides_no_block(sync, pin, accept, version, offset, zone):
+    now = from_now()
+    blocked_at = (now + offset).replace(tzinfo=zone)
+    sync.one_by_one(
+        b.user(version, at=now.isoformat()), b.user_blocked(2, at=blocked_at.isoformat())
+    )
+    assert (pin.incident_kinds(), pin.user()["status"]) == (["CONTRADICTION"], "Invited")
+    accept()
+    assert pin.user()["status"] == "Blocked"
+
+
+@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
+@pytest.mark.parametrize(
+    ("third", "fourth", "status"),
+    [(b.user_blocked, b.user_unblocked, "Invited"), (b.user_unblocked, b.user_blocked, "Blocked")],
+    ids=["unblocked last", "blocked last"],
+)
+def test_a_move_that_status_events_overtook_is_an_incident_and_accepting_it_keeps_their_status(
+    sync, pin, accept, deliver, third, fourth, status
+):
+    moved = b.user(2, TenantId=b.OTHER_COMPANY, PhoneNumber=b.OTHER_PHONE)
+    getattr(sync, deliver)(b.user(at=EARLIER), third(3, at=LATER), fourth(4, at=LATER), moved)
+    [incident] = pin.incidents()
+    assert "differs in phone and company" in incident["detail"]
+
+    accept()
+
+    row = pin.user()
+    assert (row["status"], row["phone_number"], row["replica_version"]) == (
+        status,
+        b.OTHER_PHONE,
+        4,
+    )
+    assert (pin.roles(), pin.incidents()) == ([("developer-manager", b.OTHER_COMPANY)], [])
+
+
+@pytest.mark.parametrize("position", ["the same", "another"])
+def test_a_record_that_comes_again_after_pruning_opens_nothing(sync, pin, database, position):
+    first = record(b.user())
+    sync.one_by_one(first, b.user_blocked(2))
+    age_and_prune(database)
+    sync.together(first if position == "the same" else replace(first, position="elsewhere"))
+    assert (pin.user()["status"], stored.incidents(database)) == ("Blocked", [])
+
+
+def test_a_fast_clock_that_sends_its_history_again_opens_nothing(sync, pin, database):
+    for _ in range(2):
+        for version, build in enumerate([b.user, b.user_blocked, b.user, b.user_blocked], 1):
+            sync.store(build(version, at=from_now(hours=3).isoformat()))
+            sync.work()
+    sync.watch()
+    assert (pin.user()["status"], stored.incidents(database)) == ("Blocked", [])
+
+
+def test_a_dispute_opens_nothing_while_the_aggregate_has_an_unread_event(sync, pin):
+    sync.store(b.user(5), b.user_blocked(2, at=LATER))
+    sync.work()
+    sync.store(b.user(3, at=LATER, PhoneNumber=b.OTHER_PHONE))
+    sync.watch()
+    assert pin.incidents() == []
+    sync.work()
+    sync.watch()
+    assert pin.incident_kinds() == ["CONTRADICTION"]

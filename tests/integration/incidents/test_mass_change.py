@@ -1,4 +1,4 @@
-"""The count of losses, and what a mass change holds."""
+"""The count of changes of access, and what a mass change holds."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -101,7 +101,7 @@ def test_each_user_counts_once_and_only_for_ten_minutes(sync, pin, signed_in, da
     assert pin.incidents() == []
 
 
-def test_those_who_never_signed_in_and_their_companies_are_no_loss(sync, pin, database):
+def test_new_users_who_never_signed_in_and_their_companies_are_no_loss(sync, pin, database):
     keys = [b.new_id() for _ in range(5)]
     sync.together(*[b.user(id=key, PhoneNumber=b.new_phone()) for key in keys])
     sync.together(*[b.user_deleted(2, key) for key in keys], b.tenant_deleted(2))
@@ -112,6 +112,135 @@ def test_a_limit_of_zero_turns_it_off(sync, pin, signed_in, setting):
     setting("MASS_CHANGE_LIMIT", 0)
     sync.together(*[b.user_deleted(2, key) for key in signed_in(5)])
     assert (pin.incidents(), pin.letters()) == ([], [])
+
+
+def test_those_who_never_signed_in_count_after_a_day_in_pin(sync, pin, database):
+    keys = [b.new_id() for _ in range(4)]
+    sync.together(*[b.user(id=key, PhoneNumber=b.new_phone()) for key in keys])
+    stored.age(database, "replicas", by="25 hours")
+    sync.together(*[b.user_deleted(2, key) for key in keys])
+    assert [(pin.user(key)["status"], pin.roles(key)) for key in keys] == [
+        *[("Archived", [])] * 2,
+        *[("Blocked", [DEFAULT])] * 2,
+    ]
+    assert (pin.incident_kinds(), pin.letter_codes()) == (["MASS_CHANGE"], ["HELD"] * 2)
+
+
+def test_a_block_of_a_user_who_was_restored_in_the_mass_change_is_not_held(
+    sync, pin, signed_in, database
+):
+    restored, *others = signed_in(3)
+    sync.together(b.user_deleted(2, restored))
+    stored.age(database, "losses", by="1 hour")
+    sync.one_by_one(b.user(3, restored), *[b.user_blocked(2, key) for key in others])
+    sync.together(b.user_blocked(4, restored))
+    assert (pin.user(restored)["status"], pin.letters()) == ("Blocked", [])
+    assert pin.incident_kinds() == ["MASS_CHANGE"]
+
+
+@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
+class TestAReleaseThatGrantsAccess:
+    """It changes five users. With a limit of two, at most two get the new access."""
+
+    @pytest.fixture
+    def phones(self, pin, signed_in):
+        return {key: pin.user(key)["phone_number"] for key in signed_in(5)}
+
+    @pytest.fixture
+    def release(self, sync, pin, deliver):
+        def run(events):
+            getattr(sync, deliver)(*events)
+            assert pin.incident_kinds() == ["MASS_CHANGE"]
+
+        return run
+
+    @pytest.fixture
+    def access(self, pin, phones):
+        return lambda: [
+            (pin.user(key)["status"], pin.user(key)["phone_number"], pin.roles(key))
+            for key in phones
+        ]
+
+    @pytest.fixture
+    def approve(self, sync, pin, cli):
+        def run():
+            assert cli("dlq", "replay", "--code", "HELD").code == 0
+            sync.work()
+            assert [each["error"] for each in stored.open_entries(pin.db)] == []
+
+        return run
+
+    @pytest.mark.parametrize("was", ["Blocked", "Deleted"])
+    def test_it_lifts_every_restriction(self, sync, pin, database, phones, release, approve, was):
+        for key, phone in phones.items():
+            sync.together(b.user(2, key, PhoneNumber=phone, Status=was))
+            stored.age(database, "losses", by="1 hour")
+
+        release(
+            b.user_unblocked(3, key) if was == "Blocked" else b.user(3, key, PhoneNumber=phone)
+            for key, phone in phones.items()
+        )
+
+        stays = "Blocked" if was == "Blocked" else "Archived"
+        assert [pin.user(key)["status"] for key in phones] == ["Active"] * 2 + [stays] * 3
+        assert pin.letter_codes() == ["HELD"] * 3
+        approve()
+        assert [pin.user(key)["status"] for key in phones] == ["Active"] * 5
+
+    def test_it_lifts_the_block_of_a_company(self, sync, pin, database, phones, release, approve):
+        sync.together(b.tenant_blocked(2))
+        stored.age(database, "losses", by="1 hour")
+        sync.together(*[b.user_blocked(2, key) for key in list(phones)[:2]])
+        release([b.tenant_unblocked(3)])
+        assert (pin.company()["status"], pin.letter_codes()) == ("Suspended", ["HELD"])
+        approve()
+        assert pin.company()["status"] == "Active"
+
+    def test_it_replaces_every_number(self, sync, pin, phones, release, access):
+        old, new = list(phones.values()), [b.new_phone() for _ in phones]
+
+        release(b.user(2, key, PhoneNumber=phone) for key, phone in zip(phones, new, strict=True))
+
+        assert access() == [
+            *[("Active", phone, [DEFAULT]) for phone in new[:2]],
+            *[("Blocked", phone, [DEFAULT]) for phone in old[2:]],
+        ]
+        assert [pin.sessions(key) for key in phones] == [["Revoked"]] * 5
+        assert " phone changed" in pin.incidents()[0]["detail"]
+        sync.together(*[b.user(3, key, PhoneNumber=phone) for key, phone in phones.items()])
+        assert (access(), pin.letters()) == ([("Active", phone, [DEFAULT]) for phone in old], [])
+
+    @pytest.mark.parametrize("ending", ["corrected", "approved"])
+    def test_it_shifts_the_numbers_among_colleagues(
+        self, sync, pin, phones, release, access, approve, ending
+    ):
+        old = list(phones.values())
+        new = [*old[1:], old[0]]
+
+        release(b.user(2, key, PhoneNumber=phone) for key, phone in zip(phones, new, strict=True))
+
+        assert access()[2:] == [("Blocked", phone, [DEFAULT]) for phone in old[2:]]
+        if ending == "approved":
+            approve()
+        else:
+            sync.together(*[b.user(3, key, PhoneNumber=phone) for key, phone in phones.items()])
+        numbers = new if ending == "approved" else old
+        assert access() == [("Active", phone, [DEFAULT]) for phone in numbers]
+
+    def test_it_moves_everyone_into_one_company(self, pin, phones, release, access, approve):
+        old, there = list(phones.values()), [("developer-manager", b.OTHER_COMPANY)]
+
+        release(
+            b.user(2, key, PhoneNumber=phone, TenantId=b.OTHER_COMPANY)
+            for key, phone in phones.items()
+        )
+
+        assert access() == [
+            *[("Active", phone, there) for phone in old[:2]],
+            *[("Blocked", phone, [DEFAULT]) for phone in old[2:]],
+        ]
+        approve()
+        assert access() == [("Active", phone, there) for phone in old]
 
 
 @pytest.mark.usefixtures("mass_change")
@@ -135,22 +264,57 @@ class TestWhileItIsOpen:
         sync.together(b.user(5))
         assert standing(pin) == UNTOUCHED
 
-    def test_a_held_snapshot_takes_no_phone_but_still_blocks_and_moves(self, sync, pin):
-        sync.together(b.user(2, PhoneNumber=None, Status="Blocked", TenantId=b.OTHER_COMPANY))
-        assert standing(pin) == ("Blocked", b.PHONE, [], ["HELD"])
+    @pytest.mark.parametrize(
+        ("fields", "status"),
+        [
+            ({"TenantId": b.OTHER_COMPANY}, "Blocked"),
+            ({"TenantId": b.new_id()}, "Blocked"),
+            ({"PhoneNumber": b.OTHER_PHONE}, "Blocked"),
+            ({"PhoneNumber": None, "TenantId": b.OTHER_COMPANY}, "Blocked"),
+            ({"PhoneNumber": None}, "Active"),
+        ],
+        ids=["a move", "a move to nowhere", "a new number", "a move with no number", "no number"],
+    )
+    @pytest.mark.parametrize("ending", ["rejected", "corrected"])
+    def test_a_held_snapshot_takes_nothing_and_the_user_ends_as_before(
+        self, sync, pin, cli, fields, status, ending
+    ):
+        sync.together(b.user(2, **fields))
+        assert standing(pin) == (status, b.PHONE, [DEFAULT], ["HELD"])
+        assert pin.sessions() == ["Active" if status == "Active" else "Revoked"]
+        if ending == "rejected":
+            cli("dlq", "discard", "--code", "HELD", "--reason", "a mistake")
+        sync.together(*[b.user(3)] * (ending == "corrected"))
+        assert (standing(pin), str(pin.user()["company_id"])) == (UNTOUCHED, b.COMPANY)
+        assert pin.incident_kinds() == ["MASS_CHANGE"]
 
-    def test_blocks_moves_new_numbers_and_deletions_of_the_invited_still_apply(self, sync, pin):
+    def test_the_block_of_a_held_snapshot_applies_and_outlasts_its_rejection(self, sync, pin, cli):
+        sync.together(b.user(2, PhoneNumber=None, Status="Blocked", TenantId=b.OTHER_COMPANY))
+        assert standing(pin) == ("Blocked", b.PHONE, [DEFAULT], ["HELD"])
+        cli("dlq", "discard", "--code", "HELD", "--reason", "a mistake")
+        assert standing(pin) == ("Blocked", b.PHONE, [DEFAULT], [])
+
+    def test_blocks_their_corrections_and_changes_of_new_users_still_apply(self, sync, pin):
         sync.together(b.user(id=b.OTHER_USER, PhoneNumber=None), b.user_deleted(2, b.OTHER_USER))
-        sync.together(
-            b.user(2, TenantId=b.OTHER_COMPANY, PhoneNumber=b.OTHER_PHONE), b.user_blocked(3)
-        )
-        assert standing(pin) == (
-            "Blocked",
-            b.OTHER_PHONE,
-            [("developer-manager", b.OTHER_COMPANY)],
-            [],
-        )
+        sync.one_by_one(b.user(2, Email=None), b.user_blocked(3))
+        assert (standing(pin), pin.user()["email"]) == (("Blocked", b.PHONE, [DEFAULT], []), None)
         assert pin.user(b.OTHER_USER)["status"] == "Archived"
+        sync.together(b.user_unblocked(4))
+        assert standing(pin) == UNTOUCHED
+
+    def test_an_approved_move_is_not_held_again_when_its_company_comes(self, sync, pin, cli):
+        sync.together(b.user(2, TenantId=(late := b.new_id())))
+        cli("dlq", "replay", "--code", "HELD")
+        sync.work()
+        assert (pin.history()[-1], pin.roles()) == ("waiting", [])
+        sync.together(b.tenant(id=late))
+        assert standing(pin) == ("Active", b.PHONE, [("developer-manager", late)], [])
+
+    def test_a_hundred_flawed_events_do_not_push_a_held_deletion_out_of_view(self, sync, pin):
+        sync.together(b.user_deleted(2))
+        sync.together(*[b.user_unblocked(version, at="soon") for version in range(3, 123)])
+        sync.together(b.user_unblocked(123))
+        assert standing(pin) == (*HELD_DELETION[:3], ["HELD"] + ["INVALID_EVENT"] * 120)
 
     @pytest.mark.parametrize("damage", [b.user_deleted(2), b.user(2, PhoneNumber=None)])
     @pytest.mark.parametrize("order", ["claim first", "damage first", "together"])

@@ -133,6 +133,7 @@ class Sync(RuleBasedStateMachine):
             assert (
                 incidents.settle("close", (), "MASS_CHANGE", Actor("tester"), "a test").count == 1
             )
+            self.model.before_mass_change = None
         else:
             with transaction() as connection:
                 open_(connection, [Evidence("MASS_CHANGE", "Others have lost access.")])

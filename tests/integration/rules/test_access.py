@@ -33,6 +33,31 @@ def test_an_ordinary_update_keeps_the_sessions(sync, pin):
     assert pin.sessions() == ["Active"]
 
 
+@pytest.mark.parametrize(
+    ("fields", "session"),
+    [
+        ({"PhoneNumber": b.OTHER_PHONE}, "Revoked"),
+        ({"PhoneNumber": None}, "Revoked"),
+        ({"PhoneNumber": b.OTHER_PHONE, "Email": 5}, "Revoked"),
+        ({"PhoneNumber": "8 (916) 123-45-67"}, "Active"),
+        ({"PhoneNumber": "call me"}, "Active"),
+    ],
+    ids=["replaced", "removed", "replaced in a dead letter", "respelled", "unreadable"],
+)
+def test_losing_the_number_signs_the_user_out(sync, pin, fields, session):
+    sync.together(b.user())
+    pin.sign_in()
+    sync.together(b.user(2, **fields))
+    assert (pin.user()["status"], pin.roles(), pin.sessions()) == ("Active", [DEFAULT], [session])
+
+
+def test_a_first_number_keeps_the_sessions(sync, pin):
+    sync.together(b.user(PhoneNumber=None))
+    pin.sign_in()
+    sync.together(b.user(2))
+    assert (pin.user()["phone_number"], pin.sessions()) == (b.PHONE, ["Active"])
+
+
 def test_blocking_revokes_the_sessions_and_unblocking_does_not_bring_them_back(sync, pin):
     sync.together(b.user(), b.user(id=b.OTHER_USER, PhoneNumber=b.OTHER_PHONE))
     pin.sign_in()

@@ -9,13 +9,26 @@ def grow_old_and_prune(database):
     prune()
 
 
-def test_old_finished_rows_go_and_with_them_their_personal_data(sync, pin, database):
-    sync.one_by_one(b.user(FullName=None), b.user(2))
+def test_old_finished_rows_lose_their_personal_data_and_keep_their_ids(sync, pin, database):
+    events = b.user(FullName=None), b.user(2)
+    sync.one_by_one(*events)
     stored.mark_messages_sent(database)
     grow_old_and_prune(database)
-    left = stored.finished_entries(database)
-    assert [(each["event"], each["record"]) for each in left] == [(None, None)]
+    left = stored.finished_entries(database, aggregate_id=b.USER)
+    assert [(str(each["key"]), each["event"], each["record"]) for each in left] == [
+        (each["EventId"], None, None) for each in events
+    ]
     assert pin.outbox() == []
+
+
+def test_after_journal_days_only_the_ids_that_could_come_back_as_dead_letters_stay(
+    sync, pin, database
+):
+    sync.one_by_one(b.user(FullName=None), b.user(2))
+    for age, history in (("399 days", ["superseded", "applied"]), ("2 days", ["superseded"])):
+        stored.age(database, "finished entries", by=age)
+        prune()
+        assert pin.history() == history
 
 
 def test_recent_rows_open_letters_waiting_events_and_unsent_rows_stay(sync, pin, database):
@@ -26,8 +39,10 @@ def test_recent_rows_open_letters_waiting_events_and_unsent_rows_stay(sync, pin,
     assert (pin.history(), pin.history(b.OTHER_USER), pin.history(b.COMPANY)) == (
         ["dead"],
         ["waiting"],
-        [],
+        ["applied"],
     )
+    assert [each["event"] for each in stored.entries(database, aggregate_id=b.COMPANY)] == [None]
+    assert all(each["record"] for each in stored.open_entries(database))
     assert len(pin.outbox(b.COMPANY)) == 1
 
 
