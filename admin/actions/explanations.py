@@ -123,13 +123,25 @@ def _describe_state(row: EntryState) -> str:
 
 
 def user_barriers(
-    user: User | None, state: AggregateState, company: Company | None, roles: list[Role]
+    user: User | None,
+    state: AggregateState,
+    company: Company | None,
+    roles: list[Role],
+    history: list[EntryRow],
 ) -> list[str]:
     """List what keeps the user from signing in, or from working in PIN afterwards.
 
     `company` is the user's company, or else the one that a set-aside snapshot names.
     """
-    found = _restrictions(user, state, "account") if user else [_explain_absence("account", state)]
+    held = [
+        each for each in history if each.code == Code.HELD and each.state in ("dead", "replayed")
+    ]
+    is_deletion_held = any(each.event.status == "Deleted" for each in held)
+    found = (
+        _restrictions(user, state, "account", is_deletion_held)
+        if user
+        else [_explain_absence("account", state)]
+    )
     if user is None and state.status == "Blocked":
         found.append("Talent has blocked the account.")
     if user and user.status == ARCHIVED:
@@ -184,12 +196,19 @@ def _explain_absence(noun: str, state: AggregateState) -> str:
     return f"PIN has no {noun}: no snapshot from Talent has applied."
 
 
-def _restrictions(row: Entity, state: AggregateState, noun: str) -> list[str]:
+def _restrictions(
+    row: Entity, state: AggregateState, noun: str, is_deletion_held: bool = False
+) -> list[str]:
     """Say who has blocked or archived the row: Talent, PIN or both."""
     found = []
     if state.held and state.status == "Blocked":
         held = f"That is held in a mass change, so it is {row.status}."
-        found.append(f"Talent has deleted or moved the {noun}, or replaced its number. {held}")
+        change = (
+            f"deleted the {noun}"
+            if is_deletion_held
+            else f"moved the {noun}, or replaced its number"
+        )
+        found.append(f"Talent has {change}. {held}")
     elif state.status != "Active":
         found.append(f"Talent has {state.status.lower()} the {noun}, so it is {row.status}.")
     own = row.status if state.status == "Active" else row.local_status

@@ -128,7 +128,7 @@ def _inspect(kind: AggregateType, key: UUID, revealed: bool) -> Inspection:
             company = _company_of(connection, user, history)
             live_roles = roles.live(connection, [key])[key]
             clashes = conflicts.involving(connection, key, revealed)
-            barriers = explanations.user_barriers(user, state, company, live_roles)
+            barriers = explanations.user_barriers(user, state, company, live_roles, history)
             verdict = (
                 "This user cannot sign in or work in PIN."
                 if barriers

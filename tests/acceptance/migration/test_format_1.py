@@ -114,7 +114,8 @@ def test_format_1_migrates_whole_and_its_work_goes_on(deployment, released, webh
     deployment.start("worker", "beat", "news", dlq_webhook_url=webhook.url)
     upgrades.read_again_from_the_start(deployment)
     wait_for(lambda: {each.get("id") for each in webhook.taken} >= set(letters.values()))
-    deployment.send(b.tenant(id=LATE_COMPANY), b.tenant(id=MISSING_COMPANY), manager(REMEMBERED, 4))
+    overtaken = manager(REMEMBERED, 4, at="2026-11-01T00:00:00Z")  # It occurred before the block.
+    deployment.send(b.tenant(id=LATE_COMPANY), b.tenant(id=MISSING_COMPANY), overtaken)
     deployment.send(manager(DELETED, 3, TenantId=b.OTHER_COMPANY))
     replay = ("dlq", "replay", letters[ENUM, "UNKNOWN_ENUM"], letters[TRAPPED, "INTERNAL"])
     deployment.cli(*replay, enum_numbers=ENUM_NUMBERS).check_returncode()

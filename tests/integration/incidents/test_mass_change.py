@@ -288,6 +288,16 @@ class TestWhileItIsOpen:
         assert (standing(pin), str(pin.user()["company_id"])) == (UNTOUCHED, b.COMPANY)
         assert pin.incident_kinds() == ["MASS_CHANGE"]
 
+    def test_inspect_says_which_held_change_blocks_the_user(self, sync, cli):
+        for event, change in (
+            (b.user(2, TenantId=b.OTHER_COMPANY), "moved the account, or replaced its number"),
+            (b.user_deleted(3), "deleted the account"),
+        ):
+            sync.together(event)
+            assert cli("inspect", b.USER, "--json").json["barriers"] == [
+                f"Talent has {change}. That is held in a mass change, so it is Blocked."
+            ]
+
     def test_the_block_of_a_held_snapshot_applies_and_outlasts_its_rejection(self, sync, pin, cli):
         sync.together(b.user(2, PhoneNumber=None, Status="Blocked", TenantId=b.OTHER_COMPANY))
         assert standing(pin) == ("Blocked", b.PHONE, [DEFAULT], ["HELD"])
