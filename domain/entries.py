@@ -219,8 +219,9 @@ def set_aside(
             return Outcome(entry, "waiting", delay=retries.delay(retries.attempts))
         if used < retries.attempts:
             return Outcome(replace(entry, attempts=used + 1), "waiting", delay=retries.delay(used))
+    is_new = not (stays_dead and entry.dead_at)  # One task may try it twice before it is stored.
     action: Action = "conflict" if obstacle.code == Code.PHONE_CONFLICT else "dead_lettered"
-    return Outcome(replace(entry, state="dead"), action, is_new_dead_letter=not stays_dead)
+    return Outcome(replace(entry, state="dead"), action, is_new_dead_letter=is_new)
 
 
 def replay(letter: Entry, event: Event) -> Outcome:

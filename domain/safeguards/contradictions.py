@@ -50,6 +50,13 @@ def hear(outcome: Outcome, before: Held, replica: CompanyReplica | UserReplica) 
     status = _follow(status, outcome, said, _status_excuse, lambda: _status_of(before, event))
     said = event if event.user or _has_unreadable_part(event) else None
     fields = _follow(fields, outcome, said, _fields_excuse, lambda: _fields_of(before, event))
+    if (
+        _is_late_restoration(outcome, state)
+        and status.arrival != entry.arrival
+        and not fields.is_excused
+    ):
+        newer = "Blocked" if state.blocked else "Active"
+        status = replace(status, said=replace(event, status=newer, version=status.version))
     # A word that PIN holds exactly need not be kept.
     if status.said and status.said.status == state.talent_status:
         status = replace(status, said=None)
@@ -110,6 +117,18 @@ def _follow(
     if word.arrival and not (word.said or word.is_excused):
         return replace(word, said=as_held_before())  # The entry may have changed what PIN holds.
     return word
+
+
+def _is_late_restoration(outcome: Outcome, state: AggregateState) -> bool:
+    """Return whether a snapshot would have ended a deletion, had no block or unblock overtaken it."""
+    event = outcome.entry.event
+    return (
+        (outcome.reason, state.talent_status) == ("stale", "Deleted")
+        and event.is_snapshot
+        and event.status in ("Active", "Blocked")
+        and state.deletion < event.version
+        and _is_word(outcome, state.fields_word)
+    )
 
 
 def _overtaken(word: Word, imported: Entry) -> Word:
