@@ -19,6 +19,12 @@ Json = dict[str, Any]
 
 _SCHEMAS = "#/components/schemas/"
 _TRACEPARENT = {"type": "string", "description": "W3C trace context, passed on from the cause."}
+_OWN_STATUS = {
+    outgoing.OWN_STATUS_HEADER: {
+        "type": "string",
+        "description": "While the entity is restricted, the status that PIN alone gives it.",
+    }
+}
 _KEY = {"type": "string", "format": "uuid", "description": "The entity's id."}
 _DESCRIPTION = (
     "What talent-sync reads from Talent and publishes for PIN. Talent's topics and envelope are "
@@ -108,7 +114,9 @@ def document() -> Json:
             "name": name,
             "headers": {
                 "type": "object",
-                "properties": headers | {"traceparent": _TRACEPARENT},
+                "properties": headers
+                | {"traceparent": _TRACEPARENT}
+                | (_OWN_STATUS if headers else {}),
                 "required": list(headers),
             },
             "payload": body,

@@ -9,7 +9,7 @@ from prometheus_client.metrics_core import Metric as Family
 from prometheus_client.registry import Collector
 
 from admin.actions.health import health
-from db import incidents, verifications
+from db import heartbeats, incidents, verifications
 from db.engine import transaction
 from db.reports import overview
 from domain.changes import Loss
@@ -17,7 +17,7 @@ from domain.drift import DriftKind
 from domain.entries import Action
 from domain.events import AGGREGATE_TYPES, Code
 from runtime import metrics
-from runtime.liveness import ROLES
+from runtime.liveness import QUEUES, ROLES
 from runtime.metrics import Metric
 
 Values = Mapping[str, float | None]  # Maps a label to its value. None leaves the series out.
@@ -42,6 +42,7 @@ def _read_values() -> dict[Metric, Values]:
     with transaction() as connection:
         backlog, whole = overview.backlog(connection), health(connection)
         verified_at, drift = verifications.last(connection)
+        workers = heartbeats.workers_by_queue(connection)
     totals, roles, open_incidents = whole.totals, whole.roles, whole.incidents
     return {
         **{
@@ -71,6 +72,8 @@ def _read_values() -> dict[Metric, Values]:
         metrics.HEARTBEAT: {name: roles[name].seen_at if name in roles else 0 for name in ROLES},
         metrics.OUTAGE: {name: role.trouble is not None for name, role in roles.items()},
         metrics.BEHIND: {name: role.behind for name, role in roles.items()},
+        metrics.UNREAD_PARTITIONS: {name: role.unread_partitions for name, role in roles.items()},
+        metrics.QUEUE_WORKERS: {queue: workers.get(queue, 0) for queue in QUEUES},
         metrics.POSITION: whole.positions,
     }
 

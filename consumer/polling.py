@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from consumer.bursts import BurstDetector
 from consumer.positions import PositionTracker
-from db import schema
+from db import positions, schema, sequences
 from db.bulk import BATCH_BYTES
 from db.heartbeats import Heartbeat
 from db.positions import Partition
@@ -22,10 +22,12 @@ from runtime.errors import Failure, Outage, WrongCall, as_failure
 from runtime.lifecycle import exit_now, stop_signal, tune_garbage_collector
 from runtime.logs import log
 from runtime.outages import OutageBackoff
+from runtime.settings import Kafka
 
 BATCH_SIZE = 2_000
 COMMIT_PERIOD_SECONDS = 0.5
 TOPIC_CHECK_SECONDS = 1
+UNREAD_SECONDS = 30  # A rebalance, even after a kill, leaves a partition unread for less than this.
 
 AfterCommit = Callable[[], None]
 
@@ -97,12 +99,15 @@ class _Session:
     ) -> None:
         self.subscription, self.backoff, self.heartbeat = subscription, backoff, heartbeat
         self.positions = subscription.positions
+        self.settings = Kafka.current()
         self.errors = kafka.Errors()
         self.consumer = kafka.consumer(subscription.group, self.errors)
         self.admin = kafka.admin()
         self.offsets: dict[Partition, int] = {}  # How far this session has stored its partitions.
         self.messages: list[Message] = []  # The batch that is not stored yet.
         self.fetched: dict[Partition, int] = {}  # How far that batch goes in each partition.
+        self.last: dict[Partition, Message] = {}  # Its last message in each, for the leader epoch.
+        self.seen_at: dict[Partition, float] = {}  # When this session learned of each partition.
         self.began = 0
         self.committed: list[tuple[int, str | None]] = []
         self.committed_at = self.topics_checked_at = 0.0
@@ -127,30 +132,34 @@ class _Session:
     def leave(self) -> None:
         """Close the consumer in another thread, and keep writing the heartbeat meanwhile.
 
-        If a commit is still unanswered, `close` blocks until Kafka is back.
+        If a commit is still unanswered, `close` blocks until Kafka is back. For a consumer whose
+        password is out of date that is never, so it is left behind.
         """
-        with ThreadPoolExecutor(1) as thread:
-            closed = thread.submit(kafka.unwrap_callback_error, self.consumer.close)
-            while not wait([closed], timeout=1).done:
-                self.heartbeat.beat(self.backoff.trouble)
+        thread = ThreadPoolExecutor(1)
+        closed = thread.submit(kafka.unwrap_callback_error, self.consumer.close)
+        thread.shutdown(wait=False)
+        while not wait([closed], timeout=1).done:
+            self.heartbeat.beat(self.backoff.trouble)
+            if Kafka.current() != self.settings:
+                return
         closed.result()
 
     def _run_upkeep(self) -> None:
         """Check the schema and the stored positions, and run the subscription's periodic work."""
         with self.positions.transaction() as connection:
             schema.require_current(connection, self.positions.is_news)
+            sequences.catch_up(connection)
             self.subscription.upkeep(connection)
             if self.offsets:
-                self.positions.advance(connection, self.offsets)
+                self.positions.advance(connection, self.offsets, {})
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        topic_ids = kafka.topic_ids(self.admin, {each.topic for each in partitions})
-        starts = self.positions.take_up(consumer, partitions, topic_ids, kept=self.offsets)
+        starts = self.positions.take_up(consumer, self.admin, partitions, kept=self.offsets)
         assign = (
             consumer.incremental_assign if kafka.rebalances_incrementally() else consumer.assign
         )
-        assign([TopicPartition(*place, offset) for place, offset in starts.items()])
-        self.offsets |= starts
+        assign(starts)
+        self.offsets |= {(each.topic, each.partition): each.offset for each in starts}
         self.committed, self.committed_at = [], 0
         if not self.joined:
             log.info("ready", role=self.positions.role, partitions=len(partitions))
@@ -163,6 +172,7 @@ class _Session:
         for each in partitions:
             self.offsets.pop((each.topic, each.partition), None)
             self.fetched.pop((each.topic, each.partition), None)
+            self.last.pop((each.topic, each.partition), None)
         self.messages = [each for each in self.messages if kafka.place_of(each) in self.fetched]
 
     def _fetch(self) -> None:
@@ -173,6 +183,7 @@ class _Session:
             place, offset = kafka.place_of(message), message.offset() or 0
             if (error := message.error()) is None:
                 self.messages.append(message)
+                self.last[place] = message
                 self.fetched[place], size = offset + 1, size + kafka.size_of(message)
             elif error.code() == KafkaError._PARTITION_EOF:
                 # Move past a transaction's marker. Otherwise its removal would look like a gap.
@@ -190,12 +201,16 @@ class _Session:
         if time.monotonic() - self.topics_checked_at >= TOPIC_CHECK_SECONDS:
             self._check_topic_ids()
         is_burst = self.bursts.is_burst(len(self.messages))
+        epochs = {
+            place: epoch for place, each in self.last.items() if (epoch := each.leader_epoch())
+        }
         with self.positions.transaction() as connection:
-            read_before = self.positions.advance(connection, self.fetched)
+            read_before = self.positions.advance(connection, self.fetched, epochs)
             batch = Fetched(self.messages, is_burst, read_before, self.began)
             after_commit = self.subscription.store(connection, batch) if self.messages else None
-        self.positions.advanced(self.fetched)
-        self.offsets, self.fetched, self.messages = self.offsets | self.fetched, {}, []
+        self.positions.advanced(self.fetched, epochs)
+        self.offsets |= self.fetched
+        self.fetched, self.last, self.messages = {}, {}, []
         if after_commit:
             after_commit()
 
@@ -204,11 +219,13 @@ class _Session:
 
         The client would otherwise go on reading the new topic at its old offsets.
         """
-        known = {(place[0], self.positions.stored[place].topic_id) for place in self.offsets}
-        for topic, _ in known - kafka.topic_ids(self.admin, {topic for topic, _ in known}).items():
-            raise _TopicRecreated(
-                f"the Kafka topic {topic} was made anew: reading it from its start"
-            )
+        topic_ids = kafka.topic_ids(self.admin, {topic for topic, _ in self.offsets})
+        for topic, partition in self.offsets:
+            known_id = self.positions.stored[topic, partition].topic_id
+            if kafka.is_another_topic(known_id, topic_ids[topic]):
+                raise _TopicRecreated(
+                    f"the Kafka topic {topic} was made anew: reading it from its start"
+                )
         self.topics_checked_at = time.monotonic()
 
     def _commit_offsets(self) -> None:
@@ -224,21 +241,47 @@ class _Session:
     def _check_health(self) -> None:
         """Check the database and the topics, and write the heartbeat."""
         self._run_upkeep()
+        unread: list[Partition] = []
         try:
-            for topic in self.subscription.topics:
-                kafka.require_topic(self.consumer, self.errors, topic)
+            unread = self._find_unread_partitions()
             self._check_topic_ids()
-        except _TopicRecreated:
-            raise
+            if unread:
+                raise self._describe_unread(unread)
         except Outage as outage:
-            self.backoff.failed(outage)  # The client reconnects by itself.
+            # The client reconnects by itself, but only with the password that it was given.
+            if isinstance(outage, _TopicRecreated) or Kafka.current() != self.settings:
+                raise
+            self.backoff.failed(outage)
         else:
             if self.joined:
                 self.backoff.succeeded()
         self.errors.last = None
-        self.heartbeat.beat(self.backoff.trouble, self._count_unread())
+        self.heartbeat.beat(self.backoff.trouble, self._count_behind(), len(unread))
 
-    def _count_unread(self) -> int:
+    def _find_unread_partitions(self) -> list[Partition]:
+        """Return the partitions that no instance of this role reads. Raise an Outage for a missing topic.
+
+        Kafka shares a group's partitions among all its members, whichever database they write to.
+        """
+        partitions = {
+            (topic, number)
+            for topic in self.subscription.topics
+            for number in kafka.require_topic(self.consumer, self.errors, topic)
+        }
+        now = time.monotonic()
+        self.seen_at = {place: self.seen_at.get(place, now) for place in partitions}
+        with self.positions.transaction() as connection:
+            partitions -= positions.being_read(connection, self.positions.role, UNREAD_SECONDS)
+        return sorted(place for place in partitions if now - self.seen_at[place] > UNREAD_SECONDS)
+
+    def _describe_unread(self, unread: list[Partition]) -> Outage:
+        return Outage(
+            f"another consumer may have joined the Kafka group {self.subscription.group}: "
+            f"no {self.positions.role} of this deployment reads "
+            + ", ".join(f"{topic}/{number}" for topic, number in unread)
+        )
+
+    def _count_behind(self) -> int:
         behind = 0
         for place, offset in self.offsets.items():
             _, end = self.consumer.get_watermark_offsets(TopicPartition(*place), cached=True)

@@ -200,6 +200,11 @@ def try_lock(connection: Connection, job: str) -> bool:
     return bool(fetch(connection, query, job=job)[0][0])
 
 
+def lock(connection: Connection, job: str) -> None:
+    """Wait until no other transaction does the named job, and keep it from starting."""
+    run(connection, "SELECT pg_advisory_xact_lock(hashtext('talent-sync ' || :job))", job=job)
+
+
 def now(connection: Connection) -> datetime:
     """Return the time at which the transaction began, by the database's clock."""
     began: datetime = run(connection, "SELECT now()").scalar_one()

@@ -1,11 +1,13 @@
 """The connection pool, and the one way to open a transaction."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
 
 import psycopg
-from sqlalchemy import Connection, Engine, create_engine
+from sqlalchemy import Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
 from db.errors import translate
@@ -24,6 +26,15 @@ _TIMEOUTS = {
 }
 # A frozen process must not keep its locks, and no query of ours runs long enough to repay JIT.
 _SETTINGS = ["timezone = 'UTC'", "idle_in_transaction_session_timeout = '60s'", "jit = off"]
+# A server, a database or a role may have other defaults for these.
+_SETTINGS += [
+    "datestyle = 'ISO'",  # The driver reads no other.
+    "standard_conforming_strings = on",
+    "row_security = off",  # A policy then raises an error, where it would have hidden rows.
+    "log_parameter_max_length_on_error = 0",
+]
+# These keep our parameters out of the server's log. Only a privileged user may set them.
+_LOG_SETTINGS = ["log_parameter_max_length", "auto_explain.log_parameter_max_length"]
 # A first load has no statistics. The planner then scans a table for each batch of ids, and sorts a
 # whole queue to take its head.
 _BY_INDEX = [f"enable_{way} = off" for way in ("seqscan", "hashjoin", "mergejoin")]
@@ -31,21 +42,47 @@ _BY_INDEX = [f"enable_{way} = off" for way in ("seqscan", "hashjoin", "mergejoin
 _pools: dict[str, Engine] = {}
 
 
-def connect(database_url: str) -> Engine:
-    """psycopg 3 sends values apart from the statement, which PostgreSQL logs when it fails."""
+def _connection_options(database_url: str) -> dict[str, Any]:
     options = postgres_options(database_url)
     several = "," in options.get("host", "") + options.get("hostaddr", "")
     # Left alone, libpq takes the first server that answers, which may be a standby.
     defaults = _TIMEOUTS | ({"target_session_attrs": "read-write"} if several else {})
-    return create_engine(
+    # A prepared statement is session state.
+    return {**defaults, **options, "prepare_threshold": None, "client_encoding": "utf8"}
+
+
+def connect(database_url: str | Callable[[], str]) -> Engine:
+    """Make a pool. A function is asked for the URL at each new connection, since a password may change.
+
+    psycopg 3 sends values apart from the statement, which PostgreSQL logs when it fails.
+    """
+    pool = create_engine(
         "postgresql+psycopg://",
-        # A prepared statement is session state.
-        connect_args=defaults | options | {"prepare_threshold": None, "client_encoding": "utf8"},
         pool_pre_ping=True,
         hide_parameters=True,
         isolation_level="READ COMMITTED",
         use_native_hstore=False,
     )
+
+    @event.listens_for(pool, "do_connect")
+    def open_connection(_dialect: object, record: Any, _args: object, given: dict[str, Any]) -> Any:
+        url = database_url() if callable(database_url) else database_url
+        connection = psycopg.connect(**given | _connection_options(url))
+        record.info["log_settings"] = _allowed_log_settings(connection)
+        return connection
+
+    return pool
+
+
+def _allowed_log_settings(connection: "psycopg.Connection[Any]") -> list[str]:
+    allowed = "current_setting('is_superuser') = 'on'"
+    if connection.info.server_version >= 15_00_00:
+        allowed = "has_parameter_privilege(name, 'SET')"
+    query = f"""
+        SELECT name FROM unnest(%s::text[]) name WHERE current_setting(name, true) IS NOT NULL AND {allowed}
+    """
+    with connection.transaction():
+        return [f"{name} = 0" for (name,) in connection.execute(query, [_LOG_SETTINGS])]
 
 
 def has_news_database() -> bool:
@@ -61,10 +98,14 @@ def _url(news: bool) -> str:
     return (news and NewsDatabase.load().news_database_url) or Database.load().database_url
 
 
+def _current_url(news: bool) -> str:
+    return (news and NewsDatabase.current().news_database_url) or Database.current().database_url
+
+
 def engine(news: bool = False) -> Engine:
     url = _url(news)
     if url not in _pools:
-        _pools[url] = connect(url)
+        _pools[url] = connect(partial(_current_url, news))
     return _pools[url]
 
 
@@ -100,10 +141,21 @@ def transaction(
     with (
         _translating(),
         nullcontext(on) if on else engine(news).connect() as connection,
-        connection.begin(),
+        connection.begin() as begun,
     ):
+        settings += connection.info["log_settings"]
         connection.exec_driver_sql("; ".join(f"SET LOCAL {each}" for each in settings))
+        connection.info["after_commit"] = callbacks = list[Callable[[], object]]()
         yield connection
+        if not begun.is_active:  # A dry run has rolled back.
+            return
+    for callback in callbacks:
+        callback()
+
+
+def after_commit(connection: Connection, callback: Callable[[], object]) -> None:
+    """Call `callback` once the transaction has committed, and never if it rolls back."""
+    connection.info["after_commit"].append(callback)
 
 
 @contextmanager
@@ -116,7 +168,7 @@ def savepoint(connection: Connection) -> Iterator[None]:
 def own_connection(news: bool = False) -> Connection:
     """A new one, outside the pool."""
     with _translating():
-        connection = connect(_url(news)).connect()
+        connection = connect(partial(_current_url, news)).connect()
     connection.detach()
     return connection
 

@@ -14,7 +14,14 @@ from db.bulk import DIALECT, as_array, as_json, load, run, try_lock_rows, write_
 from db.tables import identity
 from domain.entities import Company, Entity, User
 from domain.events import AggregateType
-from domain.outgoing import Message, Payload, access_changed, company_upserted, user_upserted
+from domain.outgoing import (
+    Message,
+    Payload,
+    access_changed,
+    company_upserted,
+    own_status,
+    user_upserted,
+)
 from runtime.errors import Failure
 
 Row = TypeVar("Row", bound=Entity)
@@ -105,10 +112,17 @@ class EntityTable(Generic[Row]):
         live = roles.live(connection, versions if with_roles else ())
         messages = []
         for row in rows:
-            messages.append(Message(row.id, self.snapshot(row), correlation_id))
+            messages.append(Message(row.id, self.snapshot(row), own_status(row), correlation_id))
             if with_roles:
-                messages.append(Message(row.id, access_changed(row, live[row.id]), correlation_id))
+                messages.append(
+                    Message(row.id, access_changed(row, live[row.id]), None, correlation_id)
+                )
         outbox.add(connection, messages)
+
+    def set_own_status(self, connection: Connection, key: UUID, status: str) -> None:
+        """Set PIN's own status as other PIN code would, which revokes and publishes too."""
+        function = "set_user_status" if self.row is User else "set_company_status"
+        run(connection, f"SELECT identity.{function}(:id, :status)", id=key, status=status)
 
     def raise_versions(self, connection: Connection, ids: Collection[UUID], floor: int) -> int:
         """Raise the counters to `floor` without publishing, and return how many rows were not locked."""

@@ -9,7 +9,7 @@ from msgspec.json import encode
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from db import queue, set_aside
+from db import queue, sequences, set_aside
 from db.bulk import as_array, copy, fetch, now, run
 from domain.duplicates import FirstRecord, Identity, identity_of, split_known
 from domain.entries import Arrival, Entry, Outcome
@@ -50,6 +50,7 @@ def add_unless_known(
     again = [each.entry for each in arrivals if identity_of(each.entry) in seen] if seen else []
     letters = set_aside.letters_sent_again(connection, owners, again) if again else []
     new, known = split_known(arrivals, seen, {each.event.id for each in letters})
+    sequences.catch_up(connection)
     queue.add(connection, new)
     return new, known
 

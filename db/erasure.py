@@ -4,21 +4,36 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import run
-from domain.events import NIL
+from db import queue
+from db.bulk import as_array, fetch, run
+from db.tables.sync import HANDLED
+from domain.events import NIL, READABLE_KINDS
+from domain.records import Record
 from domain.safeguards.erasure import PERSONAL
+from domain.wire.spelling import key_id
 
 _SECRETS = ("password_hash", "pin_code_hash")
-# A record that could not be read names nobody, but its bytes may still hold the id.
-_OWN = f"""(
-    (aggregate_id = :id AND aggregate_type = 'User') OR (
-        aggregate_id = '{NIL}' AND replace(lower(encode(record, 'escape')), '-', '') LIKE :digits
-    )
-)"""
+_OWN = "aggregate_id = :id AND aggregate_type = 'User'"
+_UNREADABLE = f"{{}}->>'kind' NOT IN {READABLE_KINDS}"
 
 
-def _spellings(key: UUID) -> dict[str, object]:
-    return {"id": key, "digits": f"%{key.hex}%"}
+def _strays(connection: Connection, key: UUID, table: str, condition: str) -> list[int]:
+    """Return the ids of the entries that are filed under another aggregate, and may hold the user's data.
+
+    Such a record is no readable event. It has the user's Kafka key, or it names nobody and has the
+    user's id among its bytes.
+    """
+    mentions = "replace(lower(encode(record, 'escape')), '-', '') LIKE :digits"
+    query = f"""
+        SELECT id, aggregate_id = '{NIL}' AND {mentions}, record FROM {table}
+        WHERE {condition} AND NOT ({_OWN}) AND ({mentions} OR position(:guid IN record) > 0)
+    """
+    rows = fetch(connection, query, id=key, digits=f"%{key.hex}%", guid=key.bytes_le)
+    return [
+        id
+        for id, is_nameless, record in rows
+        if is_nameless or key_id(Record.unpack(record).key or b"") == key
+    ]
 
 
 def blank_row(connection: Connection, key: UUID) -> list[str]:
@@ -32,22 +47,28 @@ def blank_row(connection: Connection, key: UUID) -> list[str]:
     return [name for name, was_set in zip(names, were_set, strict=True) if was_set]
 
 
-def set_aside_ids(connection: Connection, key: UUID, limit: int) -> list[int]:
-    query = f"SELECT id FROM sync.set_aside WHERE {_OWN} LIMIT :limit"
-    return list(run(connection, query, limit=limit, **_spellings(key)).scalars())
+def _ids(connection: Connection, key: UUID, table: str, event: str, condition: str) -> list[int]:
+    query = f"SELECT id FROM {table} WHERE {_OWN} AND {condition}"
+    strays = _strays(connection, key, table, f"{condition} AND {_UNREADABLE.format(event)}")
+    return [*run(connection, query, id=key).scalars(), *strays]
+
+
+def set_aside_ids(connection: Connection, key: UUID) -> list[int]:
+    return _ids(connection, key, "sync.set_aside", "event", "true")
 
 
 def count_pending(connection: Connection, key: UUID) -> int:
-    query = f"""
-        SELECT count(*) FROM sync.queue WHERE {_OWN}
-    """
-    return int(run(connection, query, **_spellings(key)).scalar_one())
+    return len(_ids(connection, key, "sync.queue", queue.EVENT, "true"))
 
 
 def blank_history(connection: Connection, key: UUID) -> int:
     """Leave only what happened and when, and return how many events held anything more."""
-    statement = f"""
-        UPDATE sync.history SET event = CAST(event AS jsonb) - 'user', record = NULL
-        WHERE {_OWN} AND (record IS NOT NULL OR event->'user' IS NOT NULL)
-    """
-    return run(connection, statement, **_spellings(key)).rowcount
+    blank = (
+        "UPDATE sync.history SET event = CAST(event AS jsonb) - 'user', record = NULL"
+    )
+    own = f"{blank} WHERE {_OWN} AND (record IS NOT NULL OR event->'user' IS NOT NULL)"
+    # A record that is no readable event is kept only if it was a dead letter.
+    unreadable = f"{HANDLED} AND record IS NOT NULL AND {_UNREADABLE.format('event')}"
+    strays = as_array(_strays(connection, key, "sync.history", unreadable))
+    count = run(connection, f"{blank} WHERE {HANDLED} AND id = ANY(:ids)", ids=strays).rowcount
+    return count + run(connection, own, id=key).rowcount

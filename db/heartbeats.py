@@ -8,7 +8,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
-from db.bulk import run
+from db.bulk import fetch, run
 from db.engine import transaction
 from runtime import liveness
 from runtime.errors import Failure, MissingTopic
@@ -23,6 +23,22 @@ def is_held_up(connection: Connection, role: str) -> bool:
         SELECT NOT bool_or({FRESH}) OR bool_or({FRESH} AND cut_off) FROM ops.heartbeats WHERE role = :role
     """
     return bool(run(connection, query, role=role).scalar())
+
+
+def workers_by_queue(connection: Connection) -> dict[str, int]:
+    """Return how many running workers serve each Celery queue that has any."""
+    query = f"SELECT unnest(queues), count(*) FROM ops.heartbeats WHERE {FRESH} GROUP BY 1"
+    return dict(fetch(connection, query))
+
+
+def running_instances(connection: Connection, role: str) -> set[str]:
+    query = f"SELECT instance FROM ops.heartbeats WHERE role = :role AND {FRESH}"
+    return set(run(connection, query, role=role).scalars())
+
+
+def instance() -> str:
+    """Return this process's name among the instances of its role."""
+    return f"{socket.gethostname()}/{os.getpid()}"
 
 
 def prune(connection: Connection, before: datetime, limit: int) -> int:
@@ -43,12 +59,15 @@ class Heartbeat:
         self.role = role
         self._last = float("-inf")
         self.trouble: str | None = None
+        self.queues: list[str] | None = None  # A worker names the queues that it serves.
 
     @property
     def due(self) -> bool:
         return time.monotonic() - self._last >= PERIOD_SECONDS
 
-    def beat(self, trouble: Failure | None = None, behind: int | None = None) -> None:
+    def beat(
+        self, trouble: Failure | None = None, behind: int | None = None, unread: int | None = None
+    ) -> None:
         """Write a heartbeat if one is due or the trouble has changed. Calling this often is cheap."""
         message = str(trouble) if trouble else None
         if not self.due and message == self.trouble:
@@ -58,12 +77,20 @@ class Heartbeat:
         # A missing topic holds no events back, so it does not count as being cut off.
         cut_off = trouble is not None and not isinstance(trouble, MissingTopic)
         statement = """
-            INSERT INTO ops.heartbeats (role, instance, behind, trouble, cut_off)
-            VALUES (:role, :instance, :behind, :trouble, :cut_off)
+            INSERT INTO ops.heartbeats (role, instance, behind, unread_partitions, queues, trouble, cut_off)
+            VALUES (:role, :instance, :behind, :unread, :queues, :trouble, :cut_off)
             ON CONFLICT (role, instance) DO UPDATE
-            SET seen_at = now(), behind = :behind, trouble = :trouble, cut_off = :cut_off, stopped = false
+            SET seen_at = now(), behind = :behind, unread_partitions = :unread, queues = :queues,
+                trouble = :trouble, cut_off = :cut_off, stopped = false
         """
-        self._write(statement, behind=behind, trouble=message, cut_off=cut_off)
+        self._write(
+            statement,
+            behind=behind,
+            unread=unread,
+            queues=self.queues,
+            trouble=message,
+            cut_off=cut_off,
+        )
 
     def stop(self) -> None:
         own_row = "role = :role AND instance = :instance"
@@ -71,6 +98,5 @@ class Heartbeat:
 
     def _write(self, statement: str, **parameters: object) -> None:
         """Run a statement on this instance's row. Ignore a failure, which shows as a missed beat."""
-        instance = f"{socket.gethostname()}/{os.getpid()}"
         with suppress(Failure), transaction(news=self.role == "news") as connection:
-            run(connection, statement, role=self.role, instance=instance, **parameters)
+            run(connection, statement, role=self.role, instance=instance(), **parameters)

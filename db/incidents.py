@@ -3,13 +3,14 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Literal
 from uuid import UUID
 
 from sqlalchemy import Connection
 
 from db.bulk import as_array, as_json, load, run
-from db.engine import has_news_database
+from db.engine import after_commit, has_news_database
 from runtime.logs import log
 
 Kind = Literal["GAP", "CONTRADICTION", "RESTORED", "UNPUBLISHABLE", "MASS_CHANGE"]
@@ -51,6 +52,8 @@ def number_as_news(connection: Connection) -> None:
         SELECT setval('ops.incidents_id_seq', greatest(last_value, :first)) FROM ops.incidents_id_seq
     """
     run(connection, statement, first=FIRST_NEWS_ID)
+    # Logical replication copies a sequence's definition, and not its value.
+    run(connection, f"ALTER SEQUENCE ops.incidents_id_seq START {FIRST_NEWS_ID}")
 
 
 def _in_database(news: bool) -> str:
@@ -70,9 +73,17 @@ def open_(connection: Connection, evidence: Sequence[Evidence]) -> None:
     if not evidence:
         return
     for each in load(connection, Incident, statement, evidence=as_json(evidence)):
-        log.warning(
-            "incident", id=each.id, kind=each.kind, external_id=each.external_id, detail=each.detail
-        )
+        fields = {"kind": each.kind, "external_id": each.external_id, "detail": each.detail}
+        after_commit(connection, partial(log.warning, "incident", id=each.id, **fields))
+
+
+def amend(connection: Connection, evidence: Evidence, sentence: str) -> None:
+    """Add a sentence to the evidence's open incident, unless it has that sentence already."""
+    statement = """
+        UPDATE ops.incidents SET detail = detail || ' ' || :sentence
+        WHERE kind = :kind AND subject = :subject AND closed_at IS NULL AND strpos(detail, :sentence) = 0
+    """
+    run(connection, statement, kind=evidence.kind, subject=evidence.subject, sentence=sentence)
 
 
 def take_unannounced(connection: Connection, limit: int) -> list[Incident]:

@@ -15,7 +15,7 @@ UNSENT = f"identity.outbox WHERE id >= {floors.floor_of('identity.outbox')} AND 
 # Left to its default, `event_id` would make COPY insert the rows one at a time.
 _COLUMNS = {
     **dict.fromkeys(("event_id", "key", "payload"), "bytea"),
-    **dict.fromkeys(("event_type", "correlation_id", "traceparent"), "text"),
+    **dict.fromkeys(("event_type", "own_status", "correlation_id", "traceparent"), "text"),
 }
 
 
@@ -28,6 +28,7 @@ class Unsent(msgspec.Struct, frozen=True, gc=False):
     correlation_id: str | None
     traceparent: str | None
     occurred_at: datetime
+    own_status: str | None
 
 
 def add(connection: Connection, messages: Sequence[Message]) -> None:
@@ -39,6 +40,7 @@ def add(connection: Connection, messages: Sequence[Message]) -> None:
             each.key.int.to_bytes(16),
             encode(each.payload),
             type(each.payload).__name__,
+            each.own_status,
             each.correlation_id,
             each.traceparent,
         )
@@ -56,7 +58,7 @@ def unsent(connection: Connection, limit: int) -> list[Unsent]:
     """
     query = f"""
         SELECT id, event_id::text, event_type, key::text, json_send(payload), correlation_id, traceparent,
-            occurred_at
+            occurred_at, own_status
         FROM ({within_bytes(head)}) rows
     """
     return [Unsent(*row) for row in fetch(connection, query, limit=limit)]
@@ -93,6 +95,11 @@ def snapshots_of(connection: Connection, user_ids: Collection[UUID]) -> dict[int
         SELECT id, key FROM identity.outbox WHERE key = ANY(:ids) AND event_type = 'UserUpsertedKafkaEvent'
     """
     return dict(fetch(connection, query, ids=as_array(user_ids)))
+
+
+def unsent_of(connection: Connection, keys: Collection[UUID]) -> list[int]:
+    query = f"SELECT id FROM {UNSENT} AND key = ANY(:keys)"
+    return list(run(connection, query, keys=as_array(keys)).scalars())
 
 
 def prune_published(connection: Connection, before: datetime, limit: int) -> int:

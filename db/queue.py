@@ -110,6 +110,23 @@ def newest_ids(connection: Connection, owners: Collection[UUID]) -> dict[Identit
     return {(owner, key): id for owner, key, id in fetch(connection, query, ids=as_array(owners))}
 
 
+def replace_used_ids(connection: Connection, kind: AggregateType, ids: Collection[UUID]) -> None:
+    """Give the aggregates' entries new ids, in the same order, if a set-aside entry has one of theirs.
+
+    That happens to entries that were stored while the sequence was behind.
+    """
+    statement = f"""
+        WITH moved AS (
+            DELETE FROM sync.queue WHERE {_OF_AGGREGATES} AND EXISTS (
+                SELECT FROM sync.queue JOIN sync.set_aside USING (id) WHERE queue.aggregate_id = ANY(:ids)
+            ) RETURNING *
+        )
+        INSERT INTO sync.queue (received_at, {", ".join(_COLUMNS)})
+        SELECT received_at, {", ".join(_COLUMNS)} FROM moved ORDER BY received_at, id
+    """
+    run(connection, statement, kind=kind, ids=as_array(ids))
+
+
 def last_id(connection: Connection) -> int:
     return int(run(connection, f"SELECT {floors.last_id('sync.queue')}").scalar_one())
 

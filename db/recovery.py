@@ -1,8 +1,8 @@
 """Stores the progress of the recovery from a restore, and finds what it has to publish again."""
 
 from collections.abc import Collection
-from datetime import datetime
-from typing import Literal
+from datetime import datetime, timedelta
+from typing import Literal, NamedTuple
 from uuid import UUID
 
 from msgspec import Struct
@@ -11,7 +11,18 @@ from sqlalchemy import Connection
 from db import queue
 from db.bulk import as_array, as_json, fetch, load, run
 
-Step = Literal["bridge", "workers", "changed", "companies", "users", "changed_meanwhile"]
+Step = Literal[
+    "topics",
+    "bridge",
+    "workers",
+    "own",
+    "changed",
+    "companies",
+    "users",
+    "changed_meanwhile",
+    "own_left",
+]
+Offset = tuple[str, int, int]  # A topic, a partition, and the next offset to read.
 
 
 class Recovery(Struct, frozen=True):
@@ -22,12 +33,23 @@ class Recovery(Struct, frozen=True):
     last_row: int = 0  # How far the step has come in the queue, or in `sync.published`,
     last_id: UUID = UUID(int=0)  # and among the entities.
     met_a_lock: bool = False
+    offsets: list[Offset] | None = None  # How far PIN's own topics have been read.
 
 
-def server_started_at(connection: Connection) -> datetime:
-    """Return when the server started, which changes with every failover."""
-    started: datetime = run(connection, "SELECT pg_postmaster_start_time()").scalar_one()
-    return started
+class Standing(NamedTuple):
+    """Holds what the relay must know before it sends a batch."""
+
+    server_started_at: datetime  # It changes with every failover.
+    step: Step | None  # The step of the recovery, if one is under way,
+    seconds: float  # and how long ago the restore was noticed.
+
+
+def standing(connection: Connection) -> Standing:
+    query = """
+        SELECT pg_postmaster_start_time(), step, coalesce(date_part('epoch', now() - noticed_at), 0)
+        FROM (SELECT) one LEFT JOIN ops.recovery ON true
+    """
+    return Standing(*fetch(connection, query)[0])
 
 
 def lock(connection: Connection) -> Recovery | None:
@@ -83,11 +105,17 @@ def changes(connection: Connection, recovery: Recovery, limit: int) -> list[tupl
     return fetch(connection, query, since=recovery.since, limit=limit, **place)
 
 
-def has_lost(connection: Connection, event_ids: Collection[str], since: datetime) -> bool:
-    """Return whether one of these messages is neither in the outbox nor noted as published."""
+def unknown_messages(
+    connection: Connection, event_ids: Collection[UUID], since: datetime
+) -> set[UUID]:
+    """Return the EventIds that are neither in the outbox nor noted as published since that time."""
+    # A batch is noted under the time at which its relay began, which can be before a row's own time.
     query = """
         SELECT unnest(CAST(:event_ids AS uuid[]))
         EXCEPT SELECT event_id FROM identity.outbox
         EXCEPT SELECT unnest(event_ids) FROM sync.published WHERE at >= :since
     """
-    return bool(fetch(connection, query, event_ids=as_array(event_ids), since=since))
+    rows = fetch(
+        connection, query, event_ids=as_array(event_ids), since=since - timedelta(minutes=1)
+    )
+    return {event_id for (event_id,) in rows}

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from psycopg.errors import InsufficientPrivilege
 from sqlalchemy import Connection
 
 from db import aggregates, entities, schema
@@ -9,7 +10,9 @@ from db.bulk import run
 from db.engine import transaction
 from db.entities import EntityTable
 from db.errors import Refused
+from db.setup import checks
 from domain.events import AggregateType
+from runtime.errors import Outage
 
 SAMPLE_ROWS = 20
 PROOF_ROWS = 5  # So many refusals are enough. Other tasks may have locked some of the sample.
@@ -53,6 +56,10 @@ def raise_if_any_row_would_fail(kind: AggregateType, refusal: Refused, lock_seco
     """
     with transaction(lock_seconds=lock_seconds) as connection:
         schema.require_current(connection)
+        if refusal.sqlstate == InsufficientPrivilege.sqlstate and (
+            problem := checks.row_security_problem(connection)
+        ):
+            raise Outage(f"{problem}: give it BYPASSRLS")
         write_no_rows(connection)
         sample = set(aggregates.sample(connection, kind, SAMPLE_ROWS))
         connection.rollback()

@@ -10,6 +10,9 @@ from domain.entities import Company, Entity, Role, User
 from domain.events import AggregateType
 
 CONTRACT_VERSION = 1
+RESTRICTED = ("Blocked", "Suspended", "Archived")
+BLOCK_EVENTS = {"UserBlockedKafkaEvent": "Blocked", "CompanySuspendedKafkaEvent": "Suspended"}
+OWN_STATUS_HEADER = "OwnStatus"
 
 Body = TypeVar("Body")
 
@@ -92,12 +95,21 @@ class Message(Struct, frozen=True, gc=False):
 
     key: UUID
     payload: Payload
+    own_status: str | None
     correlation_id: str | None = None
     traceparent: str | None = None
 
 
 def aggregate_type_of(event_type: str) -> AggregateType:
     return "Tenant" if event_type.startswith("Company") else "User"
+
+
+def own_status(row: Entity) -> str | None:
+    """Return the status that PIN alone gives a restricted entity, or None for a usable one.
+
+    It goes out in a header, so that a restored database can tell PIN's blocks from Talent's.
+    """
+    return row.local_status or row.status if row.status in RESTRICTED else None
 
 
 def version_floor(now: float) -> int:

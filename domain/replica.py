@@ -11,7 +11,7 @@ from domain.changes import NO_CHANGES, Changes, Loss, changed_fields, losses
 from domain.entities import SYNC_SOURCE, Entity
 from domain.entries import Entry
 from domain.events import Event, Obstacle
-from domain.outgoing import Message, Payload
+from domain.outgoing import Message, Payload, own_status
 from domain.status import ARCHIVED, AggregateState, restrict
 
 Row = TypeVar("Row", bound=Entity)
@@ -128,6 +128,7 @@ class Replica(ABC, Generic[Row]):
         payloads += self._follow_change(row, state, cause)
         self.row = row
         trace = (cause.correlation_id, cause.traceparent) if cause else ()
+        own = own_status(row)
         for payload in payloads:
-            self.messages.append(Message(row.id, payload, *trace))
+            self.messages.append(Message(row.id, payload, own, *trace))
         return replace(state, left_archived=row.status == ARCHIVED)

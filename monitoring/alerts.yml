@@ -18,6 +18,23 @@ groups:
           summary: No {{ $labels.role }} is running.
           runbook_url: docs/runbook.md#a-role-has-stopped
 
+      # With no worker at all, the alert above fires instead.
+      - alert: TalentSyncQueueUnserved
+        expr: max by (queue) (talent_sync_queue_workers) == 0 and on () max(talent_sync_queue_workers) > 0
+        for: 90s
+        labels: {severity: page}
+        annotations:
+          summary: No worker serves the queue {{ $labels.queue }}.
+          runbook_url: docs/runbook.md#a-queue-has-no-worker
+
+      - alert: TalentSyncPartitionsUnread
+        expr: max by (role) (talent_sync_unread_partitions) > 0
+        for: 45s
+        labels: {severity: page}
+        annotations:
+          summary: "Partitions that no {{ $labels.role }} of this deployment reads: {{ $value }}."
+          runbook_url: docs/runbook.md#partitions-are-not-read
+
       - alert: TalentSyncRoleInOutage
         expr: max by (role) (talent_sync_role_in_outage) > 0
         for: 2m

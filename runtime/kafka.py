@@ -2,12 +2,22 @@
 
 import logging
 import sys
-from collections.abc import Callable, Collection
-from contextlib import suppress
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager, suppress
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicCollection
-from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
+from confluent_kafka import (
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ClusterMetadata, OffsetSpec  # type: ignore[attr-defined]
 
 from runtime.errors import MissingAcl, MissingTopic, Outage, WrongCall
 from runtime.settings import PREFIX, Kafka
@@ -25,6 +35,10 @@ _library_log.addFilter(lambda record: "Gap-less ordering" not in record.getMessa
 # With these options, a partition always receives a prefix of what was produced for it: no
 # message expires or fails while a later one gets through.
 _ORDERED = {"enable.idempotence": True, "enable.gapless.guarantee": True, "message.timeout.ms": 0}
+
+# Some brokers give this id, which is all zeros, to every topic.
+NO_TOPIC_ID = "A" * 22
+NO_EPOCH = -1  # For a broker, or a record, that has no leader epoch.
 
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "topic",
@@ -91,7 +105,7 @@ def _client(
     required: dict[str, Any],
 ) -> Client:
     """Create a client. KAFKA_OPTIONS overrides `defaults`, but not the `required` options."""
-    settings = Kafka.load()
+    settings = Kafka.current()
     config = {
         "bootstrap.servers": settings.kafka_bootstrap_servers,
         "client.id": "talent-sync",
@@ -114,12 +128,12 @@ def _client(
 
 
 def _has_broker_side_sessions() -> bool:
-    return str(Kafka.load().kafka_options.get("group.protocol")).lower() == "consumer"
+    return str(Kafka.current().kafka_options.get("group.protocol")).lower() == "consumer"
 
 
 def rebalances_incrementally() -> bool:
     """Return whether a rebalance moves only some partitions. librdkafka then forbids `assign`."""
-    strategy = Kafka.load().kafka_options.get("partition.assignment.strategy")
+    strategy = Kafka.current().kafka_options.get("partition.assignment.strategy")
     return _has_broker_side_sessions() or "cooperative-sticky" in str(strategy)
 
 
@@ -143,6 +157,34 @@ def consumer(group: str, errors: Errors | None = None, **overrides: object) -> C
         "isolation.level": "read_committed",
     }
     return _client(Consumer, errors, defaults, required | overrides)
+
+
+@contextmanager
+def reader() -> Iterator[Consumer]:
+    """Give a consumer for `assign` and `read`, which joins no group. Raise its errors as outages.
+
+    If records were removed, or the log was truncated, it goes on from the first one that is left.
+    """
+    options = {"auto.offset.reset": "earliest"}
+    try:
+        with closing(consumer("talent-sync-reader", None, **options)) as client:
+            yield client
+    except KafkaException as error:
+        raise outage(error.args[0]) from None
+
+
+def read(client: Consumer, quiet_seconds: float = 5) -> Iterator[Message]:
+    """Yield a reader's records, and a message with an error for the end of each partition."""
+    heard_at = time.monotonic()
+    while time.monotonic() - heard_at < quiet_seconds:
+        if (message := client.poll(0.5)) is None:
+            continue
+        if (error := message.error()) is None or error.code() == KafkaError._PARTITION_EOF:
+            yield message
+            heard_at = time.monotonic()
+        elif error.code() != KafkaError.GROUP_AUTHORIZATION_FAILED:  # It needs no group.
+            raise outage(error, message.topic())
+    raise outage(None)
 
 
 def producer(errors: Errors, request_bytes: int) -> Producer:
@@ -208,6 +250,48 @@ def topic_ids(client: AdminClient, topics: Collection[str]) -> dict[str, str]:
         except KafkaException as error:
             raise outage(error.args[0], topic) from None
     return ids
+
+
+def is_another_topic(one_id: str | None, other_id: str | None) -> bool:
+    """Return whether two topic ids differ. An id that is not known differs from none."""
+    return len({one_id, other_id} - {None, NO_TOPIC_ID}) == 2
+
+
+def leader_epochs(
+    client: AdminClient, partitions: Collection[tuple[str, int]]
+) -> dict[tuple[str, int], int]:
+    """Return each partition's leader epoch, a number that rises whenever a leader is elected."""
+    wanted = {TopicPartition(*each): OffsetSpec.latest() for each in partitions}  # type: ignore[no-untyped-call]
+    epochs = {}
+    for each, answer in (client.list_offsets(wanted, request_timeout=5) if wanted else {}).items():
+        try:
+            epoch = answer.result().leader_epoch
+        except KafkaException as error:
+            raise outage(error.args[0], each.topic) from None
+        epochs[each.topic, each.partition] = NO_EPOCH if epoch is None else epoch
+    return epochs
+
+
+def find_truncations(positions: Collection[TopicPartition]) -> dict[tuple[str, int], int]:
+    """Return the first unread offset of each partition whose log was cut below its position.
+
+    Each position has the leader epoch under which it was read. On a seek, librdkafka asks the broker
+    where that epoch ended, and goes back there if the position is beyond it.
+    """
+    waiting, found = {(each.topic, each.partition): each.offset for each in positions}, {}
+    if not positions:
+        return {}
+    with reader() as client:
+        client.assign([TopicPartition(*place, OFFSET_END) for place in waiting])
+        for each in positions:
+            client.seek(each)
+        messages = read(client)
+        while waiting:
+            place = place_of(message := next(messages))
+            if (offset := message.offset() or 0) < waiting.pop(place, 0):
+                found[place] = offset
+            client.pause([TopicPartition(*place)])
+    return found
 
 
 def check_options() -> None:

@@ -10,6 +10,7 @@ from urllib.request import ProxyHandler, build_opener
 from runtime.errors import Failure
 
 ROLES = ("bridge", "worker", "beat", "news")
+QUEUES = ("sync", "outbox", "dlq")  # Each of Celery's queues needs a worker.
 SILENCE_SECONDS = 60
 
 

@@ -123,6 +123,18 @@ BEHIND = Metric(
     "role",
     "Records between the running consumers and the end of their topics.",
 )
+UNREAD_PARTITIONS = Metric(
+    "talent_sync_unread_partitions",
+    "gauge",
+    "role",
+    "Partitions that no running consumer of this deployment reads, as when another has joined its group.",
+)
+QUEUE_WORKERS = Metric(
+    "talent_sync_queue_workers",
+    "gauge",
+    "queue",
+    "Running workers that serve the Celery queue.",
+)
 POSITION = Metric(
     "talent_sync_consumer_position_records",
     "gauge",

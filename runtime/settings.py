@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal, Self
 
@@ -92,6 +93,21 @@ class Settings(BaseSettings):
     @cache
     def load(cls) -> Self:
         """Read this group once. Raise a WrongCall that names the first missing or wrong setting."""
+        return cls._read()
+
+    @classmethod
+    def current(cls) -> Self:
+        """Read this group again for a new connection, since a password in SECRETS_DIR may have changed.
+
+        While the files are wrong, as in the middle of a change, return what `load` read.
+        """
+        if Secrets.load().secrets_dir:
+            with suppress(WrongCall):
+                return cls._read()
+        return cls.load()
+
+    @classmethod
+    def _read(cls) -> Self:
         try:
             return cls()
         except UnicodeDecodeError:

@@ -12,6 +12,7 @@ from db import (
     outbox,
     queue,
     samples,
+    sequences,
 )
 from db.engine import transaction
 from db.reports import overview
@@ -20,7 +21,7 @@ from runtime import metrics
 from runtime.settings import Work
 from tasks import scheduling
 from tasks.dlq import announce_incidents
-from tasks.recovery import recover
+from tasks.recovery.steps import recover
 from tasks.running import TURN_SECONDS, guarded, one_turn
 from worker import queues
 from worker.app import app
@@ -33,6 +34,7 @@ PRUNE_BATCH_SIZE = 1_000
 def sweep() -> None:
     """Send tasks for due work that has none, which makes a lost task harmless."""
     with transaction() as connection:
+        sequences.catch_up(connection)
         queue.raise_floor(connection)
     scheduling.reclaim(urgent=True)
     scheduling.reclaim(urgent=False)

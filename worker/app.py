@@ -4,18 +4,21 @@ import time
 from importlib import import_module
 from types import ModuleType
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from celery import Celery, signals
 from celery.loaders.app import AppLoader
 from kombu import Queue
+from redis import CredentialProvider
 
+from runtime.liveness import QUEUES
 from runtime.logs import capture_library_logs
-from runtime.settings import Redis, Work
+from runtime.settings import Redis, Secrets, Work
 from runtime.urls import redis_address
 
 # Each of these queues carries only the task of the same name. Other tasks are brief and go to
 # `outbox`.
-QUEUES = ("sync", "dlq")
+DEDICATED_QUEUES = ("sync", "dlq")
 SCHEDULE_SECONDS = {
     "relay": 2,
     "sweep": 5,
@@ -43,6 +46,21 @@ app = Celery(
 )
 
 
+class Login(CredentialProvider):
+    """Gives each new connection the user and password that are in SECRETS_DIR now."""
+
+    def __init__(self, of_sentinel: bool = False) -> None:
+        self._of_sentinel = of_sentinel
+
+    def get_credentials(self) -> Any:
+        settings = Redis.current()
+        url = urlsplit(redis_address(settings.redis_url).url.partition(";")[0])
+        parts = [unquote(url.username or ""), unquote(url.password or "")]
+        if self._of_sentinel:
+            parts = ["", settings.redis_sentinel_password or ""]
+        return tuple(parts if parts[0] else filter(None, parts))
+
+
 def _broker_settings() -> dict[str, Any]:
     """Return Celery's settings for reaching Redis, either directly or through Sentinel."""
     settings = Redis.load()
@@ -52,13 +70,15 @@ def _broker_settings() -> dict[str, Any]:
     options: dict[str, Any] = timeouts | {"max_retries": 0}
     if address.is_sentinel:
         tls = {"ssl": True, **address.tls} if address.tls else {}
-        password = {"password": settings.redis_sentinel_password}
+        password = {"credential_provider": Login(of_sentinel=True)}
         options |= {
             "master_name": settings.redis_sentinel_master,
             "sentinel_kwargs": timeouts | tls | password,
         }
+    # kombu takes a provider only by its name, in the URL.
+    query = "?credential_provider=worker.app:Login" if Secrets.load().secrets_dir else ""
     return {
-        "broker_url": address.url,
+        "broker_url": ";".join(url + query for url in address.url.split(";")),
         "broker_use_ssl": address.tls or False,
         "broker_transport_options": options,
     }
@@ -69,9 +89,9 @@ def _configuration() -> dict[str, Any]:
         "task_publish_retry": False,
         "broker_connection_retry_on_startup": True,
         "broker_channel_error_retry": True,
-        "task_queues": [Queue(name, routing_key=name) for name in ("sync", "outbox", "dlq")],
+        "task_queues": [Queue(name, routing_key=name) for name in QUEUES],
         "task_default_queue": "outbox",
-        "task_routes": {name: {"queue": name} for name in QUEUES},
+        "task_routes": {name: {"queue": name} for name in DEDICATED_QUEUES},
         "task_acks_late": True,
         "task_reject_on_worker_lost": True,
         "task_ignore_result": True,

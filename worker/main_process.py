@@ -1,9 +1,14 @@
 """Reports the health of a worker's main process, and handles Celery's signals for start and stop."""
 
 import time
+from contextlib import suppress
+from typing import cast
 
 from celery import signals
+from redis import Redis, RedisError
 
+from db import heartbeats
+from db.engine import transaction
 from db.heartbeats import Heartbeat
 from runtime import tracing
 from runtime.errors import Failure
@@ -12,6 +17,8 @@ from runtime.logs import log
 from runtime.settings import Work
 
 STUCK_SECONDS = 15
+WORKERS_KEY = "talent-sync:workers"  # Each worker's name, with the time at which it last signed in.
+SIGNED_IN_SECONDS = 10
 
 heartbeat = Heartbeat("worker")
 
@@ -30,6 +37,31 @@ class StallDetector:
         if time.monotonic() - self._progressed_at > STUCK_SECONDS:
             return Failure(f"its processes have started no task for over {STUCK_SECONDS} seconds")
         return None
+
+
+def find_strangers(redis: Redis) -> Failure | None:
+    """Sign in to Redis, and return a failure if a worker that our database does not know has done so too.
+
+    Such a worker takes our tasks, finds nothing to do in its own database, and drops them.
+    """
+    with suppress(RedisError, Failure):  # An outage is reported elsewhere.
+        now, _ = cast(tuple[int, int], redis.time())
+        commands = redis.pipeline()
+        commands.zadd(WORKERS_KEY, {heartbeats.instance(): now})
+        commands.zremrangebyscore(WORKERS_KEY, 0, now - SIGNED_IN_SECONDS)
+        commands.zrange(WORKERS_KEY, 0, -1)
+        others = {name.decode() for name in commands.execute()[-1]} - {heartbeats.instance()}
+        if not others:
+            return None
+        with transaction() as connection:
+            ours = heartbeats.running_instances(connection, "worker")
+        # A database that was just restored does not know this worker either.
+        if heartbeats.instance() in ours and (strangers := ", ".join(sorted(others - ours))):
+            return Failure(
+                f"another deployment's worker ({strangers}) takes tasks from this Redis database: "
+                "give each deployment its own in REDIS_URL"
+            )
+    return None
 
 
 @signals.worker_process_init.connect

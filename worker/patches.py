@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from queue import Empty
 from typing import Any, cast
 
 import redis
@@ -20,8 +21,9 @@ from kombu.transport import virtual
 
 from db.heartbeats import PERIOD_SECONDS
 from runtime.lifecycle import exit_now
+from runtime.logs import log
 from runtime.outages import OutageBackoff
-from worker.main_process import StallDetector, heartbeat
+from worker.main_process import StallDetector, find_strangers, heartbeat
 from worker.queues import REDIS_ERRORS, redis_outage
 
 SILENT_SECONDS = 4
@@ -53,6 +55,7 @@ class PatchedConsumer(Consumer):
     """
 
     def ensure_connected(self, conn: Any) -> Any:
+        heartbeat.queues = sorted(cast(Any, self).app.amqp.queues.consume_from)
         while True:
             state.maybe_shutdown()
             try:
@@ -74,15 +77,18 @@ class PatchedConsumer(Consumer):
         super().on_ready()
         _backoff.succeeded()
         heartbeat.beat()
-        # A lost connection clears the timer, so each new connection schedules these again.
-        self.timer.call_repeatedly(PERIOD_SECONDS / 2, _report_health)
         channel = cast(Any, self).task_consumer.channel
+        for each in channel.connection.channels:
+            for command, read in each.handlers.items():
+                each.handlers[command] = partial(_drop_foreign_values, each.qos, read)
+        # A lost connection clears the timer, so each new connection schedules these again.
+        self.timer.call_repeatedly(PERIOD_SECONDS / 2, _report_health, (channel,))
         self.timer.call_repeatedly(1, _SilenceWatchdog(channel).check)
         channel.qos.ack = partial(_always_free_slot, channel.qos, channel.qos.ack)
         channel.qos.reject = partial(_always_free_slot, channel.qos, channel.qos.reject)
 
 
-def _report_health() -> None:
+def _report_health(channel: Any) -> None:
     """Write the worker's heartbeat, using the task counts in Celery's internal `state` module.
 
     Upstream: no report, since this is no bug.
@@ -93,7 +99,28 @@ def _report_health() -> None:
         active=len(state.active_requests),
         reserved=len(state.reserved_requests),
     )
-    heartbeat.beat(trouble)
+    with channel.conn_or_acquire() as client:
+        heartbeat.beat(trouble or find_strangers(client))
+
+
+def _drop_foreign_values(qos: Any, read: Callable[[], object]) -> object:
+    """Read one value from Redis, and drop it if it is no Celery message.
+
+    kombu and Celery take a message's shape for granted, so any other value ends the worker.
+
+    Upstream: no report found.
+    Remove when kombu passes a value that it cannot parse to `on_decode_error`.
+    """
+    unacknowledged = qos._delivered.keys() - qos._dirty
+    try:
+        return read()
+    except (Empty, redis.RedisError, OSError):
+        raise
+    except Exception as error:
+        log.warning("dropped a value in Redis that is no Celery message", exc_info=error)
+        for tag in qos._delivered.keys() - qos._dirty - unacknowledged:
+            qos.ack(tag)
+        return None
 
 
 def _watch_every_child_again(pool: Any) -> None:

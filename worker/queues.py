@@ -118,9 +118,10 @@ def sync_backlog_seconds(urgent: bool) -> float:
         return channel.client.lindex(key, -1)
 
     oldest = _ask_redis(read_oldest)
-    if oldest is None:
+    try:
+        return max(0.0, time.time() - float(json.loads(oldest)["headers"]["sent_at"]))
+    except (ValueError, TypeError, KeyError):  # The queue is empty, or someone else wrote this.
         return 0
-    return max(0.0, time.time() - float(json.loads(oldest)["headers"].get("sent_at", 0)))
 
 
 def live_backlog_seconds() -> float:

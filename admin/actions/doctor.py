@@ -15,7 +15,7 @@ from dotenv import dotenv_values
 from sqlalchemy import Connection
 
 from bridge import intake
-from db import schema, write_probe
+from db import schema, sequences, write_probe
 from db.engine import has_news_database, transaction
 from db.errors import Refused
 from db.reports import overview
@@ -128,6 +128,14 @@ def _database(connection: Connection, news: bool) -> Iterator[Check]:
     if missing := checks.missing_privileges(connection, schemas):
         says = f"this user lacks {', '.join(missing)}"
         yield Check("privileges", says, "See the grants in docs/deployment.md")
+    if logged := checks.parameter_logging_problem(connection):
+        says = (
+            f"{logged[0]} makes PostgreSQL log our parameters, which hold names, phones and emails"
+        )
+        yield Check("logging", says, f"Run ALTER ROLE … SET {logged[1]} = 0 for this user")
+    if problem := checks.row_security_problem(connection):
+        yield Check("privileges", problem, "Run ALTER ROLE … BYPASSRLS for this user")
+        return
     if not news:
         for problem in adoption.column_problems(connection):
             yield Check("schema", problem, "Alter the table")
@@ -135,6 +143,9 @@ def _database(connection: Connection, news: bool) -> Iterator[Check]:
     if holds_news:
         schema.require_current(connection, news=True)
     yield Check("schema", "is up to date")
+    for name in sequences.lagging(connection):
+        says = f"the sequence {name} is behind its table, as after logical replication"
+        yield Check("schema", says, "Run `talent-sync migrate`")
     if news:
         return
     yield from _identity_tables(connection)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, MetaData
 
-from db import incidents, schema
+from db import incidents, schema, sequences
 from db.bulk import run
 from db.engine import has_news_database, transaction
 from db.setup import adoption, checks
@@ -52,6 +52,8 @@ def bring_up_to_date(
         schema.run_script(connection, "functions.sql")
         if is_outdated or sync.metadata in new:
             schema.run_script(connection, "triggers.sql")
+    schema.run_script(connection, "sequences.sql")
+    sequences.catch_up(connection)
     return notes
 
 

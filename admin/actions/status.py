@@ -1,17 +1,18 @@
 """Reports whether the sync is healthy, how far behind it is, and what needs a person."""
 
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
 from admin.actions.display import counted, duration
 from admin.actions.health import health
-from db import samples
+from db import heartbeats, samples
 from db.engine import transaction
 from db.reports import overview
 from db.reports.overview import Backlog, RoleHealth
 from db.samples import Minute
-from runtime.liveness import ROLES
+from runtime.liveness import QUEUES, ROLES
 
 LATE_SECONDS = 300
 DELAYED_SECONDS = 15
@@ -71,9 +72,10 @@ class Status(Backlog):
 def status() -> Status:
     with transaction() as connection:
         backlog, whole = overview.backlog(connection), health(connection)
+        served = heartbeats.workers_by_queue(connection)
     reported, open_incidents = whole.roles, whole.incidents
     roles = [_role_status(name, reported.get(name)) for name in ROLES]
-    texts = _role_faults(roles) + _older_than(LATE_SECONDS, backlog)
+    texts = _role_faults(roles, served) + _older_than(LATE_SECONDS, backlog)
     faults = [Finding("pipeline", text) for text in texts]
     # A task's trouble outlives its cause by a few seconds, so it counts only while it holds work up.
     for task, work in (("sync", backlog.pending + backlog.waiting), ("relay", backlog.outbox)):
@@ -108,9 +110,12 @@ def _role_status(name: str, role: RoleHealth | None) -> RoleStatus:
     return RoleStatus(name, role.running, seen_at, role.behind, role.trouble)
 
 
-def _role_faults(roles: list[RoleStatus]) -> list[str]:
+def _role_faults(roles: list[RoleStatus], served: Collection[str]) -> list[str]:
     faults = [f"{role.name} is waiting: {role.trouble}." for role in roles if role.trouble]
-    if stopped := [role.name for role in roles if not role.running]:
+    stopped = [role.name for role in roles if not role.running]
+    if served:
+        stopped += [f"a worker for the queue {queue}" for queue in QUEUES if queue not in served]
+    if stopped:
         faults.append(f"Not running: {', '.join(stopped)}.")
     return faults
 

@@ -29,6 +29,9 @@ _DRIFT_KINDS = ("missing", "behind", "differs", "absent", "ahead")
 
 _FILE_HELP = "JSON Lines or one JSON array, or - for stdin."
 File = Annotated[str | None, typer.Argument(metavar="FILE", help=_FILE_HELP)]
+AllowHttp = Annotated[
+    bool, typer.Option("--allow-http", help="Send the token unencrypted to another machine.")
+]
 FromApi = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Read Talent's API, with the token in TALENT_API_TOKEN."),
@@ -39,6 +42,7 @@ FromApi = Annotated[
 def import_(
     file: File = None,
     from_api: FromApi = None,
+    allow_http: AllowHttp = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Read it, and write nothing.")] = False,
     wait: Wait = False,
     patience: Patience = 60,
@@ -56,7 +60,7 @@ def import_(
     counts: Counter[str] = Counter()
     doubtful = 0
     try:
-        with _open_export(file, from_api, needs_database=not dry_run) as (export, show):
+        with _open_export(file, from_api, allow_http, needs_database=not dry_run) as (export, show):
             run = Run("import", export.name, terminal_actor(), reason)
             for batch in counted_batches(export, counts, _print_bad_item):
                 if not dry_run:
@@ -84,6 +88,7 @@ def import_(
 def verify(
     file: File = None,
     from_api: FromApi = None,
+    allow_http: AllowHttp = False,
     repair: Annotated[
         bool, typer.Option("--repair", help="Apply what differs. Absence archives nobody.")
     ] = False,
@@ -112,7 +117,7 @@ def verify(
     counts: Counter[str] = Counter()
     chosen = set(only or ())
     with comparing(repair, chosen, live=from_api is not None) as comparison:
-        with _open_export(file, from_api) as (export, show):
+        with _open_export(file, from_api, allow_http) as (export, show):
             for batch in counted_batches(export, counts, _print_bad_item, chosen):
                 comparison.add(batch)
                 show(counts.total())
@@ -189,7 +194,7 @@ def _open_file(file: str) -> Iterator[tuple[IO[bytes], str]]:
 
 @contextmanager
 def _open_export(
-    file: str | None, url: str | None, needs_database: bool = True
+    file: str | None, url: str | None, allow_http: bool, needs_database: bool = True
 ) -> Iterator[tuple["Export", Callable[[int], None]]]:
     """Open the file or the API. Yield the export, and a function that updates its progress bar."""
     from bridge.imports import files, talent_api
@@ -201,7 +206,7 @@ def _open_export(
         bar = stack.enter_context(_progress_bar())
         task = bar.add_task("Reading", total=None)
         if url is not None:
-            name = talent_api.checked_url(url)
+            name = talent_api.checked_url(url, allow_http)
             records = talent_api.records(name)
         else:
             stream, name = stack.enter_context(_open_file(file or ""))

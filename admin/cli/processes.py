@@ -22,7 +22,7 @@ API_PORT, FLOWER_PORT = 8000, 5555
 
 def _check_start(*groups: "type[Settings]", news: bool = False) -> None:
     """Refuse a wrong setting or a wrong schema now, and not at the first event."""
-    from db import schema
+    from db import schema, sequences
     from db.engine import engine, transaction
     from runtime import kafka, logs, settings
 
@@ -39,6 +39,7 @@ def _check_start(*groups: "type[Settings]", news: bool = False) -> None:
     try:
         with transaction(news=news) as connection:
             schema.require_current(connection, news)
+            sequences.catch_up(connection)
     except WrongSchema:
         raise
     except Outage:

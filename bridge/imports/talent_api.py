@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from ipaddress import ip_address
 
 import httpx
 from httpx_retries import Retry, retry_request
@@ -24,14 +25,24 @@ _PAGING = re.compile("next|cursor|token|continu|more|paging|pagination|links")
 _ENDPOINTS: dict[str, AggregateType] = {"tenants": "Tenant", "users": "User"}
 
 
-def checked_url(url: str) -> str:
+def checked_url(url: str, allow_http: bool) -> str:
     """Validate the API's URL. It goes into the audit trail, so it must not hold a password or a query."""
     with suppress(httpx.InvalidURL):
         parsed = httpx.URL(url)
         plain = not (parsed.userinfo or parsed.query or parsed.fragment)
         if parsed.scheme in ("http", "https") and parsed.host and plain:
+            if parsed.scheme == "http" and not (allow_http or _is_loopback(parsed.host)):
+                raise WrongCall(
+                    "an http:// URL would send the token unencrypted: use https://, or give --allow-http"
+                )
             return str(parsed)
     raise WrongCall("--from-api takes a URL such as https://HOST/api, with no password or query")
+
+
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def records(url: str) -> Iterator[Record]:

@@ -54,6 +54,7 @@ class RoleHealth(Struct, frozen=True):
     running: int
     behind: int | None
     trouble: str | None
+    unread_partitions: int | None = None
 
 
 def _age(moment: str) -> str:
@@ -111,6 +112,7 @@ def roles(connection: Connection) -> dict[str, RoleHealth]:
         SELECT role, extract(epoch FROM max(seen_at)) AS seen_at,
             count(*) FILTER (WHERE {FRESH}) AS running,
             sum(behind) FILTER (WHERE {FRESH}) AS behind,
+            max(unread_partitions) FILTER (WHERE {FRESH}) AS unread_partitions,
             max(trouble) FILTER (WHERE {FRESH}) AS trouble
         FROM ops.heartbeats GROUP BY role
     """

@@ -2,7 +2,7 @@
 
 from sqlalchemy import Connection
 
-from db.bulk import run
+from db.bulk import fetch, run
 from db.tables.identity import companies, users
 from domain.entities import SYNC_SOURCE
 
@@ -91,3 +91,40 @@ def indexes_over_ended_rows(connection: Connection) -> list[str]:
         ) ORDER BY 1
     """
     return list(run(connection, query).scalars())
+
+
+def row_security_problem(connection: Connection) -> str | None:
+    """Name the policies that could hide rows of the sync's tables from this user, if there are any."""
+    query = """
+        SELECT pg_class.oid::regclass::text, string_agg(polname, ', ' ORDER BY polname)
+        FROM pg_class LEFT JOIN pg_policy ON polrelid = pg_class.oid
+        WHERE relrowsecurity AND row_security_active(pg_class.oid) AND (
+            relnamespace::regnamespace::text IN ('sync', 'ops')
+            OR relnamespace::regnamespace::text IN ('identity', 'news') AND relname = ANY(:tables)
+        )
+        GROUP BY 1 ORDER BY 1
+    """
+    found = [
+        f"{table} (policy {policies})" if policies else f"{table} (no policy)"
+        for table, policies in run(
+            connection, query, tables=[*_NEEDED["identity"], *_NEEDED["news"]]
+        )
+    ]
+    return (
+        f"row-level security can hide rows of {', '.join(found)} from this user" if found else None
+    )
+
+
+def parameter_logging_problem(connection: Connection) -> tuple[str, str] | None:
+    """Return a setting that logs statements, and the one that adds their parameters, if both are on."""
+    query = """
+        SELECT logging, length FROM (VALUES
+            ('log_min_duration_statement', '{-1}'::text[], 'log_parameter_max_length'),
+            ('log_min_duration_sample', '{-1}', 'log_parameter_max_length'),
+            ('log_transaction_sample_rate', '{0}', 'log_parameter_max_length'),
+            ('log_statement', '{none,ddl}', 'log_parameter_max_length'),
+            ('auto_explain.log_min_duration', '{-1}', 'auto_explain.log_parameter_max_length')
+        ) settings (logging, harmless, length)
+        WHERE current_setting(logging, true) <> ALL(harmless) AND current_setting(length, true) <> '0'
+    """
+    return next(iter(fetch(connection, query)), None)

@@ -30,6 +30,12 @@ RETURNS text LANGUAGE sql IMMUTABLE AS $$
     END
 $$;
 
+-- `own_status` in domain/outgoing.py is the same rule.
+CREATE OR REPLACE FUNCTION identity.own_status(entity anyelement) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT coalesce(entity.local_status, entity.status)::text
+    WHERE entity.status IN ('Blocked', 'Suspended', 'Archived')
+$$;
+
 CREATE OR REPLACE FUNCTION identity.announce_user(id uuid, blocked boolean, with_roles boolean)
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -42,11 +48,13 @@ BEGIN
     END IF;
     -- The block goes first, so that a compacted topic always keeps a full snapshot.
     IF blocked THEN
-        INSERT INTO identity.outbox (event_type, key, payload)
-        VALUES ('UserBlockedKafkaEvent', u.id, json_build_object('UserId', u.id, 'Version', u.version - 1));
+        INSERT INTO identity.outbox (event_type, key, own_status, payload)
+        VALUES ('UserBlockedKafkaEvent', u.id, identity.own_status(u), json_build_object(
+            'UserId', u.id, 'Version', u.version - 1
+        ));
     END IF;
-    INSERT INTO identity.outbox (event_type, key, payload)
-    VALUES ('UserUpsertedKafkaEvent', u.id, json_build_object(
+    INSERT INTO identity.outbox (event_type, key, own_status, payload)
+    VALUES ('UserUpsertedKafkaEvent', u.id, identity.own_status(u), json_build_object(
         'UserId', u.id, 'CompanyId', u.company_id, 'Type', u.type, 'Status', u.status,
         'Name', json_build_object('FirstName', u.first_name, 'LastName', u.last_name, 'MiddleName', u.middle_name),
         'PhoneNumber', u.phone_number, 'Email', u.email, 'Version', u.version
@@ -72,13 +80,13 @@ BEGIN
         RAISE no_data_found USING MESSAGE = format('no company has the id %s', id);
     END IF;
     IF suspended THEN
-        INSERT INTO identity.outbox (event_type, key, payload)
-        VALUES ('CompanySuspendedKafkaEvent', c.id, json_build_object(
+        INSERT INTO identity.outbox (event_type, key, own_status, payload)
+        VALUES ('CompanySuspendedKafkaEvent', c.id, identity.own_status(c), json_build_object(
             'CompanyId', c.id, 'Reason', c.suspension_reason, 'Version', c.version - 1
         ));
     END IF;
-    INSERT INTO identity.outbox (event_type, key, payload)
-    VALUES ('CompanyUpsertedKafkaEvent', c.id, json_build_object(
+    INSERT INTO identity.outbox (event_type, key, own_status, payload)
+    VALUES ('CompanyUpsertedKafkaEvent', c.id, identity.own_status(c), json_build_object(
         'CompanyId', c.id, 'Name', c.name, 'Slug', c.slug, 'Type', c.type, 'Status', c.status,
         'LogoFileId', c.logo_file_id, 'Version', c.version
     ));
@@ -156,8 +164,33 @@ RETURNS boolean LANGUAGE sql STABLE AS $$
         AND becomes.status <> identity.stricter_status(becomes.status, becomes.talent_status, blocked)
 $$;
 
+-- Takes a plain UPDATE that sets a restricted status, and changes nothing else but stamps, as PIN's own
+-- block. While Talent restricts the row too, that UPDATE changes no value, so only its text tells it from
+-- one that merely touches the row. A trigger on `UPDATE OF status` would keep PIN from widening the column.
+CREATE OR REPLACE FUNCTION identity.note_own_block() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    may_change text[] := '{status, suspension_reason, version, updated_at, concurrency_stamp}';
+    assigns text := $pattern$\mSET\M((?!\mWHERE\M).)*\m%s\M$pattern$;
+    statement text;
+BEGIN
+    IF NEW.status NOT IN ('Blocked', 'Suspended', 'Archived') OR NEW.local_status = NEW.status
+        OR to_jsonb(NEW) - may_change <> to_jsonb(OLD) - may_change
+    THEN
+        RETURN NULL;
+    END IF;
+    GET DIAGNOSTICS statement = PG_CONTEXT;  -- Inside a function, its second line quotes the UPDATE.
+    IF strpos(statement, chr(10)) = 0 THEN
+        statement := current_query();
+    END IF;
+    -- The sync and the functions above assign `local_status` too. EXECUTE hides its statement.
+    IF statement ~* (format(assigns, 'status') || '|^ *EXECUTE ') AND statement !~* format(assigns, 'local_status') THEN
+        EXECUTE format('UPDATE %s SET local_status = $1 WHERE id = $2', TG_RELID::regclass) USING NEW.status, NEW.id;
+    END IF;
+    RETURN NULL;
+END $$;
+
 CREATE OR REPLACE FUNCTION identity.is_e164(number text)
-RETURNS boolean LANGUAGE sql IMMUTABLE AS $$ SELECT number ~ '^\+[1-9][0-9]{1,14}$' $$;
+RETURNS boolean LANGUAGE sql IMMUTABLE AS $$ SELECT number ~ '^[+][1-9][0-9]{1,14}$' $$;
 
 CREATE OR REPLACE FUNCTION identity.phone_of(person anyelement)
 RETURNS text LANGUAGE sql STABLE AS 'SELECT person.phone_number::text';

@@ -19,6 +19,14 @@ CREATE TRIGGER talent_restricts_company AFTER UPDATE ON identity.companies FOR E
 WHEN (identity.lifts_restriction(OLD, NEW, 'Suspended'))
 EXECUTE FUNCTION identity.refuse_write('Talent restricts the company %s: call identity.set_company_status, and check what it returns');
 
+DROP TRIGGER IF EXISTS pin_blocks_user_too ON identity.users;
+CREATE TRIGGER pin_blocks_user_too AFTER UPDATE ON identity.users FOR EACH ROW
+WHEN (OLD.talent_status = NEW.talent_status) EXECUTE FUNCTION identity.note_own_block();
+
+DROP TRIGGER IF EXISTS pin_suspends_company_too ON identity.companies;
+CREATE TRIGGER pin_suspends_company_too AFTER UPDATE ON identity.companies FOR EACH ROW
+WHEN (OLD.talent_status = NEW.talent_status) EXECUTE FUNCTION identity.note_own_block();
+
 DROP TRIGGER IF EXISTS new_phone_is_e164 ON identity.users;
 CREATE TRIGGER new_phone_is_e164 AFTER INSERT ON identity.users FOR EACH ROW
 WHEN (NOT identity.is_e164(identity.phone_of(NEW)))

@@ -151,6 +151,7 @@ outbox = Table(
     *texts("correlation_id", "traceparent"),
     moment("occurred_at", now=True),
     moment("parked_at"),
+    Column("own_status", Text),  # See `domain.outgoing.own_status`.
     CheckConstraint(
         "event_type IN ('CompanyUpsertedKafkaEvent', 'CompanySuspendedKafkaEvent', "
         "'UserUpsertedKafkaEvent', 'UserBlockedKafkaEvent', 'UserAccessChangedKafkaEvent')",

@@ -1,6 +1,7 @@
 """The tables in which the roles keep their place and show their health."""
 
 from sqlalchemy import (
+    JSON,
     BigInteger,
     Boolean,
     Column,
@@ -12,6 +13,7 @@ from sqlalchemy import (
     false,
     true,
 )
+from sqlalchemy.dialects.postgresql import ARRAY
 
 from db.tables import NAMING, moment, partial, required, serial_id
 
@@ -30,6 +32,8 @@ positions = Table(
         for name in ("end_at_joining", "committed_at_joining")
     ],
     moment("checked_at", now=True),
+    required("leader_epoch", Integer, default="-1"),
+    Column("mark", Text),
 )
 
 counters = Table(
@@ -51,6 +55,8 @@ heartbeats = Table(
     Column("trouble", Text, comment="The outage that the role is waiting out, if any."),
     required("cut_off", Boolean, default=false()),
     required("stopped", Boolean, default=false()),
+    Column("unread_partitions", Integer),  # Those of a consumer's topics that no instance reads.
+    Column("queues", ARRAY(Text)),  # The Celery queues that a worker serves.
 )
 
 incidents = Table(
@@ -77,4 +83,5 @@ recovery = Table(
     *[required(name, BigInteger, default="0") for name in ("floor", "last_row")],
     required("last_id", Uuid, default="00000000-0000-0000-0000-000000000000"),
     required("met_a_lock", Boolean, default=false()),
+    Column("offsets", JSON),
 )

@@ -160,6 +160,18 @@ published = Table(
     Index("ix_published_at", "at"),
 )
 
+# It has rows only during a recovery. See `domain.lost_messages`.
+lost_messages = Table(
+    "lost_messages",
+    metadata,
+    Column("key", Uuid, primary_key=True),
+    required("aggregate_type", Text),
+    required("version", BigInteger),
+    required("status", Text),
+    Column("own_status", Text),
+    required("is_erasure", Boolean),
+)
+
 notifications = Table(
     "notifications",
     metadata,

@@ -13,6 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 from db.outbox import Unsent
 from domain.outgoing import (
     CONTRACT_VERSION,
+    OWN_STATUS_HEADER,
     Envelope,
     UserAccessChangedKafkaEvent,
     aggregate_type_of,
@@ -112,6 +113,8 @@ class Publisher:
             ("MessageId", row.event_id),
             ("EventType", row.event_type),
         ]
+        if row.own_status:
+            headers.append((OWN_STATUS_HEADER, row.own_status))
         if row.traceparent:
             headers.append(("traceparent", row.traceparent))
         # Each refusal costs a new producer, so a run of large rows is not tried one by one.
@@ -141,6 +144,8 @@ class Publisher:
             if still_left < left:
                 left, heard_at = still_left, time.monotonic()
                 continue
+            if (last := self._errors.last) and last.code() == KafkaError._AUTHENTICATION:
+                raise kafka.outage(last)  # A new producer gets the password that is set now.
             _require_topics(topics)
             if time.monotonic() - heard_at > PATIENCE_SECONDS:
                 raise Outage(

@@ -8,11 +8,12 @@ from celery import signals
 
 from db import counters, incidents, outbox
 from db.bulk import try_lock
-from db.engine import transaction
+from db.engine import after_commit, transaction
 from db.incidents import Evidence
 from db.outbox import Unsent
 from domain.outgoing import aggregate_type_of
 from runtime import metrics, tracing
+from tasks.relay import withholding
 from tasks.relay.failover_check import FailoverCheck
 from tasks.relay.publishing import Publisher
 from tasks.running import guarded, health, one_turn
@@ -67,18 +68,26 @@ def _has_unsent() -> bool:
 
 
 def _send_batch() -> bool:
-    """Send the oldest rows, and delete those that Kafka acknowledges. Return False if another relay runs.
+    """Send the oldest rows, and delete those that Kafka acknowledges. Return False if they must wait.
 
     While this waits for Kafka, its transaction holds no row and no snapshot. It is open only for the
     relay's lock, which therefore ends the moment that its process dies.
     """
     with transaction(lock_seconds=60) as connection:
-        _failover_check.run(connection)
-        if not try_lock(connection, "relay"):
+        has_lock = try_lock(connection, "relay")
+        rows = outbox.unsent(connection, BATCH_SIZE) if has_lock else []
+        # Look after reading the rows. A restore is noted before any row of its re-read is written.
+        standing = _failover_check.run(connection)
+        if withholding.must_wait(standing):
+            after_commit(connection, lambda: queues.send("recover"))
+            return False
+        if not has_lock:
             if _backoff.trouble and outbox.count_unsent(connection, 1):
                 raise _backoff.trouble  # The other relay's try is no sign that the outage has ended.
             return False
-        rows, began = outbox.unsent(connection, BATCH_SIZE), time.time_ns()
+        (rows, withheld), began = withholding.sift(connection, rows, standing), time.time_ns()
+        if withheld:
+            outbox.remove(connection, withheld)
         _failover_check.remember(connection, rows)
         # Asking for the lock again keeps the transaction from being ended as idle.
         delivery = _publisher.publish(rows, still_waiting=lambda: try_lock(connection, "relay"))

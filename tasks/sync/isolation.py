@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from psycopg.errors import StringDataRightTruncation
 from sqlalchemy import Connection
 
-from db import entities, entries, write_probe
+from db import entities, entries, queue, write_probe
 from db.engine import transaction
 from db.errors import Locked, Refused
 from db.setup import adoption
@@ -58,6 +58,7 @@ def _apply_one_by_one(batch: Batch, on_commit: OnCommit) -> None:
     An entry that fails even alone is set aside, with what it takes away if that can be written.
     """
     with transaction() as connection:
+        queue.replace_used_ids(connection, batch.kind, batch.ids)
         work = take(connection, batch.kind, batch.ids)
     due = work.already_judged + work.due.get(batch.ids[0], [])
     due.sort(key=lambda entry: (entry.state != "pending", entry.id))

@@ -18,6 +18,8 @@ UP = 'up{job="talent-sync"}'
 PENDING = 'talent_sync_oldest_unfinished_seconds{state="pending"}'
 WAITING = 'talent_sync_oldest_unfinished_seconds{state="waiting"}'
 REJECTED = 'news_replica_rejected_total{replica="author"}'
+UNREAD = 'talent_sync_unread_partitions{role="bridge"}'
+QUEUE_WORKERS = {"sync": "1x70 0x9", "outbox": "1x80"}
 
 
 def heartbeat(role):
@@ -50,6 +52,19 @@ CASES = {
         {'talent_sync_role_in_outage{role="bridge"}': "0x69 1x10"},
         {"TalentSyncRoleInOutage": "page"},
     ),
+    "a queue has no worker": (
+        {
+            f'talent_sync_queue_workers{{queue="{name}"}}': count
+            for name, count in QUEUE_WORKERS.items()
+        },
+        {"TalentSyncQueueUnserved": "page"},
+    ),
+    "no queue has a worker": ({'talent_sync_queue_workers{queue="sync"}': "0x80"}, {}),
+    "a stranger has had partitions for a minute": (
+        {UNREAD: "0x75 2x4"},
+        {"TalentSyncPartitionsUnread": "page"},
+    ),
+    "a slow rebalance": ({UNREAD: "0x78 2x1"}, {}),
     "a short outage": ({'talent_sync_role_in_outage{role="bridge"}': "0x75 1x4"}, {}),
     "the bridge is 290 s behind": (consumer("bridge", "290x80"), {}),
     "the bridge is 310 s behind": (

@@ -1,7 +1,13 @@
 """Each failover once, under load, on replicated servers."""
 
-import pytest
+import json
+from contextlib import suppress
 
+import pytest
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import NewTopic
+
+from devstack.records import Record, Sender
 from tests.support import builders as b
 from tests.support.deployment import Deployment
 from tests.support.failovers import FAILOVERS, replicated_servers, wait_for_the_standby
@@ -49,6 +55,60 @@ def test_a_failover_that_loses_only_what_the_relay_sent_is_an_incident_too(deplo
     pair.rejoin()
 
     assert wait_for(pin.incident_kinds) == ["RESTORED"]
+
+
+def test_records_that_refill_a_log_after_an_unclean_election_are_read_and_are_a_gap(
+    tmp_path, servers
+):
+    """One deployment's bridge runs through the election, and another's is stopped meanwhile."""
+    cluster, topic, keys = servers[2], b.new_id(), [b.new_id() for _ in range(5)]
+    config = {"unclean.leader.election.enable": "true", "min.insync.replicas": "1"}
+    admin = cluster.admin()
+    admin.create_topics([NewTopic(topic, 1, replica_assignment=[[1, 2]], config=config)])[
+        topic
+    ].result()
+
+    def partition():
+        with suppress(KafkaException, KeyError):
+            return cluster.admin().list_topics(topic, timeout=5).topics[topic].partitions[0]
+
+    def send(events):
+        Sender(cluster.bootstrap_servers).send(
+            Record(topic, None, json.dumps(each).encode(), {}) for each in events
+        )
+
+    def all_have(count, condition):
+        query = f"SELECT count(*) FROM identity.users WHERE {condition}"
+        return all(each.db.value(query) == count for each in (running, stopped))
+
+    with (
+        Deployment(tmp_path / "running", *servers, users_topic=topic) as running,
+        Deployment(tmp_path / "stopped", *servers, users_topic=topic) as stopped,
+    ):
+        for each in (running, stopped):
+            each.start("bridge", "worker", "beat", worker_concurrency=1)
+            each.send(b.tenant())
+        send(b.user(id=key, PhoneNumber=None) for key in keys)
+        wait_for(lambda: all_have(5, "true"))
+        cluster.node(2).stop()
+        send(b.user(2, key, PhoneNumber=None) for key in keys[:3])
+        wait_for(lambda: all_have(3, "replica_version = 2"))
+        stopped.process("bridge").stop()
+
+        cluster.node(1).kill()
+        cluster.node(2).start()
+        wait_for(lambda: (found := partition()) and found.leader == 2)
+        send(b.user_blocked(3, key) for key in keys)
+        cluster.node(1).start()
+        stopped.process("bridge").start()
+
+        wait_for(lambda: all_have(5, "status = 'Blocked'"))
+        for each in (running, stopped):
+            [gap] = Pin(each.db).incidents()
+            assert (
+                gap["kind"],
+                "cut back to 5 after it had been read up to 8" in gap["detail"],
+            ) == ("GAP", True)
 
 
 def test_the_operators_commands_and_flower_work_on_the_replicated_servers(deployment):

@@ -1,5 +1,6 @@
 """The real broker with SCRAM over TLS, its authorizer on, and the ACLs of docs/deployment.md."""
 
+import json
 import re
 import subprocess
 
@@ -16,10 +17,12 @@ from sqlalchemy import make_url
 
 from devstack.kafka import Kafka
 from devstack.machine import HOST, free_port
+from devstack.process import start_all, stop_all
 from runtime.settings import Topics
 from runtime.topics import create_topics
 from tests.support import builders as b
 from tests.support import stored
+from tests.support.backups import back_up, restore
 from tests.support.deployment import Deployment
 from tests.support.pin import Pin
 from tests.support.released import ROOT
@@ -65,9 +68,9 @@ class SecuredKafka(Kafka):
             "super.users": "User:ANONYMOUS",
         }
 
-    def add_users(self, names):
+    def add_users(self, names, password=PASSWORD):
         admin, info = self.admin(), ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
-        users = [UserScramCredentialUpsertion(name, info, PASSWORD.encode()) for name in names]
+        users = [UserScramCredentialUpsertion(name, info, password.encode()) for name in names]
         for outcome in admin.alter_user_scram_credentials(users).values():
             outcome.result()
 
@@ -214,3 +217,76 @@ def test_wrong_credentials_are_named_and_not_shown(deployment, broker):
     assert f"an ACL is missing for the Kafka topic {TOPICS.tenants_topic}" in outsider
     assert f"an ACL is missing for the Kafka group {TOPICS.news_group}" in outsider
     assert leaked(deployment, doctor + untrusted.stderr + outsider + deployment.logs()) == []
+
+
+@pytest.mark.slow
+def test_without_read_on_pins_topics_a_restore_says_so_and_lets_only_blocks_out(deployment, broker):
+    pin, own, talents = Pin(deployment.db), b.new_id(), b.new_id()
+    reading = {each for each in ACLS if each[:2] == ("worker", "Read")}
+    broker.grant_only(ACLS - reading)
+    create_topics(broker.admin(), TOPICS, TOPICS.outgoing)
+    roles = [
+        deployment.start(role, **broker.login(role))[0]
+        for role in ("bridge", "worker", "beat", "news")
+    ]
+    deployment.send(b.tenant(9), *[b.user(id=key, PhoneNumber=None) for key in (own, talents)])
+    wait_for(lambda: pin.user(own) and pin.user(talents) and pin.quiet())
+    backup = back_up(deployment)
+    deployment.db.run("SELECT identity.set_user_status(:id, 'Blocked')", id=own)
+    for _ in range(5):
+        deployment.db.run("SELECT identity.publish_user(:id)", id=talents)
+    wait_for(pin.quiet)
+    stop_all(roles)
+    restore(deployment, backup)
+    deployment.send(
+        *[b.user(each, own, PhoneNumber=None) for each in range(2, 8)], b.user_blocked(2, talents)
+    )
+
+    start_all(roles)
+
+    def author(key):
+        return deployment.db.value("SELECT status FROM news.author_replicas WHERE id = :id", id=key)
+
+    wait_for(lambda: author(talents) == "Blocked" and pin.quiet())
+    [incident] = pin.incidents()
+    assert "PIN's topics could not be read" in incident["detail"]
+    assert "an ACL is missing" in incident["detail"]
+    assert (author(own), pin.user(own)["status"]) == ("Blocked", "Invited")
+    broker.grant_only(ACLS)
+    wait_for(lambda: not stored.is_recovering(deployment.db) and pin.quiet())
+    assert (author(own), pin.user(own)["status"]) == ("Blocked", "Blocked")
+
+
+@pytest.mark.slow
+def test_a_rotated_kafka_password_in_the_secrets_folder_is_taken_up(deployment, broker, tmp_path):
+    def write_file(password):
+        options = broker.login("rotating", sasl_password=password)["kafka_options"]
+        (folder / "TALENT_SYNC_KAFKA_OPTIONS").write_text(json.dumps(options))
+
+    def reaches_news(key):
+        deployment.send(b.tenant(id=key))
+        wait_for(
+            lambda: deployment.db.value(
+                "SELECT 1 FROM news.company_replicas WHERE id = :id", id=key
+            ),
+            90,
+        )
+
+    (folder := tmp_path / "secrets").mkdir()
+    broker.add_users(["rotating"])
+    broker.grant_only({("rotating", *each[1:]) for each in ACLS})
+    create_topics(broker.admin(), TOPICS, TOPICS.outgoing)
+    write_file(PASSWORD)
+    settings = {"secrets_dir": folder, "kafka_bootstrap_servers": broker.secured}
+    deployment.start("bridge", "worker", "beat", "news", **settings)
+    reaches_news(b.new_id())
+    broker.add_users(["rotating"], "new")
+    broker.stop()  # That ends the connections which were made with the old password.
+    broker.start()
+    wait_for(
+        lambda: "Kafka" in trouble(deployment, "bridge") and "Kafka" in trouble(deployment, "news")
+    )
+
+    write_file("new")
+
+    reaches_news(b.new_id())

@@ -12,6 +12,7 @@ from tests.support.deployment import Deployment
 from tests.support.failovers import FAILOVERS, replicated_servers
 from tests.support.injections import FAULTS
 from tests.support.rig import ROLES, Rig
+from tests.support.setups import SETUPS
 
 
 def main():
@@ -23,7 +24,7 @@ def main():
         "--outage", type=float, default=8, help="The most seconds that one is drawn out."
     )
     options = parser.parse_args()
-    faults = Random(options.seed).choices(FAULTS + FAILOVERS, k=options.faults)
+    faults = Random(options.seed).choices(FAULTS + FAILOVERS + SETUPS, k=options.faults)
 
     folder = Path(mkdtemp(prefix="talent-sync-chaos-"))
     print(f"Logs are in {folder}, and stay there if the run fails.", flush=True)

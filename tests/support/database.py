@@ -43,6 +43,12 @@ class Database:
         with self.engine.begin() as connection:
             return connection.execute(text(sql), params).rowcount
 
+    def set_defaults(self, **settings: object) -> None:
+        """Give the database's new connections these settings, as its administrator would."""
+        name = self.value("SELECT current_database()")
+        for setting, value in settings.items():
+            self.run(f"ALTER DATABASE {name} SET {setting} = {value}")
+
     def close(self) -> None:
         self.engine.dispose()
 

@@ -161,6 +161,10 @@ class Deployment:
     def send(self, *events: Mapping[str, Any]) -> None:
         self._sender.send(talent_record(event, self.topics) for event in events)
 
+    def replace_sender(self) -> None:
+        """Start a new producer. An idempotent one gives up when the log has lost what it wrote."""
+        self._sender = Sender(self.kafka.bootstrap_servers)
+
     def send_raw(
         self,
         topic: str,

@@ -1,7 +1,6 @@
 """The faults. Each is injected into a rig under load and brings back what it took down."""
 
 import re
-import subprocess
 import time
 from contextlib import contextmanager, suppress
 
@@ -11,6 +10,7 @@ from sqlalchemy import text
 from devstack.process import start_all, stop_all
 from runtime.topics import create_topics
 from tests.support import stored
+from tests.support.backups import back_up, restore
 from tests.support.broker import group_offsets, move_offsets, set_producer_quota
 from tests.support.rig import PATIENCE_SECONDS
 from tests.support.waiting import wait_for
@@ -183,18 +183,9 @@ def make_the_database_read_only_for_a_while(rig):
 
 @fault
 def restore_a_backup(rig):
-    postgres, backup = rig.deployment.postgres, rig.deployment.folder / "backup"
-    name = rig.db.url.rpartition("/")[2]
-    url = getattr(postgres, "primary", postgres).url(name)
-
-    def run(program, *arguments):
-        subprocess.run([postgres.programs / program, *arguments, "--dbname", url], check=True)
-
-    run("pg_dump", "--format=custom", "--compress=0", "--file", backup)
+    backup = back_up(rig.deployment)
     rig.see_events_flow()
-    postgres.drop_database(name)
-    postgres.create_database(name)
-    run("pg_restore", "--single-transaction", backup)
+    restore(rig.deployment, backup)
     rig.caused.add("RESTORED")
     rig.see_events_flow()
 

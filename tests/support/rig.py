@@ -26,6 +26,7 @@ class Rig:
         self.deployment, self.db, self.topics = deployment, deployment.db, deployment.topics
         self.random, self.longest_outage_seconds = Random(seed), longest_outage_seconds
         self.events = []
+        self.talent = threading.Lock()  # A fault holds it to pause the load.
         self.caused = set()  # The kinds of incident that the faults should have opened.
         self.deleted_records = defaultdict(list)  # What was on a topic when a fault deleted it.
         stored.keep_written_messages(self.db)
@@ -53,7 +54,8 @@ class Rig:
 
         def send():
             while pending and not done.wait(0.1):
-                self.deployment.send(*pending[:step])
+                with self.talent:
+                    self.deployment.send(*pending[:step])
                 del pending[:step]
 
         sender = threading.Thread(target=send)

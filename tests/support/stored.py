@@ -394,3 +394,29 @@ def empty_news(db):
 
 def is_recovering(db):
     return bool(db.rows("TABLE ops.recovery"))
+
+
+def set_recovery(db, **columns):
+    changes = ", ".join(f"{name} = :{name}" for name in columns)
+    assert db.run(f"UPDATE ops.recovery SET {changes}", **columns)
+
+
+def set_topic_ids(db, topic_id):
+    db.run("UPDATE ops.positions SET topic_id = :id", id=topic_id)
+
+
+def make_worker_look_killed(db, pid):
+    statement = (
+        "UPDATE ops.heartbeats SET seen_at = now() - interval '1 minute' WHERE instance LIKE :pid"
+    )
+    assert db.run(statement, pid=f"%/{pid}")
+
+
+def restart_sequences(db):
+    """Put every sequence back at its start, where logical replication leaves it."""
+    for row in db.rows("SELECT oid::regclass::text AS name FROM pg_class WHERE relkind = 'S'"):
+        db.run(f"ALTER SEQUENCE {row['name']} RESTART")
+
+
+def set_queue_sequence(db, value):
+    db.run("SELECT setval('sync.queue_id_seq', :value)", value=value)

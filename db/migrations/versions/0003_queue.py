@@ -42,14 +42,17 @@ IS_NEW = "state = 'pending'"
 
 def upgrade() -> None:
     connection = op.get_bind()
-    connection.exec_driver_sql(INCIDENTS)
+    connection.exec_driver_sql(OPS)
     # A database that only news uses has none of the other tables.
     if connection.exec_driver_sql("SELECT to_regclass('sync.inbox')").scalar():
         for step in (QUEUE, SET_ASIDE, HISTORY, AGGREGATES, OUTBOX):
             connection.exec_driver_sql(step)
 
 
-INCIDENTS = """
+OPS = """
+ALTER TABLE ops.positions ADD leader_epoch integer NOT NULL DEFAULT '-1', ADD mark text;
+ALTER TABLE ops.heartbeats ADD unread_partitions integer, ADD queues text[];
+ALTER TABLE ops.recovery ADD offsets json;
 ALTER TABLE ops.incidents ADD announced boolean NOT NULL DEFAULT true;
 ALTER TABLE ops.incidents ALTER announced SET DEFAULT false;
 CREATE INDEX ix_incidents_unannounced ON ops.incidents (id) WHERE NOT announced;
@@ -208,7 +211,15 @@ WITH sent AS (DELETE FROM identity.outbox WHERE sent_at IS NOT NULL RETURNING id
 INSERT INTO sync.published (at, event_ids, keys)
 SELECT sent_at, array_agg(event_id), array_agg(key) FROM sent GROUP BY sent_at, id / 2000 ORDER BY sent_at;
 CREATE INDEX ix_published_at ON sync.published (at);
-ALTER TABLE identity.outbox DROP sent_at;
+ALTER TABLE identity.outbox DROP sent_at, ADD own_status text;
+CREATE TABLE sync.lost_messages (
+    key uuid CONSTRAINT pk_lost_messages PRIMARY KEY,
+    aggregate_type text NOT NULL,
+    version bigint NOT NULL,
+    status text NOT NULL,
+    own_status text,
+    is_erasure boolean NOT NULL
+);
 CREATE INDEX ix_outbox_parked ON identity.outbox (parked_at) WHERE parked_at IS NOT NULL;
 -- A recovery that was under way counted its place in the outbox, so it starts again.
 UPDATE ops.recovery SET step = 'bridge';

@@ -4,10 +4,13 @@ import pytest
 
 from tests.support import stored
 from tests.support.injections import FAULTS
+from tests.support.setups import SETUPS
 from tests.support.waiting import wait_for
 
+SLOW_FAULTS = [pytest.param(each, marks=pytest.mark.slow) for each in SETUPS]
 
-@pytest.mark.parametrize("inject", FAULTS, ids=lambda inject: inject.__name__)
+
+@pytest.mark.parametrize("inject", FAULTS + SLOW_FAULTS, ids=lambda inject: inject.__name__)
 def test_nothing_is_lost_doubled_or_reordered_when_we(pairs, inject):
     before = stored.count_finished(pairs.db, state="applied")
     with pairs.load(600, seconds=6):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Producer, Uuid
 
 from devstack.process import start_all, stop_all
 from devstack.records import Sender, talent_record
@@ -133,4 +133,19 @@ def test_an_expired_transaction_marker_and_an_offset_reset_open_nothing(deployme
 
     deployment.send(b.tenant())
     wait_for(pin.user)
+    assert pin.incidents() == []
+
+
+def test_a_topic_id_of_all_zeros_is_no_id(deployment, pin):
+    """An older broker gave that id, and has been upgraded since."""
+    bridge, _ = deployment.start("bridge", "worker")
+    deployment.send(b.tenant(), b.user())
+    wait_for(pin.user)
+    bridge.stop()
+    stored.set_topic_ids(deployment.db, str(Uuid(0, 0)))
+    deployment.send(b.user_blocked(2))
+
+    bridge.start()
+
+    wait_for(lambda: pin.user()["status"] == "Blocked")
     assert pin.incidents() == []

@@ -1,16 +1,16 @@
 """A database that has gone back in time is noticed, and readers follow it again with no operator."""
 
-import subprocess
-
 import pytest
 from sqlalchemy import text
 
 from db import positions
 from db.engine import transaction
 from devstack.process import start_all, stop_all
-from tasks.recovery import recover
+from tasks.recovery.steps import recover
 from tests.support import broker, stored
 from tests.support import builders as b
+from tests.support.backups import back_up, restore
+from tests.support.database import create_database, drop_database
 from tests.support.waiting import wait_for
 
 PUBLISH = """
@@ -23,32 +23,24 @@ PUBLISH = """
 """
 
 
-def run(deployment, program, *arguments):
-    command = [deployment.postgres.programs / program, *arguments, "--dbname", deployment.db.url]
-    subprocess.run(command, check=True)
-
-
 def author(deployment, column, id=b.USER):
     return deployment.db.value(f"SELECT {column} FROM news.author_replicas WHERE id = :id", id=id)
 
 
 @pytest.mark.parametrize("news_runs", [True, False])
 def test_a_block_after_a_restore_reaches_the_feed_though_only_pin_published_since_the_backup(
-    deployment, pin, tmp_path, news_runs
+    deployment, pin, news_runs
 ):
     roles = deployment.start("bridge", "worker", "beat", *["news"] * news_runs)
     pin.add_investor(b.OTHER_PHONE)
     deployment.send(b.tenant(), b.user())
     wait_for(lambda: pin.user() and pin.quiet())
-    run(deployment, "pg_dump", "--format=custom", "--file", tmp_path / "backup")
+    backup = back_up(deployment)
     for key in (b.USER, b.INVESTOR) * 5:
         deployment.db.run(PUBLISH, id=key)
     wait_for(pin.quiet)
     stop_all(roles)
-    name = deployment.db.url.rpartition("/")[2]
-    deployment.postgres.drop_database(name)
-    deployment.postgres.create_database(name)
-    run(deployment, "pg_restore", "--single-transaction", tmp_path / "backup")
+    restore(deployment, backup)
     deployment.send(b.user_blocked(2))
 
     start_all(roles)
@@ -62,10 +54,19 @@ def test_a_block_after_a_restore_reaches_the_feed_though_only_pin_published_sinc
     wait_for(lambda: author(deployment, "status", b.INVESTOR) == "Blocked")
 
 
-def test_an_empty_database_under_a_bridge_group_with_offsets_is_a_restore(deployment, pin):
+def read_by_another_deployment(deployment):
+    """Let a bridge with a database of its own read all that there is, in this deployment's group."""
+    url, group = create_database(deployment.postgres), deployment.topics.bridge_group
+    [stranger] = deployment.start("bridge", database_url=url)
+    total = sum(deployment.ends(*deployment.topics.incoming).values())
+    wait_for(lambda: sum(each.offset for each in broker.group_offsets(deployment, group)) == total)
+    stranger.stop()
+    drop_database(deployment.postgres, url)
+
+
+def test_an_empty_database_under_offsets_that_a_bridge_committed_is_a_restore(deployment, pin):
     deployment.send(b.tenant())
-    ends = deployment.ends(deployment.topics.tenants_topic)
-    broker.move_offsets(deployment, deployment.topics.bridge_group, ends)
+    read_by_another_deployment(deployment)
 
     deployment.start("bridge", "bridge", "worker")
 
@@ -73,18 +74,23 @@ def test_an_empty_database_under_a_bridge_group_with_offsets_is_a_restore(deploy
     assert pin.incident_kinds() == ["RESTORED"]
 
 
-def test_offsets_that_were_moved_forward_skip_no_block(deployment, pin):
+@pytest.mark.parametrize("mover", ["an operator", "another deployment"])
+def test_offsets_that_someone_else_moved_forward_skip_no_block_and_are_no_restore(
+    deployment, pin, mover
+):
     bridge, _ = deployment.start("bridge", "worker")
     bridge.stop()
     deployment.send(b.tenant(), b.user(), b.user_blocked(2))
-    broker.move_offsets(
-        deployment, deployment.topics.bridge_group, deployment.ends(*deployment.topics.incoming)
-    )
+    if mover == "an operator":
+        ends = deployment.ends(*deployment.topics.incoming)
+        broker.move_offsets(deployment, deployment.topics.bridge_group, ends)
+    else:
+        read_by_another_deployment(deployment)
 
     bridge.start()
 
     wait_for(lambda: pin.user().get("status") == "Blocked")
-    assert pin.incident_kinds() == ["RESTORED"]
+    assert pin.incidents() == []
 
 
 def test_a_new_news_database_opens_nothing(deployment, pin):
@@ -113,6 +119,7 @@ def test_the_recovery_waits_for_the_re_read_and_for_a_locked_row_and_publishes_o
     stored.set_bridge_position(database, 1)
     with transaction() as connection:
         positions.note_restore(connection, "bridge")
+    stored.set_recovery(database, step="bridge")  # This test has no Kafka to read.
     sync.together(b.user_blocked(2, locked))
     sync.store(b.user_blocked(2))
 

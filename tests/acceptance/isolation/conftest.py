@@ -1,6 +1,8 @@
 import json
+import secrets
 
 import pytest
+from sqlalchemy import make_url
 
 from tests.support import builders as b
 from tests.support.pin import Pin
@@ -40,3 +42,18 @@ def server_log(deployment):
     """What PostgreSQL has logged since the test began."""
     start = deployment.postgres.log.stat().st_size
     return lambda: deployment.postgres.log.read_bytes()[start:].decode()
+
+
+@pytest.fixture
+def limited(deployment):
+    """A database user who is no superuser, with every privilege that the sync needs."""
+    name, password = f"sync_{secrets.token_hex(4)}", secrets.token_hex(8)
+    schemas = "identity, sync, ops, news"
+    deployment.db.run(f"""
+        CREATE ROLE {name} LOGIN PASSWORD '{password}';
+        GRANT USAGE ON SCHEMA {schemas} TO {name};
+        GRANT ALL ON ALL TABLES IN SCHEMA {schemas} TO {name}
+    """)
+    url = make_url(deployment.db.url).set(username=name, password=password)
+    deployment.env["TALENT_SYNC_DATABASE_URL"] = url.render_as_string(hide_password=False)
+    return name

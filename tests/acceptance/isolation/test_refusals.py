@@ -1,10 +1,8 @@
 """An error is an outage only if it would strike any row alike. Either way its cause is named."""
 
 import json
-import secrets
 
 import pytest
-from sqlalchemy import make_url
 
 from tests.support import builders as b
 from tests.support.waiting import wait_for
@@ -26,21 +24,6 @@ def raising(sqlstate):
 
 def letters(deployment):
     return json.loads(deployment.cli("dlq", "list", "--json").stdout)
-
-
-@pytest.fixture
-def limited(deployment):
-    """A database user who is no superuser, with every privilege that the sync needs."""
-    name, password = f"sync_{secrets.token_hex(4)}", secrets.token_hex(8)
-    schemas = "identity, sync, ops, news"
-    deployment.db.run(f"""
-        CREATE ROLE {name} LOGIN PASSWORD '{password}';
-        GRANT USAGE ON SCHEMA {schemas} TO {name};
-        GRANT ALL ON ALL TABLES IN SCHEMA {schemas} TO {name}
-    """)
-    url = make_url(deployment.db.url).set(username=name, password=password)
-    deployment.env["TALENT_SYNC_DATABASE_URL"] = url.render_as_string(hide_password=False)
-    return name
 
 
 @pytest.mark.parametrize("sqlstate", ["42501", "42P01", "57P01"])

@@ -2,14 +2,17 @@
 
 import json
 import subprocess
+from uuid import UUID
 
 import pytest
+from msgspec.structs import replace
 
 from db import outbox
 from db.engine import transaction
 from tasks.relay.failover_check import FailoverCheck
 from tests.support import builders as b
 from tests.support import stored
+from tests.support.inline import record
 from tests.support.waiting import wait_for
 
 NAME = b.full_name("Стираемая", "Забытова", "Удаленовна")
@@ -139,6 +142,26 @@ def test_a_dry_run_reports_the_same_and_changes_nothing(deleted, pin, api, trail
         ("erase", {"users": [b.USER]})
     ]
     assert erase()["users"][0]["columns"] == []
+
+
+@pytest.mark.parametrize("key", [b.USER.upper().encode(), UUID(b.USER).bytes_le])
+def test_an_unknown_event_under_the_users_key_is_erased_whatever_id_it_names(
+    deleted, sync, pin, cli, postgres, key
+):
+    def unknown(key, id, **payload):
+        event = b.envelope("UserDeviceAddedEvent", {"Id": id} | payload)
+        return replace(record(event), key=key)
+
+    devices = [b.new_id() for _ in range(3)]
+    sync.together(*[unknown(key, id, Email=EMAIL) for id in devices[:2]])
+    sync.together(unknown(b.OTHER_USER.encode(), devices[2], AddedBy=b.USER))
+    assert cli("dlq", "discard", pin.letters()[0]["id"], "--reason", "not ours").code == 0
+
+    assert cli("erase", b.USER, "--reason", "asked").code == 0
+
+    assert traces_in(dump(postgres, pin.db)) == []
+    assert [str(each["aggregate_id"]) for each in pin.letters()] == devices[2:]
+    assert pin.state(devices[1]).get("status") != "DeadLettered"
 
 
 def test_pins_own_user_and_a_user_with_no_row_can_be_erased(sync, pin, cli, postgres):

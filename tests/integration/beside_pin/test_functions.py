@@ -155,6 +155,36 @@ def test_an_update_cannot_lift_what_talent_imposed(sync, pin, deleted):
     pin.update_user(password_hash="other fields stay writable")
 
 
+def test_a_plain_update_blocks_as_pin_even_while_talent_blocks_too(sync, pin):
+    pin.db.run("ALTER TABLE identity.users ADD updated_at timestamptz")
+    pin.db.run("""
+        CREATE FUNCTION block(who uuid) RETURNS void LANGUAGE plpgsql
+        AS $$ BEGIN UPDATE identity.users SET "status" = 'Blocked' WHERE id = who; END $$
+    """)
+    update = "UPDATE identity.users SET {} WHERE id = :id AND status <> 'Archived'".format
+    outcomes = {
+        update("status = 'Blocked'"): "Blocked",
+        update("updated_at = now(), version = version + 1, status = 'Blocked'"): "Blocked",
+        "SELECT block(:id)": "Blocked",
+        update("status = 'Archived'"): "Archived",
+        update("status = 'Blocked', password_hash = 'an ORM writes every column'"): "Invited",
+        update("updated_at = now()"): "Invited",
+        "SELECT identity.publish_user(:id)": "Invited",
+        "SELECT identity.set_user_status(:id, 'Invited')": "Invited",
+    }
+    users = {statement: b.new_id() for statement in outcomes}
+    sync.together(*[b.user(id=key, PhoneNumber=None) for key in users.values()])
+    sync.together(b.tenant_blocked(2), *[b.user_blocked(2, key) for key in users.values()])
+
+    for statement, key in users.items():
+        pin.db.run(statement, id=key)
+    pin.update_company(status="Suspended", suspension_reason="Fraud")
+    sync.together(b.tenant_unblocked(3), *[b.user_unblocked(3, key) for key in users.values()])
+
+    assert {statement: pin.user(key)["status"] for statement, key in users.items()} == outcomes
+    assert (pin.company()["status"], pin.company()["suspension_reason"]) == ("Suspended", "Fraud")
+
+
 @pytest.mark.parametrize("phone", ["89161234567", "+7 916 765-43-21", "", "+79167654321\n"])
 def test_a_new_number_must_be_e164(pin, phone):
     with pytest.raises(DBAPIError, match=r"not E\.164"):

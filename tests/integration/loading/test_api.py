@@ -125,3 +125,19 @@ def test_a_page_that_may_go_on_under_another_name_is_not_taken_for_the_last(
 def test_a_last_page_needs_no_cursor(fetch, talent):
     talent.serve(tenants=[page(*[TENANT] * 500)], users=[{"Items": [USER], "HasMore": False}])
     assert fetch("--dry-run").code == 0
+
+
+@pytest.mark.parametrize("command", ["import", "verify"])
+def test_the_token_goes_unencrypted_only_to_loopback_unless_that_is_allowed(
+    cli, talent, database, monkeypatch, command
+):
+    url = talent.url.replace(
+        "127.0.0.1", "0.0.0.0"
+    )  # The same server, by an address that is not loopback.
+    monkeypatch.setenv("no_proxy", "*")
+
+    refused = cli(command, "--from-api", url)
+
+    assert (refused.code, "--allow-http" in refused.err, talent.requests) == (2, True, [])
+    cli(command, "--from-api", url, "--allow-http")
+    assert len(talent.requests) == 2

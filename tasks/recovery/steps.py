@@ -1,7 +1,8 @@
-"""After a restore, raises every outgoing Version, so that readers stop dropping what is published.
+"""Runs the steps of the recovery from a restore.
 
-It waits for the re-read first. Otherwise a state that Talent has since left would go out under a
-high Version.
+It reads PIN's topics for what was lost, and waits until Talent's have been read again. It then applies
+PIN's own blocks and erasures again, and raises every outgoing Version, so that readers stop dropping
+what is published. Without the wait, a state that Talent has since left would go out under a high Version.
 """
 
 import time
@@ -11,21 +12,25 @@ from uuid import UUID
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from db import queue
+from db import incidents, lost_messages, queue
 from db import recovery as progress
 from db.bulk import try_lock
 from db.engine import transaction
 from db.entities import of_type
-from db.recovery import Recovery, Step
+from db.positions import RESTORED
+from db.recovery import Offset, Recovery, Step
 from domain.events import AGGREGATE_TYPES, NIL, AggregateType
 from domain.outgoing import version_floor
+from runtime.errors import MissingAcl, Outage
 from runtime.logs import log
 from tasks import republishing
+from tasks.recovery import own_changes
 from tasks.republishing import Skipped
 from tasks.running import one_turn, write_all_but_refused
 from worker import queues
 
 RAISED_AT_ONCE = 2_000
+SETTLED_AT_ONCE = 100
 
 
 def recover() -> None:
@@ -39,7 +44,8 @@ def recover() -> None:
         if after is None:
             log.info("every outgoing Version is raised")
             return
-        if after == before or (before.step, after.step) == ("changed_meanwhile", "changed"):
+        starts_over = (before.step, after.step) == ("changed_meanwhile", "changed")
+        if after == before or starts_over or (after.step, after.last_id) == ("own_left", NIL):
             return  # It waits for the bridge, the relay or a lock. Beat brings it round again.
     queues.send("recover")
 
@@ -52,11 +58,19 @@ def _advance(connection: Connection, recovery: Recovery) -> Recovery | None:
             progress.note_unsent(connection)
         return replace(recovery, step=step, last_row=0, last_id=NIL, **changes)
 
+    def end() -> Recovery | None:
+        return begin("own_left") if lost_messages.page(connection, NIL, 1) else None
+
     match recovery.step:
+        case "topics":
+            offsets = _read_topics(connection, recovery)
+            return replace(recovery, offsets=offsets) if offsets else begin("bridge")
         case "bridge" if progress.bridge_has_caught_up(connection, recovery.noticed_at):
             return replace(recovery, step="workers", last_row=queue.last_id(connection))
         case "workers" if progress.workers_have_caught_up(connection, recovery.last_row):
-            return begin("changed", floor=version_floor(time.time()), met_a_lock=False)
+            return begin("own", floor=version_floor(time.time()), met_a_lock=False)
+        case "own":
+            return _settle(connection, recovery) or begin("changed")
         case "changed":  # These go first, since a block may be among them.
             return _publish_changed(connection, recovery) or begin("companies")
         case "companies":
@@ -66,8 +80,34 @@ def _advance(connection: Connection, recovery: Recovery) -> Recovery | None:
         case "changed_meanwhile":
             if further := _publish_changed(connection, recovery):
                 return further
-            return begin("changed", met_a_lock=False) if recovery.met_a_lock else None
+            return begin("changed", met_a_lock=False) if recovery.met_a_lock else end()
+        case "own_left":
+            return _settle(connection, recovery) or end()
     return recovery
+
+
+def _read_topics(connection: Connection, recovery: Recovery) -> list[Offset]:
+    """Read on in PIN's topics, or say in the incident why that fails. Return what is left to read."""
+    try:
+        return own_changes.read_topics(connection, recovery)
+    except Outage as outage:
+        cause = str(outage).partition(":")[0]  # The detail changes from try to try.
+        with transaction() as other:
+            if isinstance(outage, MissingAcl) and not incidents.about(other, "RESTORED", [""]):
+                return []  # An operator has closed the incident, and so does without the topics.
+            sentence = (
+                f"PIN's topics could not be read, and only blocks go out until they are: {cause}."
+            )
+            incidents.amend(other, RESTORED, sentence)
+        raise
+
+
+def _settle(connection: Connection, recovery: Recovery) -> Recovery | None:
+    """Apply the next lost blocks and erasures again. None means that all have been tried."""
+    if not (page := lost_messages.page(connection, recovery.last_id, SETTLED_AT_ONCE)):
+        return None
+    own_changes.settle(connection, page, recovery.since)
+    return replace(recovery, last_id=page[-1].key)
 
 
 def _publish_changed(connection: Connection, recovery: Recovery) -> Recovery | None:

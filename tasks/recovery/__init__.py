@@ -1,0 +1,1 @@
+"""The recovery from a restored database."""

@@ -1,0 +1,175 @@
+"""PIN's own blocks and erasures come back after a restore, from PIN's own topics."""
+
+import json
+
+import pytest
+from sqlalchemy import text
+
+from db import incidents, outbox
+from db.engine import transaction
+from db.incidents import Evidence
+from devstack.process import start_all, stop_all
+from tasks.relay.failover_check import FailoverCheck
+from tests.support import builders as b
+from tests.support import stored
+from tests.support.backups import back_up, restore
+from tests.support.waiting import wait_for
+
+NAMES = (
+    "pin",
+    "both",
+    "pin after talent",
+    "talent",
+    "lifted",
+    "pin lifted",
+    "erased",
+    "new",
+    "import",
+)
+
+
+def listed(incident, heading):
+    """Return the ids that the incident lists under the heading."""
+    sentences = [each for each in incident["detail"].split(". ") if each.startswith(heading)]
+    return {key.strip(" .") for each in sentences for key in each.rpartition(":")[2].split(",")}
+
+
+def test_a_restore_loses_none_of_pins_blocks_and_erasures_and_takes_none_of_talents_for_pins(
+    deployment, pin, export
+):
+    user, phone = {name: b.new_id() for name in NAMES}, b.THIRD_PHONE
+    topic = deployment.topics.pin_users_topic
+
+    def talent(*events):
+        deployment.send(*events)
+        ids = [each["EventId"] for each in events]
+        wait_for(lambda: stored.count_stored(deployment.db, ids) == len(ids) and pin.quiet())
+
+    def pin_sets(status, *names):
+        for name in names:
+            deployment.db.run("SELECT identity.set_user_status(:id, :to)", id=user[name], to=status)
+
+    roles = deployment.start("bridge", "worker", "beat", "news")
+    talent(b.tenant())
+    talent(*[b.user(id=user[name], PhoneNumber=None) for name in NAMES if name != "new"])
+    pin.add_investor()
+    backup = back_up(deployment)
+
+    talent(b.user(id=user["new"], PhoneNumber=None), b.user(2, user["erased"], PhoneNumber=phone))
+    talent(
+        *[
+            b.user_blocked(2, user[name])
+            for name in ("both", "pin after talent", "talent", "lifted")
+        ]
+    )
+    talent(b.user_unblocked(3, user["pin after talent"]), b.user_deleted(3, user["erased"]))
+    pin_sets("Blocked", "pin", "both", "pin after talent", "pin lifted", "new")
+    pin_sets("Invited", "pin lifted")
+    deployment.db.run("SELECT identity.set_company_status(:id, 'Suspended')", id=b.COMPANY)
+    deployment.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.INVESTOR)
+    deployment.cli("import", export(b.user_blocked(2, user["import"])), "--wait")
+    assert deployment.cli("erase", user["erased"], b.INVESTOR, "--reason", "asked").returncode == 0
+    wait_for(pin.quiet)
+    stop_all(roles)
+    before = {each.value for each in deployment.published(topic)}
+    restore(deployment, backup)
+    # These take the restored rows' Versions past those on the topic.
+    deployment.send(*[b.user(version, user["pin"], PhoneNumber=None) for version in range(2, 8)])
+    deployment.send(b.user_unblocked(3, user["lifted"]), b.user_unblocked(3, user["both"]))
+
+    start_all(roles)
+
+    wait_for(lambda: pin.incidents() and not stored.is_recovering(deployment.db) and pin.quiet())
+    own = {user[name] for name in ("pin", "both", "pin after talent", "new", "import")}
+    erased = {user["erased"], b.INVESTOR}
+    expected = dict.fromkeys(user.values(), "Invited") | dict.fromkeys(
+        {*own, user["talent"]}, "Blocked"
+    )
+    expected |= dict.fromkeys(erased, "Archived")
+    assert {key: pin.user(key)["status"] for key in expected} == expected
+    assert (pin.user(user["talent"])["local_status"], pin.company()["status"]) == (
+        "Invited",
+        "Suspended",
+    )
+    assert [(pin.user(key)["first_name"], pin.user(key)["phone_number"]) for key in erased] == [
+        (None, None)
+    ] * 2
+    assert phone[2:] not in str(stored.everything(deployment.db))
+
+    since = [each for each in deployment.published(topic) if each.value not in before]
+    assert {
+        each.body["Payload"].get("Status") for each in since if each.key in own - {user["import"]}
+    } <= {"Blocked", None}
+    assert {each.body["Payload"].get("PhoneNumber") for each in since} == {None}
+    [incident] = pin.incidents()
+    assert listed(incident, "Blocked or archived again") == own | {b.COMPANY}
+    assert listed(incident, "Erased again") == erased
+    assert listed(incident, "Talent has restricted") == {user["talent"], user["lifted"]}
+    authors = "SELECT id::text, status FROM news.author_replicas"
+    seen = {key: status.replace("Invited", "Active") for key, status in expected.items()}
+    wait_for(lambda: {row["id"]: row["status"] for row in deployment.db.rows(authors)} == seen)
+
+
+def test_a_block_that_other_code_published_itself_comes_back_once_its_row_is_unlocked(
+    deployment, pin
+):
+    roles = deployment.start("bridge", "worker", "beat")
+    pin.add_investor(b.OTHER_PHONE)
+    backup = back_up(deployment)
+    deployment.send(b.tenant(), b.user())
+    wait_for(lambda: pin.user() and pin.quiet())
+    stop_all(roles)
+    stranger = b.new_id()
+    for key in (b.INVESTOR, stranger):
+        message = b.envelope("UserBlockedKafkaEvent", {"UserId": key, "Version": 7})
+        deployment.send_raw(deployment.topics.pin_users_topic, key, json.dumps(message))
+    deployment.send_raw(deployment.topics.pin_users_topic, b.USER, b"\xff{")
+    restore(deployment, backup)
+
+    with deployment.db.engine.begin() as other_code:
+        other_code.execute(
+            text(f"SELECT FROM identity.users WHERE id = '{b.INVESTOR}' FOR KEY SHARE")
+        )
+        start_all(roles)
+        wait_for(lambda: pin.user().get("version", 0) > 10**12)
+        assert pin.user(b.INVESTOR)["status"] == "Active"
+
+    wait_for(lambda: not stored.is_recovering(deployment.db))
+    assert pin.user(b.INVESTOR)["status"] == "Blocked"
+    assert listed(pin.incidents()[0], "Restricted or erased on PIN's topics") == {stranger}
+
+
+def test_an_incident_is_logged_only_once_it_has_been_committed(database, capsys):
+    def open_incident(subject, then):
+        with transaction() as connection:
+            incidents.open_(connection, [Evidence("GAP", subject, subject)])
+            assert capsys.readouterr().err == ""
+            then(connection)
+
+    open_incident("a dry run", lambda connection: connection.rollback())
+    with pytest.raises(ZeroDivisionError):
+        open_incident("a failure", lambda _: 1 / 0)
+    open_incident("committed", lambda _: None)
+
+    assert json.loads(capsys.readouterr().err)["detail"] == "committed"
+
+
+def test_the_relay_keeps_its_evidence_of_a_failover_through_a_rollback(
+    sync, pin, database, postgres
+):
+    check = FailoverCheck()
+    sync.together(b.tenant())
+    with transaction() as connection:
+        check.run(connection)
+        check.remember(connection, outbox.unsent(connection, 10))
+    database.run("DELETE FROM identity.outbox")  # The next server never had that commit.
+    postgres.stop()
+    postgres.start()
+
+    with transaction() as connection:
+        check.run(connection)
+        connection.rollback()
+    with transaction() as connection:
+        check.run(connection)
+
+    assert pin.incident_kinds() == ["RESTORED"]
