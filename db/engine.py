@@ -161,8 +161,13 @@ def after_commit(connection: Connection, callback: Callable[[], object]) -> None
 @contextmanager
 def savepoint(connection: Connection) -> Iterator[None]:
     """If PostgreSQL refuses the block, the transaction goes on without it."""
-    with _translating(), connection.begin_nested():
-        yield
+    earlier = len(callbacks := connection.info["after_commit"])
+    try:
+        with _translating(), connection.begin_nested():
+            yield
+    except BaseException:
+        del callbacks[earlier:]
+        raise
 
 
 def own_connection(news: bool = False) -> Connection:
