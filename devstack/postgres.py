@@ -53,7 +53,6 @@ class Postgres(Process):
             "--username=postgres",
             "--auth=scram-sha-256",
             "--encoding=UTF8",
-            "--no-instructions",
         ]
         self._initdb = Process("initdb", initdb, log, env=env, user=self._user, pass_fds=handles)
         server = [

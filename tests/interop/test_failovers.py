@@ -26,7 +26,8 @@ def servers(tmp_path_factory):
 
 @pytest.fixture
 def deployment(tmp_path, servers):
-    with Deployment(tmp_path, *servers, kafka_options=BRIEF) as deployment:
+    # With SECRETS_DIR, connections to Redis get their password another way.
+    with Deployment(tmp_path, *servers, kafka_options=BRIEF, secrets_dir=tmp_path) as deployment:
         yield deployment
 
 

@@ -28,7 +28,7 @@ _DEFINITIONS = r"""
     LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
     UNION ALL
     SELECT concat_ws(' ', 'constraint', name, conname, pg_get_constraintdef(pg_constraint.oid))
-    FROM tables JOIN pg_constraint ON conrelid = tables.oid
+    FROM tables JOIN pg_constraint ON conrelid = tables.oid AND contype <> 'n'  -- The columns show NOT NULL.
     UNION ALL
     SELECT pg_get_indexdef(indexrelid) FROM tables JOIN pg_index ON indrelid = tables.oid
     UNION ALL
