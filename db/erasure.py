@@ -8,9 +8,9 @@ from db import queue
 from db.bulk import as_array, fetch, run
 from db.tables.sync import HANDLED
 from domain.events import NIL, READABLE_KINDS
+from domain.keys import ids_in
 from domain.records import Record
 from domain.safeguards.erasure import PERSONAL
-from domain.wire.spelling import key_id
 
 _SECRETS = ("password_hash", "pin_code_hash")
 _OWN = "aggregate_id = :id AND aggregate_type = 'User'"
@@ -26,13 +26,16 @@ def _strays(connection: Connection, key: UUID, table: str, condition: str) -> li
     mentions = "replace(lower(encode(record, 'escape')), '-', '') LIKE :digits"
     query = f"""
         SELECT id, aggregate_id = '{NIL}' AND {mentions}, record FROM {table}
-        WHERE {condition} AND NOT ({_OWN}) AND ({mentions} OR position(:guid IN record) > 0)
+        WHERE {condition} AND NOT ({_OWN}) AND ({mentions} OR position(:guid IN record) > 0
+            OR position(:bytes IN record) > 0)
     """
-    rows = fetch(connection, query, id=key, digits=f"%{key.hex}%", guid=key.bytes_le)
+    rows = fetch(
+        connection, query, id=key, digits=f"%{key.hex}%", guid=key.bytes_le, bytes=key.bytes
+    )
     return [
         id
         for id, is_nameless, record in rows
-        if is_nameless or key_id(Record.unpack(record).key or b"") == key
+        if is_nameless or key in ids_in(Record.unpack(record).key)
     ]
 
 
@@ -63,9 +66,7 @@ def count_pending(connection: Connection, key: UUID) -> int:
 
 def blank_history(connection: Connection, key: UUID) -> int:
     """Leave only what happened and when, and return how many events held anything more."""
-    blank = (
-        "UPDATE sync.history SET event = CAST(event AS jsonb) - 'user', record = NULL"
-    )
+    blank = "UPDATE sync.history SET event = CAST(event AS jsonb) - 'user', record = NULL"
     own = f"{blank} WHERE {_OWN} AND (record IS NOT NULL OR event->'user' IS NOT NULL)"
     # A record that is no readable event is kept only if it was a dead letter.
     unreadable = f"{HANDLED} AND record IS NOT NULL AND {_UNREADABLE.format('event')}"

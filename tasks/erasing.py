@@ -14,7 +14,7 @@ from db.entities import USERS
 from domain.entities import User
 from domain.entries import discard
 from domain.events import AggregateType
-from domain.safeguards.erasure import PERSONAL
+from domain.safeguards.erasure import PERSONAL, erased_state
 from tasks.sync import outcomes
 
 ENTRIES_AT_ONCE = 30
@@ -89,7 +89,7 @@ def _discard_set_aside(connection: Connection, key: UUID) -> int:
             )
     states = aggregates.read(connection, "User", [key])
     erased = {
-        owner: replace(each, erased=max(highest, each.version, each.erased or 0))
+        owner: erased_state(each, max(highest, each.version, each.erased or 0))
         for owner, each in states.items()
     }
     aggregates.save(connection, "User", erased, states)
