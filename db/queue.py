@@ -97,7 +97,14 @@ def with_ids(columns: str) -> str:
 
 
 def remove(connection: Connection, ids: Collection[int]) -> None:
-    statement = f"DELETE FROM sync.queue WHERE ctid = ANY(ARRAY({with_ids('ctid')}))"
+    """Delete entries that this transaction has locked or added.
+
+    Another entry may have one of these ids, if someone has restarted the sequence.
+    """
+    statement = f"""
+        DELETE FROM sync.queue
+        WHERE ctid = ANY(ARRAY({with_ids("ctid")})) AND CAST(pg_current_xact_id() AS xid) IN (xmax, xmin)
+    """
     if ids:
         run(connection, statement, ids=as_array(ids))
 

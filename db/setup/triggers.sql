@@ -36,3 +36,6 @@ DROP TRIGGER IF EXISTS changed_phone_is_e164 ON identity.users;
 CREATE TRIGGER changed_phone_is_e164 AFTER UPDATE ON identity.users FOR EACH ROW
 WHEN (identity.phone_of(NEW) IS DISTINCT FROM identity.phone_of(OLD) AND NOT identity.is_e164(identity.phone_of(NEW)))
 EXECUTE FUNCTION identity.refuse_write('the phone_number of the user %s is not E.164: a plus, and then up to 15 digits');
+
+-- The history has no primary key. A logical publication would otherwise forbid pruning and erasing it.
+ALTER TABLE sync.history REPLICA IDENTITY FULL;

@@ -8,6 +8,7 @@ from db import entries, queue, set_aside
 from db.engine import transaction
 from domain import entries as transitions
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.inline import record
 
 
@@ -49,5 +50,24 @@ def test_a_nameless_letter_that_two_transactions_loaded_is_closed_once(sync, pin
         with transaction() as connection:
             entries.save(connection, {letter.id: outcome}, ())
 
-    assert database.value("SELECT array_agg(state) FROM sync.history") == ["skipped"]
-    assert database.value("SELECT count(*) FROM sync.set_aside") == 0
+    assert [each["state"] for each in stored.entries(database, id=letter.id)] == ["skipped"]
+
+
+def test_a_task_leaves_another_aggregates_entry_that_has_the_same_id(sync, pin, database):
+    sync.together(b.tenant(), b.user())
+    for event in (b.user_blocked(2), b.tenant_blocked(2)):
+        database.run("SELECT setval('sync.queue_id_seq', 100)")
+        sync.store(event)
+
+    sync.work()
+
+    assert (pin.user()["status"], pin.company()["status"]) == ("Blocked", "Suspended")
+
+
+def test_every_table_can_be_changed_under_a_logical_publication(database):
+    assert not database.rows("""
+        SELECT relname FROM pg_class
+        WHERE relkind = 'r' AND relnamespace::regnamespace::text IN ('identity', 'sync', 'ops', 'news')
+            AND relreplident <> 'f'
+            AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = pg_class.oid AND indisprimary)
+    """)
