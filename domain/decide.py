@@ -103,7 +103,7 @@ class Decider:
         """Skip a duplicate (R1) or a stale event (R2), and apply any other if nothing stops it."""
         if entry.authority == "accepted" and not self._rewind_for(entry):
             return finish(entry, "skipped", "stale")
-        if erasure.keeps_out(entry.event, self.replica):
+        if erasure.keeps_out(entry.event, self.replica, self.aside):
             return finish(entry, "skipped", "erased")
 
         # R1. Its exception is an open dead letter: sending that again replays it, with the new body.

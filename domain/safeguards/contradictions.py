@@ -105,9 +105,9 @@ def _follow(
     if said and entry.origin == "import" and entry.state != "skipped":
         # An export is Talent's word too, so what it overtakes is old news. But it may be an old
         # export, and so it closes no incident. A repair may mend the fields of its own Version.
-        if entry.is_open:
+        if entry.is_open and not word.said:
             word = replace(word, excuse=excuse_of(said))
-        elif said.version > word.version:
+        elif not entry.is_open and said.version >= word.version:
             word = replace(word, excuse=None)
         if said.version > word.version or excuse_of is _fields_excuse:
             imported = max(word.imported or (NO_VERSION, 0), (said.version, entry.timestamp))

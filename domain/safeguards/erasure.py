@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from domain.companies import CompanyReplica
+from domain.entries import SetAside
 from domain.events import Event
 from domain.status import AggregateState
 from domain.users import UserReplica
@@ -31,10 +32,12 @@ def erased_state(state: AggregateState, highest: int) -> AggregateState:
     )
 
 
-def keeps_out(event: Event, replica: CompanyReplica | UserReplica) -> bool:
+def keeps_out(event: Event, replica: CompanyReplica | UserReplica, aside: SetAside) -> bool:
     """Return whether the event must be skipped as erased. Its block or deletion still applies."""
     if not would_bring_back(event, replica.state):
         return False
     if event.is_readable:
         replica.apply_restrictions(replace(event, user=None))
-    return True
+        return True
+    # If a snapshot waits to bring the user back, an unreadable record may hide a block.
+    return not aside.newest_snapshot()

@@ -228,7 +228,7 @@ def test_a_bad_release_is_undone_and_a_person_erased(deployment, pin, page):
     says(page, "Discarded 1 dead letter")
     assert pin.user(second)["status"] == "Active"
 
-    deployment.send(b.user(3, id=first, PhoneNumber=b.new_phone()))
+    deployment.send(b.user(3, id=first, PhoneNumber=pin.user(first)["phone_number"]))
     wait_for(lambda: pin.user(first)["status"] == "Active")
     click(page, "Incidents")
     click(page, "Restore roles…")

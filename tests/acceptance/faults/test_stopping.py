@@ -33,6 +33,14 @@ slow = Slow()
 main()
 """
 
+BROKEN_EVENT_LOOP = """
+from kombu.asynchronous import Hub
+from admin.cli.main import main
+
+Hub.fire_timers = None
+main()
+"""
+
 
 def test_sigterm_ends_every_role_with_0_even_when_its_services_are_frozen(deployment, rig):
     everyone = deployment.start(*ROLES, "api", "flower")
@@ -77,6 +85,7 @@ def test_no_role_waits_for_python_to_free_its_objects(deployment):
 
 def test_a_worker_that_crashes_does_not_exit_0(deployment):
     (worker,) = deployment.start("worker")
-    deployment.redis.lpush("sync", "another program's data")
-    assert worker.wait(60) == 1
+    worker.stop()
+    worker.command[:3] = [sys.executable, "-c", BROKEN_EVENT_LOOP]
+    assert worker.launch().wait(60) == 1
     assert "Unrecoverable error" in worker.output()

@@ -92,13 +92,13 @@ def test_600_mistaken_deletions_end_with_everyone_as_before(story, deployment, p
     story.close_the_incident()
 
 
-def test_a_renamed_phone_field_ends_with_everyone_as_before(story, deployment, pin):
-    renamed = story.snapshots(2)
-    for each in renamed:
-        each["Payload"]["Mobile"] = each["Payload"].pop("PhoneNumber")
-    deployment.send(*renamed[:500])
+def test_a_dropped_phone_field_ends_with_everyone_as_before(story, deployment, pin):
+    dropped = story.snapshots(2)
+    for each in dropped:
+        del each["Payload"]["PhoneNumber"]
+    deployment.send(*dropped[:500])
     wait_for(lambda: len(pin.letters()) + story.count("phone_number IS NULL") == 500)
-    (export := deployment.folder / "export.json").write_text(json.dumps([b.tenant(), *renamed]))
+    (export := deployment.folder / "export.json").write_text(json.dumps([b.tenant(), *dropped]))
 
     with_phones = story.count("phone_number IS NOT NULL")
     repair = deployment.cli("verify", export, "--repair", "--wait")

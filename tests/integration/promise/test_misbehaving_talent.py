@@ -197,7 +197,7 @@ def play(sync, pin, database, monkeypatch):
 
 
 def shortest(stories):
-    return f"{len(stories)} histories, such as:\n" + "\n\n".join(sorted(stories, key=len)[:3])
+    return f"{len(stories)} histories, such as:\n" + "\n\n".join(sorted(stories, key=len)[:5])
 
 
 @pytest.mark.parametrize("seed", SEEDS)
