@@ -151,7 +151,17 @@ def _is_word(outcome: Outcome, word: Word) -> bool:
         return False
     if word.imported and event.version < word.imported[0] and entry.timestamp < word.imported[1]:
         return False
-    time = event.occurred_at
+    time, disputed_time = event.occurred_at, word.said and word.said.occurred_at
+    # The event that outranks the word cannot end the dispute by being sent again.
+    is_known = outcome.reason == "stale" and any(event.version == each for each, _ in word.marks)
+    if (
+        is_known
+        and event.version > word.version
+        and time
+        and disputed_time
+        and time < disputed_time
+    ):
+        return False
     return not (time and any(event.version < version and time < at for version, at in word.marks))
 
 

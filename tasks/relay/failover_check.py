@@ -11,7 +11,6 @@ from uuid import UUID
 from sqlalchemy import Connection
 
 from db import positions, recovery
-from db.bulk import now
 from db.engine import after_commit
 from db.outbox import Unsent
 from db.recovery import Standing
@@ -26,10 +25,10 @@ class FailoverCheck:
         self._since: datetime | None = None
         self._forget_at = 0.0
 
-    def remember(self, connection: Connection, rows: Sequence[Unsent]) -> None:
+    def remember(self, rows: Sequence[Unsent]) -> None:
         if rows:
             self._sent = [row.event_id for row in rows]
-            self._since = min(now(connection), *(row.occurred_at for row in rows))
+            self._since = min(row.occurred_at for row in rows)
             self._forget_at = time.monotonic() + MEMORY_SECONDS
 
     def run(self, connection: Connection) -> Standing:

@@ -88,7 +88,7 @@ def _send_batch() -> bool:
         (rows, withheld), began = withholding.sift(connection, rows, standing), time.time_ns()
         if withheld:
             outbox.remove(connection, withheld)
-        _failover_check.remember(connection, rows)
+        _failover_check.remember(rows)
         # Asking for the lock again keeps the transaction from being ended as idle.
         delivery = _publisher.publish(rows, still_waiting=lambda: try_lock(connection, "relay"))
         if delivery.unpublishable:

@@ -161,7 +161,7 @@ def test_the_relay_keeps_its_evidence_of_a_failover_through_a_rollback(
     sync.together(b.tenant())
     with transaction() as connection:
         check.run(connection)
-        check.remember(connection, outbox.unsent(connection, 10))
+        check.remember(outbox.unsent(connection, 10))
     database.run("DELETE FROM identity.outbox")  # The next server never had that commit.
     postgres.stop()
     postgres.start()

@@ -234,7 +234,7 @@ def test_the_relay_does_not_take_an_erasure_for_lost_commits(cli, sync, postgres
     check = FailoverCheck()
     with transaction() as connection:
         check.run(connection)
-        check.remember(connection, outbox.unsent(connection, 100))
+        check.remember(outbox.unsent(connection, 100))
     assert cli("erase", b.USER, "--reason", "a request").code == 0
 
     postgres.stop()

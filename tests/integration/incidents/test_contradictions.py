@@ -404,3 +404,11 @@ def test_a_dispute_opens_nothing_while_the_aggregate_has_an_unread_event(sync, p
     sync.work()
     sync.watch()
     assert pin.incident_kinds() == ["CONTRADICTION"]
+
+
+def test_the_outranking_snapshot_does_not_end_the_dispute_by_being_sent_again(sync, pin):
+    sync.one_by_one(b.user(901, at=EARLIER), b.user_blocked(3, at=LATER))
+
+    sync.together(b.user(901, at=EARLIER))
+
+    assert pin.incident_kinds() == ["CONTRADICTION"]
