@@ -176,7 +176,7 @@ def test_a_bridge_notices_an_emptied_database_before_it_has_told_kafka_any_offse
     consumer, admin = clients.consumer(deployment.topics.bridge_group), clients.admin()
     partitions = [TopicPartition(topic, 0)]
     bookmarks.take_up(consumer, admin, partitions, kept=())
-    bookmarks.advanced({(topic, 0): 5})
+    bookmarks.advanced({(topic, 0): 5}, {(topic, 0): 0})
     stored.forget_positions(deployment.db, "bridge")
 
     bookmarks.take_up(consumer, admin, partitions, kept=())

@@ -1,4 +1,5 @@
 import dataclasses
+from datetime import UTC, datetime
 from uuid import UUID
 
 from msgspec.structs import replace
@@ -11,7 +12,9 @@ from tests.support.builders import COMPANY
 NO_COMPANY = Obstacle(Code.COMPANY_NOT_FOUND, "", is_retryable=True, awaited_id=UUID(COMPANY))
 FRESH = Entry(Event("Upserted", "User"))
 RETRIES = Retries(base_seconds=1, max_seconds=10, attempts=6, jitter=1)
-LETTER = replace(FRESH, code=Code.COMPANY_NOT_FOUND, attempts=6, state="dead")
+LETTER = replace(
+    FRESH, code=Code.COMPANY_NOT_FOUND, attempts=6, state="dead", dead_at=datetime.now(UTC)
+)
 
 
 def tried(entry, retries=RETRIES):
