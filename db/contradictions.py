@@ -26,8 +26,9 @@ def subject(kind: AggregateType, key: UUID) -> str:
 
 def open_confirmed(connection: Connection, kind: AggregateType, limit: int) -> int:
     """Open the incidents of disputes that have outlasted the bridge's backlog, and return how many."""
+    # With a plain test of `type`, a planner with no statistics walks the whole primary key.
     query = f"""
-        SELECT id FROM sync.aggregates WHERE type = :kind AND disputed_at < (
+        SELECT id FROM sync.aggregates WHERE type IS NOT DISTINCT FROM :kind AND disputed_at < (
             SELECT CASE WHEN count(*) = 0 THEN now()
                 WHEN bool_and(behind <= {FEW_RECORDS}) FILTER (WHERE {FRESH})
                 THEN min(seen_at) FILTER (WHERE {FRESH} AND NOT cut_off) END

@@ -13,9 +13,10 @@ from db.tables.sync import STATUS_UNKNOWN
 from domain.events import Code
 from domain.safeguards.contradictions import CLOCK_SKEW_SECONDS
 
-# A snapshot that has come, and is queued or set aside, is no longer awaited.
+# A snapshot that has come, and is queued or set aside, is no longer awaited. Without the subquery, a
+# planner with no statistics walks every aggregate in the order of the primary key.
 AWAITING_SNAPSHOT = f"""
-    FROM sync.aggregates WHERE awaiting AND NOT EXISTS (
+    FROM (SELECT * FROM sync.aggregates WHERE awaiting OFFSET 0) aggregates WHERE NOT EXISTS (
         SELECT FROM sync.set_aside WHERE aggregate_id = aggregates.id AND event->>'kind' = 'Upserted'
     ) AND NOT EXISTS (
         SELECT FROM sync.queue WHERE aggregate_id = aggregates.id AND {queue.EVENT}->>'kind' = 'Upserted'

@@ -88,6 +88,7 @@ def test_no_hot_query_walks_a_table(sync, pin, database, analyze, rows):
             queue.reclaim(connection, True, 8, WORK)
             queue.raise_floor(connection)
         prometheus.render()
+        periodic.watch()
     with walking_no_table(database, most=3 * periodic.PRUNE_BATCH_SIZE):
         periodic.prune()
 
