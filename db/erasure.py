@@ -50,18 +50,18 @@ def blank_row(connection: Connection, key: UUID) -> list[str]:
     return [name for name, was_set in zip(names, were_set, strict=True) if was_set]
 
 
-def _ids(connection: Connection, key: UUID, table: str, event: str, condition: str) -> list[int]:
-    query = f"SELECT id FROM {table} WHERE {_OWN} AND {condition}"
-    strays = _strays(connection, key, table, f"{condition} AND {_UNREADABLE.format(event)}")
+def _ids(connection: Connection, key: UUID, table: str, event: str) -> list[int]:
+    query = f"SELECT id FROM {table} WHERE {_OWN}"
+    strays = _strays(connection, key, table, _UNREADABLE.format(event))
     return [*run(connection, query, id=key).scalars(), *strays]
 
 
 def set_aside_ids(connection: Connection, key: UUID) -> list[int]:
-    return _ids(connection, key, "sync.set_aside", "event", "true")
+    return _ids(connection, key, "sync.set_aside", "event")
 
 
 def count_pending(connection: Connection, key: UUID) -> int:
-    return len(_ids(connection, key, "sync.queue", queue.EVENT, "true"))
+    return len(_ids(connection, key, "sync.queue", queue.EVENT))
 
 
 def blank_history(connection: Connection, key: UUID) -> int:

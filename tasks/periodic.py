@@ -49,11 +49,9 @@ def watch() -> None:
     for kind in AGGREGATE_TYPES:
         for _ in one_turn():
             with transaction() as connection:
-                if (
-                    contradictions.open_confirmed(connection, kind, DISPUTES_AT_ONCE)
-                    < DISPUTES_AT_ONCE
-                ):
-                    break
+                opened = contradictions.open_confirmed(connection, kind, DISPUTES_AT_ONCE)
+            if opened < DISPUTES_AT_ONCE:
+                break
     announce_incidents()
 
 
@@ -85,11 +83,9 @@ def prune() -> None:
     for _ in one_turn():
         pruner, days = pruners[0]
         with transaction() as connection:
-            if (
-                pruner(connection, datetime.now(UTC) - timedelta(days), PRUNE_BATCH_SIZE)
-                < PRUNE_BATCH_SIZE
-            ):
-                del pruners[0]
+            pruned = pruner(connection, datetime.now(UTC) - timedelta(days), PRUNE_BATCH_SIZE)
+        if pruned < PRUNE_BATCH_SIZE:
+            del pruners[0]
         if not pruners:
             return
     queues.send("prune", countdown=TURN_SECONDS)

@@ -30,9 +30,8 @@ def save(
     Return the states as they were saved.
     """
     states = states | contradictions.close_settled(connection, kind, states)
-    final = {
-        each.entry.id: each for each in outcomes
-    }  # One task may set an entry aside and close it.
+    # One task may set an entry aside and close it.
+    final = {each.entry.id: each for each in outcomes}
     entries.save(connection, final, queued)
 
     # A task has loaded only part of what is set aside, so these few aggregates are looked at again.
@@ -41,9 +40,7 @@ def save(
         each.entry.event.aggregate_id for each in final.values() if each.entry.is_open
     }
     aside = by_aggregate(set_aside.of_aggregates(connection, kind, with_set_aside))
-    states = states | {
-        key: replace(states[key], has_set_aside=key in aside) for key in with_set_aside
-    }
+    states |= {key: replace(states[key], has_set_aside=key in aside) for key in with_set_aside}
     aggregates.save(connection, kind, states, stored)
     described = [
         sync_state(key, state, aside.get(key, ())) for key, state in states.items() if key.int
