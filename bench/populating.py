@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench import workloads
 from bench.systems import Product
-from tests.support import builders
+from tests.support import builders, stored
 from tests.support.database import Database
 from tests.support.waiting import wait_for
 
@@ -19,8 +19,9 @@ _UNLESS_PRUNED = "CASE WHEN n * 88 < 14 * 24 THEN {} END".format
 def settle(system: Product) -> None:
     """Wait until the bridge, the workers and news have done all that they can."""
     ends = system.deployment.ends(*system.topics.incoming)
-    read = "SELECT sum(next_offset) FROM ops.positions WHERE topic = ANY(:topics)"
-    wait_for(lambda: system.db.value(read, topics=system.topics.incoming) == sum(ends.values()))
+    wait_for(
+        lambda: sum(stored.positions(system.db, consumer="bridge").values()) == sum(ends.values())
+    )
 
     def is_busy() -> bool:
         now = system.get("/api/v1/status").json()

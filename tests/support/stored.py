@@ -1,7 +1,7 @@
-"""The only place where tests name the product's private tables and columns.
+"""Reads and changes the product's private tables, so that no test has to name them.
 
-Each helper is named for what it means, so a new layout of the tables changes this file alone.
-`db` is a `Database`. Keywords, where a helper takes any, keep the rows with those column values.
+A new layout of the tables then changes only this file, and `plans.py`, which fills them in bulk.
+`db` is a `Database`. Keywords, where a function takes any, keep the rows with those column values.
 """
 
 from db import outbox
@@ -18,6 +18,10 @@ ONE_COUNTER_SHARD = """
 
 # Statements for a transaction that the test keeps open.
 LOCK_HEARTBEATS = "LOCK ops.heartbeats"
+LOCK_REVISION = "LOCK ops.alembic_version"
+SET_REVISION = "UPDATE ops.alembic_version SET version_num = '{}'".format
+LOCK_FIRST_QUEUED = "SELECT FROM sync.queue ORDER BY id LIMIT 1 FOR UPDATE"
+LOCK_FREE_QUEUED = "SELECT id FROM sync.queue FOR UPDATE SKIP LOCKED"
 LOCK_AGGREGATE = "SELECT FROM sync.aggregates WHERE id = :id FOR UPDATE"
 PARSE_STORED_EVENTS = "SELECT convert_from(entry, 'UTF8')::jsonb FROM sync.queue"
 MESSAGES_OF_KEY = "SELECT event_type, payload FROM identity.outbox WHERE key = :key ORDER BY id"
@@ -107,7 +111,7 @@ def count_overtaken_by_block(db):
 def has_disputes(db):
     """Return whether PIN differs from a last word that has no incident yet."""
     return db.value("""
-        SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL jit = off;
+        SET LOCAL enable_seqscan = off; SET LOCAL jit = off;
         SELECT EXISTS (SELECT FROM sync.aggregates WHERE disputed_at IS NOT NULL)
     """)
 
@@ -162,6 +166,11 @@ def make_overdue(db, aggregate_id, seconds):
         db.run(f"UPDATE {table} SET {times} WHERE aggregate_id = :id", id=aggregate_id)
 
 
+def make_tasks_look_lost(db):
+    """Make the set-aside entries that are due overdue, so that the next sweep sends their tasks."""
+    db.run("UPDATE sync.set_aside SET due_at = due_at - interval '1 minute' WHERE due_at <= now()")
+
+
 def give_up_waiting(db):
     """Turn the waiting entries into dead letters, and return how many there were."""
     return db.run(
@@ -211,6 +220,7 @@ _TIMES = {
     "losses": ("sync.losses", "at"),
     "samples": ("sync.samples", "at"),
     "audit": ("sync.audit", "at"),
+    "renewals of sessions": ("sync.console_sessions", "renew_at"),
 }
 
 
@@ -312,6 +322,21 @@ def make_notifications_due(db):
 
 def audit(db, **equal):
     return _rows(db, "sync.audit", equal)
+
+
+def add_to_audit(db, actor):
+    db.run(
+        "INSERT INTO sync.audit (actor, action, details) VALUES (:actor, 'close', '{}')",
+        actor=actor,
+    )
+
+
+def console_sessions(db):
+    return db.rows("TABLE sync.console_sessions")
+
+
+def expire_console_sessions(db):
+    db.run("UPDATE sync.console_sessions SET expires_at = now()")
 
 
 def samples(db):
@@ -433,3 +458,25 @@ def restart_sequences(db):
 
 def set_queue_sequence(db, value):
     db.run("SELECT setval('sync.queue_id_seq', :value)", value=value)
+
+
+# The revision, and rows in the layout of an earlier release.
+
+
+def revision(db):
+    return db.value("SELECT version_num FROM ops.alembic_version")
+
+
+def add_blocked_user_in_format_1(db, id):
+    """Record that a user's snapshot 1 has applied, and then Talent's block 2."""
+    statement = """
+        INSERT INTO sync.aggregates (id, type, snapshot, word, blocked, version)
+        VALUES (:id, 'User', 1, 2, true, 2)
+    """
+    db.run(statement, id=id)
+
+
+def apply_version_in_format_2(db, id, version):
+    """Record that an event with that Version has applied to the aggregate."""
+    statement = "UPDATE sync.aggregates SET version = :version, event_id = id WHERE id = :id"
+    db.run(statement, id=id, version=version)

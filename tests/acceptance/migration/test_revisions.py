@@ -14,16 +14,13 @@ from db.errors import Locked
 from runtime import liveness
 from runtime.errors import Migrating, NewerSchema, OlderSchema
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.credentials import bearer
 from tests.support.deployment import Deployment
 from tests.support.pin import Pin
 from tests.support.waiting import wait_for
 
 POSTS = {"posts": [{"author_user_id": b.USER}]}
-
-
-def set_revision(db, revision):
-    db.run("UPDATE ops.alembic_version SET version_num = :revision", revision=revision)
 
 
 def every_row(db):
@@ -46,7 +43,7 @@ def wait_for_signs_of_life(folder):
 
 @pytest.mark.parametrize(("revision", "error"), [("0002", OlderSchema), ("0099", NewerSchema)])
 def test_no_transaction_opens_at_another_revision(database, revision, error):
-    set_revision(database, revision)
+    database.run(stored.SET_REVISION(revision))
 
     with pytest.raises(error, match=f"at revision {revision}"), transaction():
         pass
@@ -70,7 +67,7 @@ def test_a_transaction_that_waited_for_a_migration_sees_its_revision(database):
         schema.fence(migration)
         waiting = thread.submit(begin)
         wait_for(lambda: database.rows("SELECT pid FROM pg_locks WHERE NOT granted"))
-        migration.exec_driver_sql("UPDATE ops.alembic_version SET version_num = '0099'")
+        migration.exec_driver_sql(stored.SET_REVISION("0099"))
 
     assert isinstance(waiting.exception(), NewerSchema)
 
@@ -130,8 +127,8 @@ def test_running_roles_stop_writing_when_a_later_release_migrates(deployment, tm
     wait_for(lambda: db.rows("TABLE news.author_replicas") and pin.quiet())
 
     with db.engine.begin() as later_migrate:
-        later_migrate.exec_driver_sql("LOCK ops.alembic_version")
-        later_migrate.exec_driver_sql("UPDATE ops.alembic_version SET version_num = '0099'")
+        later_migrate.exec_driver_sql(stored.LOCK_REVISION)
+        later_migrate.exec_driver_sql(stored.SET_REVISION("0099"))
         later_migrate.exec_driver_sql(f"SELECT identity.publish_user('{b.USER}')")
     rows, ends = every_row(db), deployment.ends(*topics.outgoing)
     deployment.send(b.user_blocked(2))
@@ -148,7 +145,7 @@ def test_running_roles_stop_writing_when_a_later_release_migrates(deployment, tm
     assert (every_row(db), deployment.ends(*topics.outgoing)) == (rows, ends)
     assert deployment.redis.lpop("dlq") == b"a task of the later release"
 
-    set_revision(db, schema.REVISION)
+    db.run(stored.SET_REVISION(schema.REVISION))
 
     wait_for(lambda: db.value("SELECT status FROM news.author_replicas") == "Blocked")
     assert pin.letters() == pin.incidents() == []

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support import stored
 from tests.support.database import Database, migrate
 from tests.support.released import FORMAT_1, FORMAT_2, run_migrate
 
@@ -36,14 +37,15 @@ _DEFINITIONS = r"""
     FROM tables JOIN pg_trigger ON tgrelid = tables.oid AND NOT tgisinternal
     UNION ALL
     SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace IN (TABLE ours)
-    UNION ALL
-    SELECT 'revision ' || version_num FROM ops.alembic_version
 """
 
 
 def definitions(url):
     with closing(Database(url)) as db:
-        return {row["definition"] for row in db.rows(_DEFINITIONS)}
+        return {
+            f"revision {stored.revision(db)}",
+            *(row["definition"] for row in db.rows(_DEFINITIONS)),
+        }
 
 
 @pytest.mark.parametrize("commit", [FORMAT_1, FORMAT_2], ids=["format 1", "format 2"])
@@ -62,7 +64,7 @@ def test_a_migrated_database_has_the_schema_of_a_new_one(
 
 @pytest.mark.parametrize("command", ["migrate", "status", "republish"])
 def test_a_newer_schema_is_named_in_a_plain_line(deployment, command):
-    deployment.db.run("UPDATE ops.alembic_version SET version_num = '0099'")
+    deployment.db.run(stored.SET_REVISION("0099"))
 
     done = deployment.cli(command)
 

@@ -15,6 +15,7 @@ from admin.actions.audit import os_user
 from runtime.errors import WrongCall
 from runtime.settings import Admin
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.credentials import OPERATOR, bearer, token
 from tests.support.provider import CLIENT, CLIENT_SECRET, running_provider
 from tests.support.waiting import wait_for
@@ -54,7 +55,7 @@ def csrf(page):
 
 
 def pass_two_minutes(database):
-    database.run("UPDATE sync.console_sessions SET renew_at = renew_at - interval '2 minutes'")
+    stored.age(database, "renewals of sessions", by="2 minutes")
 
 
 def log_lines(capsys):
@@ -68,8 +69,8 @@ def test_two_tabs_sign_in_at_once_and_each_returns_to_its_page(stranger, provide
 
     assert [stranger.get(CALLBACK, params=each).headers["Location"] for each in returns] == pages
     assert "&lt;i&gt;olga&lt;/i&gt;" in stranger.get("/").text
-    stored = str(database.rows("TABLE sync.console_sessions")) + str(stranger.cookies)
-    assert not any(secret in stored for secret in ("eyJ", *provider.refresh_tokens))
+    kept = str(stored.console_sessions(database)) + str(stranger.cookies)
+    assert not any(secret in kept for secret in ("eyJ", *provider.refresh_tokens))
 
 
 def test_a_sign_in_ends_only_in_the_browser_that_began_it_and_only_once(stranger, provider):
@@ -132,7 +133,7 @@ def test_a_session_ends_when_the_provider_has_ended_it(stranger, provider, datab
     pass_two_minutes(database)
 
     assert stranger.get("/").headers["Location"] == "/sign-in/provider"
-    assert database.rows("TABLE sync.console_sessions") == []
+    assert stored.console_sessions(database) == []
 
 
 def test_requests_at_once_renew_a_session_once(stranger, provider, database):
@@ -173,7 +174,7 @@ def test_signing_out_ends_the_session_here_and_at_the_provider(
 
     assert url.startswith(f"{provider.issuer}/end_session?id_token_hint=eyJ")
     assert dict(parse_qsl(urlsplit(url).query))["post_logout_redirect_uri"].endswith("/sign-in")
-    assert database.rows("TABLE sync.console_sessions") == []
+    assert stored.console_sessions(database) == []
     assert bool(provider.refresh_tokens) == bool(fault)
 
 
@@ -234,7 +235,7 @@ def test_signing_out_reaches_the_provider_after_the_session_has_lapsed_here(
 ):
     sign_in(stranger, provider)
     form = csrf(stranger.get("/"))
-    database.run("UPDATE sync.console_sessions SET expires_at = now()")
+    stored.expire_console_sessions(database)
 
     url = stranger.post("/sign-out", data=form).headers["Location"]
 

@@ -1,5 +1,7 @@
 """Search finds what a caller knows."""
 
+from contextlib import closing
+
 import psycopg
 import pytest
 
@@ -8,7 +10,8 @@ from admin.actions.people import find
 from tasks.periodic import prune
 from tests.support import builders as b
 from tests.support import stored
-from tests.support.database import migrate
+from tests.support.database import Database, migrate
+from tests.support.pin import Pin
 
 
 def found(query):
@@ -38,15 +41,10 @@ def test_letter_case_does_not_matter_in_a_database_with_the_c_locale(postgres, s
     with psycopg.connect(postgres.url(), autocommit=True) as connection:
         connection.execute("CREATE DATABASE plain TEMPLATE template0 LOCALE 'C' ENCODING 'UTF8'")
     migrate(postgres.url("plain"))
-    with psycopg.connect(postgres.url("plain")) as connection:
-        connection.execute(
-            "INSERT INTO identity.companies (id, type, name, slug, status) "
-            "VALUES (%s, '', '«Зелёный» Дом', '', '')",
-            [b.COMPANY],
-        )
-        connection.execute(
-            "INSERT INTO sync.audit (actor, action, details) VALUES ('Ольга О.', 'close', '{}')"
-        )
+    with closing(Database(postgres.url("plain"))) as plain:
+        Pin(plain).add_company(b.COMPANY)
+        Pin(plain).update_company(name="«Зелёный» Дом")
+        stored.add_to_audit(plain, actor="Ольга О.")
     setting("DATABASE_URL", postgres.url("plain"))
 
     assert found("ЗЕЛЕНЫЙ дом") == [(b.COMPANY, "name")]

@@ -11,6 +11,7 @@ from db.engine import transaction
 from db.setup import takeover
 from tests.support import builders as b
 from tests.support import older_sync as old
+from tests.support import stored
 from tests.support.released import FORMAT_2, run_migrate
 
 USABLE = ("Invited", "Active")
@@ -321,8 +322,7 @@ def test_an_upgrade_says_who_blocked_the_rows_that_0_2_0_adopted(
         bridged.run(row["sql"])
     run_migrate(released(FORMAT_2), bridged.url)
     bridged.run("SELECT identity.set_company_status(:id, 'Suspended')", id=confirmed)
-    applied = "UPDATE sync.aggregates SET version = 6, event_id = id WHERE id = :id"
-    bridged.run(applied, id=changed)
+    stored.apply_version_in_format_2(bridged, changed, 6)
 
     migrate()
 

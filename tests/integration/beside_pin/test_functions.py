@@ -7,10 +7,10 @@ from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.database import Database, migrate
 from tests.support.pin import Pin
 from tests.support.released import FORMAT_1, run_migrate
-from tests.support.stored import MESSAGES_OF_KEY
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +51,9 @@ def test_a_block_is_published_as_the_sync_publishes_it(sync, pin):
 def test_archiving_is_published_as_the_sync_publishes_a_deletion(sync, pin):
     with pin.db.engine.connect() as connection:  # Rolled back, so that both start from one row.
         connection.execute(text(f"SELECT identity.set_user_status('{b.USER}', 'Archived')"))
-        ours = [tuple(row) for row in connection.execute(text(MESSAGES_OF_KEY), {"key": b.USER})]
+        ours = [
+            tuple(row) for row in connection.execute(text(stored.MESSAGES_OF_KEY), {"key": b.USER})
+        ]
 
     sync.together(b.user_deleted(2))
 
@@ -197,17 +199,11 @@ def test_rows_of_format_1_stay_updatable_and_their_blocks_are_guarded(empty_data
     run_migrate(released(FORMAT_1), empty_database_url)
     old = Pin(Database(empty_database_url))
     old.add_investor("8 (916) 123-45-67")
-    for id, status in (
-        (b.USER, "Blocked"),
-        (b.OTHER_USER, "Active"),
-    ):  # A sign-in lifted the second.
+    # Talent blocked both, and a sign-in lifted the second block.
+    for id, status in ((b.USER, "Blocked"), (b.OTHER_USER, "Active")):
         old.add_investor(None, id)
         old.update_user(id, status=status, local_status="Active", sync_source="TalentIdentity")
-        old.db.run(
-            "INSERT INTO sync.aggregates (id, type, snapshot, word, blocked, version) "
-            "VALUES (:id, 'User', 1, 2, true, 2)",
-            id=id,
-        )
+        stored.add_blocked_user_in_format_1(old.db, id)
     migrate(empty_database_url)
 
     old.update_user(b.INVESTOR, first_name="Новое", phone_number="8 (916) 123-45-67")

@@ -81,10 +81,9 @@ class Play:
         self.ever_contradicted |= self.contradictions().keys()
 
     def contradictions(self):
-        rows = self.database.rows(
-            "SELECT id, external_id FROM ops.incidents WHERE closed_at IS NULL ORDER BY 2"
-        )
-        return {str(row["external_id"]): row["id"] for row in rows}
+        """Return the ids of the open incidents, in the order of their aggregates' ids."""
+        rows = stored.open_incidents(self.database)
+        return dict(sorted((str(row["external_id"]), row["id"]) for row in rows))
 
     def operate(self):
         discarded = []

@@ -16,9 +16,9 @@ def test_a_task_that_misses_the_first_entry_locks_none_of_the_others(sync, datab
     sync.store(b.user(), b.user_blocked(2))
 
     with database.engine.begin() as first_task, transaction() as second_task:
-        first_task.execute(text("SELECT FROM sync.queue ORDER BY id LIMIT 1 FOR UPDATE"))
+        first_task.execute(text(stored.LOCK_FIRST_QUEUED))
         taken = queue.try_take(second_task, "User", [UUID(b.USER)], 10)
-        free = first_task.execute(text("SELECT id FROM sync.queue FOR UPDATE SKIP LOCKED")).all()
+        free = first_task.execute(text(stored.LOCK_FREE_QUEUED)).all()
 
     assert (taken.entries, taken.busy, len(free)) == ([], {UUID(b.USER)}, 2)
 
@@ -40,7 +40,7 @@ def test_a_block_does_not_wait_for_a_company_that_the_user_is_not_joining_now(sy
 def test_a_nameless_letter_that_two_transactions_loaded_is_closed_once(sync, pin, database):
     sync.together(record(b"{"))
     with transaction() as connection:
-        [letter] = set_aside.by_ids(connection, [database.value("SELECT id FROM sync.set_aside")])
+        [letter] = set_aside.by_ids(connection, [pin.letters()[0]["id"]])
 
     for outcome in (
         transitions.finish(letter, "skipped", "resent"),
@@ -56,7 +56,7 @@ def test_a_nameless_letter_that_two_transactions_loaded_is_closed_once(sync, pin
 def test_a_task_leaves_another_aggregates_entry_that_has_the_same_id(sync, pin, database):
     sync.together(b.tenant(), b.user())
     for event in (b.user_blocked(2), b.tenant_blocked(2)):
-        database.run("SELECT setval('sync.queue_id_seq', 100)")
+        stored.set_queue_sequence(database, 100)
         sync.store(event)
 
     sync.work()
