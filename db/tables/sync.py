@@ -74,8 +74,9 @@ FORGETTABLE = (
     "event IS NULL AND dead_at IS NULL AND NOT repeat"
     " AND coalesce(reason, '') NOT IN ('superseded', 'tombstone')"
 )
+EFFECTS = "(changes->>'effects')"
 # A change of access, other than an ordinary creation.
-NOTABLE = """changes->>'effects' NOT IN ('["created"]', '["created","roles_granted"]')"""
+NOTABLE = f"""{EFFECTS} NOT IN ('["created"]', '["created","roles_granted"]')"""
 NEVER_APPLIED = "code IS NOT NULL AND state <> 'applied' AND event IS NOT NULL"
 
 set_aside = Table(
@@ -123,7 +124,7 @@ history = Table(
     Index("ix_history_key", "aggregate_id", "key"),
     partial("ix_history_finished_at", "finished_at", where="event IS NOT NULL"),
     partial("ix_history_forgettable", "finished_at", where=FORGETTABLE),
-    partial("ix_history_notable", "finished_at", where=NOTABLE),
+    partial("ix_history_notable", text(EFFECTS), "finished_at", where=NOTABLE),
     gin("ix_history_search", search.ENTRY_HASHES, postgresql_where=text(NEVER_APPLIED)),
     # Operators follow an entry by its id only if it was set aside, or if they handed it back.
     partial("ix_history_handled", "id", where=HANDLED),
@@ -151,6 +152,7 @@ journal = Table(
     Column("position", Text),
     Column("handed_back", Boolean),  # Whether an operator replayed, corrected or accepted it.
     Index("ix_journal_at", "at"),
+    Index("ix_journal_effects", text(EFFECTS), "at"),
     Index("ix_journal_aggregate_id", "aggregate_id"),
 )
 

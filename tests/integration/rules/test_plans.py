@@ -127,6 +127,23 @@ def test_no_page_of_the_journal_walks_the_history(sync, database, analyze):
             listed.page(first.items[0].id)
 
 
+def test_a_rare_effect_is_found_without_reading_the_common_ones(sync, database, analyze):
+    sync.one_by_one(b.tenant(), b.user(), b.user_deleted(2))
+    fill(database, ROWS)
+    database.run("""
+        UPDATE sync.history SET changes = '{"effects":["blocked"]}' WHERE id < 0;
+        INSERT INTO sync.journal (at, aggregate_type, aggregate_id, changes)
+        SELECT finished_at, 'User', aggregate_id, changes FROM sync.history WHERE id < 0
+    """)
+    analyze()
+
+    with walking_no_table(database):
+        rare = journal.changes(None, None, "roles_revoked", None, newest_first=True)
+        assert [each.effects for each in rare.page().items] == [["deleted", "roles_revoked"]]
+        assert rare.count() == 1
+        assert len(journal.changes(None, None, "blocked", None).page().items) == 100
+
+
 @pytest.mark.parametrize("source", ["kafka", "import"])
 def test_the_sweeper_does_not_walk_a_backlog_that_is_still_queued(database, analyze, source):
     fill_queue(database, source)
