@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from devstack.process import start_all
-from devstack.roles import ROLES, Role
+from devstack.roles import ROLES
 from runtime.settings import PREFIX, Settings, Topics
 from tests.support import builders as b
-from tests.support.deployment import Deployment
+from tests.support.deployment import Deployment, ForkedRole
 from tests.support.released import ROOT
 from tests.support.waiting import wait_for
 
@@ -103,7 +103,7 @@ def test_the_services_carry_an_event_and_pass_their_health_checks(
             settings |= {PREFIX + key.upper(): value for key, value in topics}
             command = " ".join(services[name]["command"]).replace("0.0.0.0", "127.0.0.1")
             deployment.processes.append(
-                Role(command, tmp_path / f"{name}.log", settings | {"TMPDIR": str(tmp_path)})
+                ForkedRole(command, tmp_path / f"{name}.log", settings | {"TMPDIR": str(tmp_path)})
             )
             return deployment.processes[-1]
 

@@ -4,7 +4,7 @@ import socket
 import struct
 from contextlib import suppress
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from devstack.machine import HOST
@@ -85,3 +85,19 @@ def set_producer_quota(kafka, client_id, bytes_per_second):
         broker.sendall(struct.pack(">i", len(request)) + request)
         [error] = struct.unpack(">16xh", broker.recv(18, socket.MSG_WAITALL))
     assert not error, f"Kafka refused the quota with error {error}"
+
+
+def wait_until_throttled(deployment, client_id):
+    """Wait until the broker holds this client id back. A probe under that id shares its quota."""
+    pauses = []
+    servers = deployment.kafka.bootstrap_servers
+    probe = Producer(
+        {"bootstrap.servers": servers, "client.id": client_id, "throttle_cb": pauses.append}
+    )
+
+    def is_throttled():
+        probe.produce(deployment.topics.users_topic, b"", b"probe")
+        probe.flush(1)
+        return any(each.throttle_time > 0 for each in pauses)
+
+    wait_for(is_throttled)

@@ -1,14 +1,13 @@
 """Plain SQL for tests, as other PIN code would write it, and databases to run it in."""
 
 import uuid
+from functools import cache
 from typing import Any
 
 import psycopg2
 from sqlalchemy import create_engine, text
 
 from devstack.postgres import Postgres
-
-_TEMPLATE = "migrated"
 
 
 class Database:
@@ -58,8 +57,7 @@ def create_database(postgres: Postgres, *, migrated: bool = True) -> str:
     name = f"test_{uuid.uuid4().hex[:12]}"
     if not migrated:
         return postgres.create_database(name)
-    _ensure_template(postgres)
-    return postgres.create_database(name, _TEMPLATE)
+    return postgres.create_database(name, _template(postgres))
 
 
 def drop_database(postgres: Postgres, url: str) -> None:
@@ -76,15 +74,9 @@ def migrate(url: str) -> None:
     pool.dispose()
 
 
-def _ensure_template(postgres: Postgres) -> None:
-    server = Database(postgres.url())
-    try:
-        if not server.one("SELECT 1 FROM pg_database WHERE datname = :name", name=_TEMPLATE):
-            # Named last, so that a failed migration is never taken for a finished one.
-            migrate(postgres.create_database("draft"))
-            server.run(
-                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'draft'"
-            )
-            server.run(f"ALTER DATABASE draft RENAME TO {_TEMPLATE}")
-    finally:
-        server.close()
+@cache
+def _template(postgres: Postgres) -> str:
+    """Migrate a database once for each server, and return its name."""
+    name = f"template_{uuid.uuid4().hex[:12]}"
+    migrate(postgres.create_database(name))
+    return name

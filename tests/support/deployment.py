@@ -6,7 +6,7 @@ import os
 import secrets
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -33,18 +33,32 @@ _redis_numbers = itertools.cycle(range(1, Redis.DATABASES))
 class ForkedRole(Role):
     """Starts from the fork server if that can start it, and otherwise as a new interpreter."""
 
-    fork_server: ForkServer | None = None
-
     def _spawn(self) -> None:
-        env = self._options["env"]
-        if not (self.fork_server and self.fork_server.can_start(self.command, env)):
+        env, server = self._options["env"], Deployment.fork_server
+        if not (server and server.can_start(self.command, env)):
             super()._spawn()
             return
         with Path(os.devnull).open("rb") as nothing, self.log.open("ab") as log:
             self._log_start = log.tell()
-            self._child = self.fork_server.start(
-                self.command, env, self.log.parent, (nothing, log, log)
-            )
+            self._child = server.start(self.command, env, self.log.parent, (nothing, log, log))
+
+
+def run_command(
+    arguments: Sequence[object], settings: Mapping[str, str], folder: Path, input: str = ""
+) -> subprocess.CompletedProcess[str]:
+    """Run one of the product's commands in that folder, with only these variables as its settings."""
+    command, env = [*COMMAND, *map(str, arguments)], environment(settings)
+    if (server := Deployment.fork_server) and server.can_start(command, env):
+        return server.run(command, env, folder, input, timeout=300)
+    return subprocess.run(
+        command,
+        input=input,
+        env=env,
+        cwd=folder,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=300,
+    )
 
 
 class Deployment:
@@ -70,6 +84,7 @@ class Deployment:
         self.folder = folder
         self.postgres, self.redis_server, self.kafka = postgres, redis_server, kafka
         self.processes: list[Role] = []
+        self.cleanup = ExitStack()  # Whatever else must end with the deployment.
         self.db = Database(create_database(postgres, migrated=migrated))
         self._redis_number = next(_redis_numbers)
         redis_url = redis_server.url(self._redis_number)
@@ -108,6 +123,7 @@ class Deployment:
     def close(self) -> None:
         for process in self.processes:
             process.kill()
+        self.cleanup.close()
         self.db.close()
         del self._sender, self._admin
         # A test that failed in the middle of a fault must not take the next ones with it.
@@ -119,22 +135,21 @@ class Deployment:
 
     def start(self, *roles: str, **settings: object) -> list[Role]:
         """Start the roles side by side, and wait until all are ready."""
-        processes = self._add(roles, settings)
+        processes = self.add(*roles, **settings)
         start_all(processes)
         return processes
 
     def launch(self, *roles: str, **settings: object) -> list[Role]:
         """Start the roles and do not wait, as when their services are down."""
-        return [process.launch() for process in self._add(roles, settings)]
+        return [process.launch() for process in self.add(*roles, **settings)]
 
-    def _add(self, roles: Sequence[str], settings: Mapping[str, object]) -> list[Role]:
+    def add(self, *roles: str, **settings: object) -> list[Role]:
+        """Add the roles' processes, and do not start them."""
         first = len(self.processes)
         for role in roles:
             log = self.folder / f"{role.split()[0]}-{len(self.processes)}.log"
             log.touch()
-            process = ForkedRole(role, log, self.env | variables(**settings))
-            process.fork_server = self.fork_server
-            self.processes.append(process)
+            self.processes.append(ForkedRole(role, log, self.env | variables(**settings)))
         return self.processes[first:]
 
     def process(self, role: str) -> Role:
@@ -142,21 +157,15 @@ class Deployment:
         return [process for process in self.processes if process.name == role][-1]
 
     def cli(
-        self, *args: object, input: str | None = None, **settings: object
+        self, *args: object, input: str = "", **settings: object
     ) -> subprocess.CompletedProcess[str]:
-        command, env = [*COMMAND, *map(str, args)], environment(self.env | variables(**settings))
-        if self.fork_server and self.fork_server.can_start(command, env):
-            return self.fork_server.run(command, env, self.folder, input or "", timeout=300)
-        return subprocess.run(
-            command,
-            input=input or "",
-            env=env,
-            cwd=self.folder,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=300,
-            check=False,
-        )
+        return run_command(args, self.env | variables(**settings), self.folder, input)
+
+    def answer(self, *args: object) -> Any:
+        """Run a command with `--json`, which must succeed, and return what it printed."""
+        done = self.cli(*args, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
 
     def send(self, *events: Mapping[str, Any]) -> None:
         self._sender.send(talent_record(event, self.topics) for event in events)

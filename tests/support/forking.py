@@ -15,6 +15,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from tempfile import TemporaryFile
 
 _LIBRARIES = """
@@ -23,6 +24,8 @@ _LIBRARIES = """
     kombu.transport.redis msgspec phonenumbers prometheus_client psutil psycopg pydantic_settings
     rich.console rich.table slugify sqlalchemy.dialects.postgresql.psycopg typer uvicorn
 """
+# A fork may have its own value of the variables whose names begin so.
+_READ_LATE = ("PYTEST_", "PYTHONPATH", "TMPDIR", "OTEL_EXPORTER_", "OTEL_BSP_")
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
@@ -67,7 +70,7 @@ class ForkServer:
         self._server.communicate()
 
     def _fixed_part(self, env):
-        free = (self._prefix, "PYTEST_")
+        free = (self._prefix, *_READ_LATE)
         return {name: value for name, value in env.items() if not name.startswith(free)}
 
     def can_start(self, command, env):
@@ -127,6 +130,10 @@ def _serve(requests):
     for handle in handles:
         os.close(handle)
     sys.argv[1:], env, cwd = json.loads(request)
+    inherited = os.environ["PYTHONPATH"].split(os.pathsep)
+    libraries = [each for each in sys.path if each not in inherited]
+    sys.path[:] = env["PYTHONPATH"].split(os.pathsep) + libraries
+    tempfile.tempdir = None
     os.environ.clear()
     os.environ.update(env)
     os.chdir(cwd)

@@ -2,8 +2,7 @@
 
 import re
 import shutil
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Generic, Self, TypeVar
 
@@ -16,7 +15,7 @@ from devstack.machine import HOST, free_port, write_private
 from devstack.postgres import Postgres
 from devstack.process import START_SECONDS, Process, start_all, stop_all
 from devstack.redis import Redis, write_config
-from runtime.errors import Failure
+from tests.support.waiting import wait_for
 
 Member = TypeVar("Member", bound=Process)
 
@@ -221,7 +220,7 @@ class RedisWithSentinels(Group[ReplicatedRedis]):
         master, replica = self.master, self.replica
         master.replica_of, replica.replica_of = None, master
         start_all([*self.members, *self.sentinels])
-        _wait(lambda: all(each.knows(replica) for each in self.sentinels), "The Sentinels")
+        wait_for(lambda: all(each.knows(replica) for each in self.sentinels), START_SECONDS)
         return self
 
     def stop(self) -> None:
@@ -232,11 +231,3 @@ class RedisWithSentinels(Group[ReplicatedRedis]):
         return ";".join(
             f"sentinel://:{password}@{HOST}:{each.port}/{number}" for each in self.sentinels
         )
-
-
-def _wait(is_ready: Callable[[], bool], what: str) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while not is_ready():
-        if time.monotonic() > deadline:
-            raise Failure(f"{what} were not ready after {START_SECONDS} seconds")
-        time.sleep(0.05)

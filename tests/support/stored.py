@@ -268,10 +268,6 @@ def written_messages(db, **equal):
     return _rows(db, f"(SELECT {_MESSAGE} FROM {table}) messages", equal)
 
 
-def count_unsent_messages(db):
-    return db.value(f"SELECT count(*) FROM identity.outbox WHERE {_UNSENT}")
-
-
 def has_unsent_messages(db, older_than):
     oldest = f"SELECT min(occurred_at) FROM identity.outbox WHERE {_UNSENT}"
     return db.value(f"SELECT ({oldest}) < now() - CAST(:age AS interval)", age=older_than)

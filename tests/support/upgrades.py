@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import cache
 
 import httpx
 
@@ -22,15 +23,14 @@ COUNTS = ("pending", "waiting", "awaiting_snapshot", "dead_letters", "conflicts"
 _RUN_COMMANDS = """
 import contextlib, io, json, sys
 from admin.cli.main import main
-
-for arguments in json.loads(sys.argv[1]):
-    sys.argv[1:] = arguments
+for line in sys.stdin:
+    sys.argv[1:] = json.loads(line)
     with contextlib.redirect_stdout(io.StringIO()) as output:
         try:
             main()
         except SystemExit as stop:
-            assert not stop.code, arguments
-    print(json.dumps(output.getvalue()))
+            assert not stop.code, line
+    print(json.dumps(output.getvalue()), flush=True)
 """
 
 
@@ -39,20 +39,31 @@ def manager(key, version=1, **fields):
     return b.user(version, id=key, **{"PhoneNumber": None} | fields)
 
 
+@cache
+def _runner(deployment, settings):
+    """Start the process that runs a deployment's commands for as long as its settings are these."""
+    runner = subprocess.Popen(
+        [sys.executable, "-c", _RUN_COMMANDS],
+        env=environment(dict(settings)),
+        cwd=deployment.folder,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    deployment.cleanup.enter_context(runner)
+    deployment.cleanup.callback(runner.kill)
+    return runner
+
+
 def run(deployment, *commands):
     """Run each command of the deployment's code with `--json`, and return their answers."""
-    arguments = json.dumps([[*map(str, command), "--json"] for command in commands])
-    done = subprocess.run(
-        [sys.executable, "-c", _RUN_COMMANDS, arguments],
-        env=environment(deployment.env),
-        cwd=deployment.folder,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    return [json.loads(json.loads(line)) for line in done.stdout.splitlines()]
+    runner, answers = _runner(deployment, frozenset(deployment.env.items())), []
+    for command in commands:
+        print(json.dumps([*map(str, command), "--json"]), file=runner.stdin, flush=True)
+        line = runner.stdout.readline()
+        assert line, f"{command} failed: see the error stream"
+        answers.append(json.loads(json.loads(line)))
+    return answers
 
 
 def wait_for_status(deployment, **expected):

@@ -4,6 +4,7 @@ import signal
 import stat
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import psutil
@@ -11,6 +12,7 @@ import pytest
 
 from devstack.process import Process
 from devstack.roles import COMMAND, environment
+from tests.support.deployment import run_command
 from tests.support.processes import alive
 from tests.support.waiting import wait_for
 
@@ -40,11 +42,8 @@ def running(process):
         process.stop(seconds=60)
 
 
-def cli(*args, **options):
-    command = [*COMMAND, *map(str, args)]
-    return subprocess.run(
-        command, env=environment({}), capture_output=True, text=True, timeout=60, **options
-    )
+def cli(*arguments, input=""):
+    return run_command(arguments, {}, Path.cwd(), input)
 
 
 def printed(up, *parts):

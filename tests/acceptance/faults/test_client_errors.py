@@ -56,15 +56,16 @@ def test_a_producer_that_is_ended_in_the_middle_of_a_request_logs_nothing(
     assert caplog.messages == []
 
 
+@pytest.mark.slow
 def test_a_bridge_that_loses_kafka_with_a_commit_unanswered_says_so_and_stays_alive(rig):
     deployment, kafka = rig.deployment, rig.deployment.kafka
     deployment.start("bridge")
     with caught_at(rig, *stored.BRIDGE_STORES):
         deployment.send(*rig.new_history(100))
-        time.sleep(2)  # The client fetches that next batch.
+        time.sleep(2)  # Nothing shows from outside when the client has fetched that next batch.
         kafka.freeze()
     try:
-        time.sleep(5)
+        wait_for(lambda: '"outage"' in deployment.logs("bridge"))
         kafka.kill()
         wait_for(lambda: "Kafka is unavailable" in deployment.logs("bridge"))
         since = rig.db.value("SELECT now()")

@@ -74,8 +74,7 @@ def test_the_time_counts_from_the_signal_even_inside_a_call_to_kafka(tmp_path):
 
 
 def test_no_role_waits_for_python_to_free_its_objects(deployment):
-    everyone = deployment.start(*ROLES, "api", "flower")
-    stop_all(everyone)
+    everyone = deployment.add(*ROLES, "api", "flower")
     for role in everyone:
         role.command[:3] = [sys.executable, "-c", SLOW_TO_TEAR_DOWN]
     start_all(everyone)
@@ -84,8 +83,7 @@ def test_no_role_waits_for_python_to_free_its_objects(deployment):
 
 
 def test_a_worker_that_crashes_does_not_exit_0(deployment):
-    (worker,) = deployment.start("worker")
-    worker.stop()
+    (worker,) = deployment.add("worker")
     worker.command[:3] = [sys.executable, "-c", BROKEN_EVENT_LOOP]
     assert worker.launch().wait(60) == 1
     assert "Unrecoverable error" in worker.output()

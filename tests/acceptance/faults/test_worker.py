@@ -67,7 +67,8 @@ def test_a_worker_takes_tasks_again_after_redis_refused_its_acknowledgements(dep
         for child in children:
             child.resume()
         wait_for(lambda: worker.output().count('"outage"') >= len(children))
-        time.sleep(2)  # Each task has failed to nudge the relay, and ends now.
+        # Each task has failed to nudge the relay, and ends now. Its refused acknowledgement is not logged.
+        time.sleep(2)
     finally:
         redis.config_set("maxclients", limit)
 

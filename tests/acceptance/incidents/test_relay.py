@@ -1,7 +1,6 @@
 """The relay makes progress at whatever pace and message size the broker allows."""
 
 import json
-import time
 from collections import defaultdict
 
 import pytest
@@ -132,10 +131,8 @@ def test_a_producer_quota_gives_a_steady_drain_with_no_duplicates(
 
         deployment.start("worker", "beat")
 
-        wait_for(lambda: stored.count_unsent_messages(deployment.db) < 4_500)
-        first_sent = time.monotonic()
+        broker.wait_until_throttled(deployment, "throttled")
         wait_for(Pin(deployment.db).quiet, 120)
-        assert time.monotonic() - first_sent > 5, "the quota did not bite"
         versions, again = first_deliveries(deployment)
         assert (sum(map(len, versions.values())), again) == (4_500, 0)
         assert '"outage"' not in deployment.logs()

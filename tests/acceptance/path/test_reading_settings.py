@@ -4,10 +4,12 @@ import json
 from uuid import UUID
 
 from tests.support import builders as b
+from tests.support import stored
 from tests.support.waiting import wait_for
 
 NUMBERS = {"Status": {"1": "Active"}}
-BARE = {"redis_url": None, "kafka_bootstrap_servers": None}
+# Such a shell cannot send a task, so the sweeper does.
+ONLY_THE_DATABASE = {"redis_url": None, "kafka_bootstrap_servers": None}
 
 
 def letters(deployment):
@@ -54,23 +56,27 @@ def test_a_shell_with_only_the_database_reads_as_the_bridge_does(deployment, pin
     deployment.send(b.user(Status=1), early)
     before = wait_for(lambda: len(found := letters(deployment)) == 2 and found)
 
-    assert deployment.cli("dlq", "replay", "--all", **BARE).returncode == 0
+    assert deployment.cli("dlq", "replay", "--all", **ONLY_THE_DATABASE).returncode == 0
+    stored.make_tasks_look_lost(deployment.db)
     wait_for(lambda: len(letters(deployment)) == 2)
     assert letters(deployment) == before
 
     conflict = before["IDENTITY_SYNC_PHONE_CONFLICT"]
     assert (
-        deployment.cli("conflicts", "take-number", conflict, "--reason", "ok", **BARE).returncode
+        deployment.cli(
+            "conflicts", "take-number", conflict, "--reason", "ok", **ONLY_THE_DATABASE
+        ).returncode
         == 0
     )
+    stored.make_tasks_look_lost(deployment.db)
     deployment.send(b.tenant(id=b.OTHER_COMPANY))
     wait_for(lambda: pin.user().get("phone_number") == b.PHONE and pin.user(b.OTHER_USER))
 
     (export := deployment.folder / "export.json").write_text(json.dumps(b.user(2, Status=1)))
-    assert deployment.cli("import", export, "--dry-run", **BARE).returncode == 0
+    assert deployment.cli("import", export, "--dry-run", **ONLY_THE_DATABASE).returncode == 0
     assert deployment.cli("import", export).returncode == 0
     wait_for(lambda: pin.user()["replica_version"] == 2)
-    assert "UNKNOWN_ENUM" not in deployment.cli("verify", export, **BARE).stderr
+    assert "UNKNOWN_ENUM" not in deployment.cli("verify", export, **ONLY_THE_DATABASE).stderr
 
 
 def test_a_command_takes_from_the_bridge_only_what_it_does_not_set_itself(deployment, pin):

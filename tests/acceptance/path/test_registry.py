@@ -5,9 +5,11 @@ import subprocess
 
 from tests.support import builders as b
 from tests.support import serializers as s
+from tests.support import stored
 from tests.support.registry import PASSWORD
 from tests.support.waiting import wait_for
 
+# Such a shell cannot send a task, so the sweeper does.
 ONLY_THE_DATABASE = {"redis_url": None, "kafka_bootstrap_servers": None}
 
 
@@ -36,6 +38,7 @@ def test_an_outage_of_the_registry_ends_by_itself_and_a_bare_shell_mends_a_lette
     assert "registry" in deployment.cli("doctor", **registry.settings).stdout
     [letter] = pin.letters()
     assert deployment.cli("dlq", "replay", letter["id"], **ONLY_THE_DATABASE).returncode == 0
+    stored.make_tasks_look_lost(deployment.db)
     assert "PhoneNumber" in wait_for(pin.letters)[0]["error"]
 
     body = deployment.cli(
@@ -45,6 +48,7 @@ def test_an_outage_of_the_registry_ends_by_itself_and_a_bare_shell_mends_a_lette
     (deployment.folder / "body.json").write_text(body.replace('"12"', f'"{b.OTHER_PHONE}"'))
     done = deployment.cli("dlq", "replay", letter["id"], "--body", "body.json", **ONLY_THE_DATABASE)
     assert done.returncode == 0, done.stderr
+    stored.make_tasks_look_lost(deployment.db)
     wait_for(lambda: pin.user()["phone_number"] == b.OTHER_PHONE)
 
     dump = subprocess.check_output(
@@ -73,6 +77,7 @@ def test_with_no_registry_the_letter_names_the_setting_and_a_replay_reads_it_onc
     bridge.stop()
     deployment.start("bridge", **registry.settings)
     assert deployment.cli("dlq", "replay", "--all", **ONLY_THE_DATABASE).returncode == 0
+    stored.make_tasks_look_lost(deployment.db)
     wait_for(lambda: pin.user() and pin.user(b.OTHER_USER) and not pin.letters())
 
 

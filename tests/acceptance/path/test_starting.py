@@ -1,21 +1,30 @@
 """What a role says when it cannot start."""
 
+import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from devstack.machine import HOST
 from devstack.roles import COMMAND, environment, variables
 from runtime.errors import WrongCall
 from runtime.settings import Database, Reading, Work
+from tests.support.deployment import run_command
 
-NOWHERE = {"redis_url": "redis://127.0.0.1:1", "kafka_bootstrap_servers": "127.0.0.1:1"}
+pytestmark = pytest.mark.usefixtures("fork_server")
 
 
 def run(*arguments, **settings):
-    env = environment(variables(**settings))
-    return subprocess.run(
-        [*COMMAND, *arguments], env=env, capture_output=True, text=True, timeout=60
-    )
+    return run_command(arguments, variables(**settings), Path.cwd())
+
+
+@pytest.fixture
+def silent_servers():
+    """Return the settings of a Redis and a Kafka that never answer."""
+    with socket.create_server((HOST, 0)) as silent:
+        address = f"{HOST}:{silent.getsockname()[1]}"
+        yield {"redis_url": f"redis://{address}", "kafka_bootstrap_servers": address}
 
 
 @pytest.mark.parametrize(
@@ -42,9 +51,9 @@ def run(*arguments, **settings):
     ],
 )
 def test_a_missing_or_wrong_setting_exits_2_with_one_line_that_names_it(
-    database_url, role, change, named
+    database_url, silent_servers, role, change, named
 ):
-    done = run(role, **{"database_url": database_url} | NOWHERE | change)
+    done = run(role, **{"database_url": database_url} | silent_servers | change)
     [line] = done.stderr.splitlines()
     assert (done.returncode, named in line, "hunter2" in line) == (2, True, False)
 

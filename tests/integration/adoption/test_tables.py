@@ -3,8 +3,7 @@
 import json
 import re
 import secrets
-import threading
-import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sqlalchemy import make_url, text
@@ -302,25 +301,23 @@ def test_a_number_is_checked_whatever_the_writer_calls_itself(database, migrate,
 
 
 def test_sign_ins_do_not_queue_behind_a_migrate_that_waits_for_a_report(bridged):
-    told, done = [], []
-    thread = threading.Thread(
-        target=lambda: done.append(migrating.migrate(migrating.Options(), told.append))
-    )
-    with bridged.engine.begin() as report:
+    told, tries = [], set()
+
+    def has_signed_in_during_two_tries():
+        tries.add(bridged.value("SELECT virtualtransaction FROM pg_locks WHERE NOT granted"))
+        bridged.run("""
+            SET LOCAL lock_timeout = '2s';
+            SELECT FROM identity.users JOIN identity.companies ON companies.id = company_id;
+            UPDATE identity.refresh_sessions SET expires_at = expires_at
+        """)
+        return len(tries - {None}) == 2
+
+    with ThreadPoolExecutor(1) as thread, bridged.engine.begin() as report:
         report.execute(text("SELECT count(*) FROM identity.users"))
-        thread.start()
-        wait_for(lambda: told)
-        until = time.monotonic() + 2 * migrating.PAUSE_SECONDS + 0.5
-        while time.monotonic() < until:
-            bridged.run("""
-                SET LOCAL lock_timeout = '2s';
-                SELECT FROM identity.users JOIN identity.companies ON companies.id = company_id;
-                UPDATE identity.refresh_sessions SET expires_at = expires_at;
-                SELECT pg_sleep(0.02)
-            """)
-        assert not done
-    thread.join(30)
-    assert done
+        migration = thread.submit(migrating.migrate, migrating.Options(), told.append)
+        wait_for(has_signed_in_during_two_tries)
+        assert told and not migration.done()
+    assert migration.result()
 
 
 @pytest.mark.parametrize("rows", ["status <> 'archived'", "phone_number IS NOT NULL"])
