@@ -20,6 +20,7 @@ from tests.support.forking import ForkServer
 from tests.support.inline import InlineSync
 from tests.support.pin import Pin
 from tests.support.plans import EMPTIED_ROWS
+from tests.support.processes import running
 from tests.support.released import check_out
 from tests.support.webhook import Webhook, running_webhook
 
@@ -60,24 +61,21 @@ def new_interpreters(monkeypatch: pytest.MonkeyPatch, fork_server: None) -> None
 
 @pytest.fixture(scope="session")
 def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
-    server = Postgres(tmp_path_factory.mktemp("postgres")).start()
-    yield server
-    server.stop()
+    with running(Postgres(tmp_path_factory.mktemp("postgres"))) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory: pytest.TempPathFactory, fork_server: None) -> Iterator[Redis]:
     """Every deployment needs Redis, so this is where the fork server is asked for too."""
-    server = Redis(tmp_path_factory.mktemp("redis")).start()
-    yield server
-    server.kill()
+    with running(Redis(tmp_path_factory.mktemp("redis"))) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Kafka]:
-    server = Kafka(tmp_path_factory.mktemp("kafka")).start()
-    yield server
-    server.kill()
+    with running(Kafka(tmp_path_factory.mktemp("kafka"))) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -127,11 +125,25 @@ def database(database_url: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[Dat
     engine().dispose()
 
 
-@pytest.fixture
-def deployment(
+@pytest.fixture(scope="session")
+def deploy(
     tmp_path_factory: pytest.TempPathFactory, postgres: Postgres, redis_server: Redis, kafka: Kafka
-) -> Iterator[Deployment]:
-    with Deployment(tmp_path_factory.mktemp("roles"), postgres, redis_server, kafka) as deployment:
+) -> Callable[..., Deployment]:
+    """Return a function that makes a Deployment on the shared servers, with the given settings."""
+    return lambda **settings: Deployment(
+        tmp_path_factory.mktemp("roles"), postgres, redis_server, kafka, **settings
+    )
+
+
+@pytest.fixture
+def deployment(deploy: Callable[..., Deployment]) -> Iterator[Deployment]:
+    with deploy() as deployment:
+        yield deployment
+
+
+@pytest.fixture
+def unmigrated(deploy: Callable[..., Deployment]) -> Iterator[Deployment]:
+    with deploy(migrated=False) as deployment:
         yield deployment
 
 

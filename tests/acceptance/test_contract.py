@@ -1,6 +1,5 @@
 """docs/asyncapi.json against the code, the real reader and really published messages."""
 
-import copy
 import json
 
 import pytest
@@ -42,14 +41,6 @@ def described(schema):
         yield from [(name,), *((name, *path) for path in described(field))]
 
 
-def without(event, path):
-    parent = event = copy.deepcopy(event)
-    for name in path[:-1]:
-        parent = parent[name]
-    del parent[path[-1]]
-    return event
-
-
 def test_the_file_is_up_to_date():
     assert document() == CONTRACT, "Run: talent-sync asyncapi > docs/asyncapi.json"
 
@@ -64,7 +55,7 @@ def test_the_reader_reads_each_described_field_and_requires_the_same_ones(event)
     assert (errors(schema, event), whole.flaw) == ([], None)
 
     for path in described(schema):
-        less = without(event, path)
+        less = b.without(event, *path)
         read = Reader().read(record(less))
         assert read != whole, path
         assert bool(read.flaw) == bool(errors(schema, less)), path
@@ -86,4 +77,4 @@ def test_published_messages_of_every_type_fit_their_channel(deployment, pin):
             assert errors(message["payload"], each.body) == []
             assert errors(message["headers"], each.headers) == []
             assert errors(message["bindings"]["kafka"]["key"], each.key) == []
-            assert errors(message["payload"], without(each.body, ("Payload", "Version")))
+            assert errors(message["payload"], b.without(each.body, "Payload", "Version"))

@@ -1,7 +1,5 @@
 """The first day, through real processes and the real broker."""
 
-import json
-
 from tests.support import broker, stored
 from tests.support import builders as b
 from tests.support.waiting import wait_for
@@ -23,7 +21,7 @@ def test_an_import_completes_a_user_whose_snapshot_was_compacted_away(deployment
     deployment.start("bridge", "worker", "beat")
     wait_for(lambda: pin.state() and pin.user(b.OTHER_USER).get("replica_version") == 2)
     assert (pin.user(), pin.letters()) == ({}, [])
-    assert json.loads(deployment.cli("status", "--json").stdout)["awaiting_snapshot"] == 1
+    assert deployment.answer("status")["awaiting_snapshot"] == 1
 
     path = export(b.user(1)["Payload"], others[1]["Payload"], b.tenant()["Payload"])
     ran = deployment.cli("import", path, "--wait")

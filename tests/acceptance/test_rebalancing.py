@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support.deployment import Deployment
 from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 
@@ -13,10 +12,10 @@ PROTOCOLS = [
 
 
 @pytest.mark.parametrize("options", PROTOCOLS, ids=lambda options: next(iter(options.values())))
-def test_consumers_come_and_go_under_load(tmp_path, postgres, redis_server, kafka, options):
-    with Deployment(tmp_path, postgres, redis_server, kafka, kafka_options=options) as deployment:
+def test_consumers_come_and_go_under_load(deploy, options):
+    with deploy(kafka_options=options) as deployment:
         first = deployment.start("bridge", "news", "worker", "beat")[:2]
-        rig, admin = Rig(deployment, seed=5), kafka.admin()
+        rig, admin = Rig(deployment, seed=5), deployment.kafka.admin()
 
         def shares(group):
             members = admin.describe_consumer_groups([group])[group].result().members

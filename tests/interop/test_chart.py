@@ -2,7 +2,6 @@
 
 import json
 import re
-import secrets
 import tomllib
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
@@ -10,14 +9,12 @@ from threading import Thread
 import httpx
 import pytest
 import yaml
-from sqlalchemy import make_url
 
 from admin.api.app import CONSOLE, create_app
 from devstack.roles import ROLES, variables
 from runtime.settings import Topics
 from tests.interop.test_alerts import CASES, RULES, assert_firing, beside_staging
 from tests.support import builders as b
-from tests.support.deployment import Deployment
 from tests.support.kubernetes import CHART, Cluster, LocalPod, Tools, pod_of
 from tests.support.released import ROOT
 from tests.support.waiting import wait_for
@@ -153,18 +150,16 @@ def empty_talent():
 
 @slow
 def test_the_containers_carry_a_block_and_pass_their_probes(
-    cluster, empty_talent, tmp_path, postgres, redis_server, kafka
+    cluster, empty_talent, deploy, tmp_path
 ):
-    with Deployment(tmp_path, postgres, redis_server, kafka, migrated=False) as deployment:
-        db, user = deployment.db, f"u{secrets.token_hex(4)}"
-        db.run(
-            f"CREATE USER {user} PASSWORD 'for-tests' IN ROLE pg_read_all_data, pg_write_all_data"
-        )
-        no_owner = make_url(db.url).set(username=user, password="for-tests")
+    with deploy(migrated=False) as deployment:
+        db = deployment.db
+        user, no_owner = db.add_user()
+        db.run(f"GRANT pg_read_all_data, pg_write_all_data TO {user}")
         shared = variables(
-            database_url=no_owner.render_as_string(hide_password=False),
+            database_url=no_owner,
             redis_url=deployment.env["TALENT_SYNC_REDIS_URL"],
-            kafka_bootstrap_servers=kafka.bootstrap_servers,
+            kafka_bootstrap_servers=deployment.kafka.bootstrap_servers,
             talent_api_token="for-tests",
         )
         add_namespace(cluster, "staging")

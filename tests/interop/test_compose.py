@@ -12,7 +12,7 @@ from devstack.process import start_all
 from devstack.roles import ROLES
 from runtime.settings import PREFIX, Settings, Topics
 from tests.support import builders as b
-from tests.support.deployment import Deployment, ForkedRole
+from tests.support.deployment import ForkedRole
 from tests.support.released import ROOT
 from tests.support.waiting import wait_for
 
@@ -88,13 +88,11 @@ def test_the_product_knows_and_accepts_each_setting(services, monkeypatch):
             assert given <= {name for group in groups for name in group().model_dump()}
 
 
-def test_the_services_carry_an_event_and_pass_their_health_checks(
-    services, tmp_path, postgres, redis_server, kafka
-):
+def test_the_services_carry_an_event_and_pass_their_health_checks(services, deploy, tmp_path):
     """Each gets only the settings that the file gives it, with our servers in place of its own."""
     assert services.keys() == {"migrate", "topics", *ROLES}
     topics = Topics.model_construct(None, **{name: b.new_id() for name in Topics.model_fields})
-    with Deployment(tmp_path, postgres, redis_server, kafka, migrated=False) as deployment:
+    with deploy(migrated=False) as deployment:
         deployment.topics = topics
 
         def service(name):

@@ -1,20 +1,21 @@
 """Three operators in Chromium sign in at a real Keycloak, to a console behind nginx under a path."""
 
 import re
-import shutil
 import time
 from contextlib import ExitStack
 
 import jwt
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from admin.tokens import CLOCK_SKEW_SECONDS, NONCE_PREFIX
 from devstack.machine import HOST, free_port
 from devstack.roles import Role, variables
 from tests.support import builders as b
 from tests.support import stored
+from tests.support.browsing import chromium
 from tests.support.keycloak import PASSWORD, Keycloak, Nginx
+from tests.support.processes import running
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -26,9 +27,8 @@ FORM = "main form[method=post]"
 
 @pytest.fixture
 def keycloak(tmp_path_factory):
-    server = Keycloak(tmp_path_factory.mktemp("keycloak")).start()
-    yield server
-    server.kill()
+    with running(Keycloak(tmp_path_factory.mktemp("keycloak"))) as server:
+        yield server
 
 
 @pytest.fixture
@@ -58,9 +58,6 @@ def api(keycloak, database, redis_server, tmp_path):
 @pytest.fixture
 def new_page(api, keycloak):
     """Opens a browser of its own. The test fails if that leaves the path, or breaks a page's policy."""
-    program = next(
-        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    )
     ours, complaints = (f"{api.public_url}/", keycloak.url), []
 
     def open_page():
@@ -71,8 +68,7 @@ def new_page(api, keycloak):
         page.on("console", lambda it: "Content Security" in it.text and complaints.append(it.text))
         return page
 
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
+    with chromium() as browser:
         yield open_page
     assert complaints == []
 

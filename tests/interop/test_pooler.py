@@ -1,32 +1,28 @@
 """Every role and command behind PgBouncer in transaction mode."""
 
-import json
-
 import httpx
 import psycopg
 import pytest
 
 from tests.support import builders as b
 from tests.support import stored
-from tests.support.deployment import Deployment
 from tests.support.pgbouncer import PgBouncer
+from tests.support.processes import running
 from tests.support.rig import ROLES, Rig
 from tests.support.waiting import wait_for
 
 
 @pytest.fixture
 def pooler(tmp_path, postgres):
-    server = PgBouncer(tmp_path, postgres).start()
-    yield server
-    server.kill()
+    with running(PgBouncer(tmp_path, postgres)) as server:
+        yield server
 
 
 @pytest.fixture
-def deployment(tmp_path, postgres, redis_server, kafka, pooler):
-    with Deployment(tmp_path, postgres, redis_server, kafka, migrated=False) as deployment:
-        deployment.env["TALENT_SYNC_DATABASE_URL"] = pooler.in_front_of(deployment.db.url)
-        assert deployment.cli("migrate").returncode == 0
-        yield deployment
+def deployment(unmigrated, pooler):
+    unmigrated.env["TALENT_SYNC_DATABASE_URL"] = pooler.in_front_of(unmigrated.db.url)
+    assert unmigrated.cli("migrate").returncode == 0
+    return unmigrated
 
 
 def test_every_role_works_through_a_restart_of_the_server_and_of_the_pooler(deployment, pooler):
@@ -47,15 +43,11 @@ def test_every_role_works_through_a_restart_of_the_server_and_of_the_pooler(depl
     ]
 
 
-def test_every_command_works_and_leaves_nothing_in_a_session(deployment, pooler, pin, tmp_path):
+def test_every_command_works_and_leaves_nothing_in_a_session(deployment, pooler, pin, export):
     def run(*arguments, code=0):
         done = deployment.cli(*arguments)
         assert done.returncode == code, done.stdout + done.stderr
         return done.stdout
-
-    def export(*events):
-        (tmp_path / "export").write_text("\n".join(json.dumps(each) for each in events))
-        return tmp_path / "export"
 
     url = pooler.in_front_of(deployment.db.url)
     others = [psycopg.connect(url) for _ in range(8)]

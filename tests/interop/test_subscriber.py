@@ -9,6 +9,7 @@ from devstack.postgres import Postgres
 from tests.support import older_sync as old
 from tests.support.database import Database
 from tests.support.pin import Pin
+from tests.support.processes import running
 from tests.support.released import ROOT
 from tests.support.waiting import wait_for
 
@@ -17,9 +18,10 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def server(tmp_path_factory):
-    server = Postgres(tmp_path_factory.mktemp("logical"), settings=["--wal_level=logical"]).start()
-    yield server
-    server.stop()
+    with running(
+        Postgres(tmp_path_factory.mktemp("logical"), settings=["--wal_level=logical"])
+    ) as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,9 +1,22 @@
 """What a person does in the browser, and the events that set a scene."""
 
-from playwright.sync_api import expect
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support import builders as b
 from tests.support.waiting import wait_for
+
+
+@contextmanager
+def chromium():
+    """Run the system's own Chromium during the block."""
+    names = ("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=next(filter(None, map(shutil.which, names)))
+        )
 
 
 def click(page, name, role="link"):
@@ -29,7 +42,7 @@ def says(page, text):
 
 
 def new_user(**fields):
-    return b.user(id=b.new_id(), **{"PhoneNumber": b.new_phone()} | fields)
+    return b.manager(b.new_id(), **fields)
 
 
 def id_of(event):

@@ -68,6 +68,31 @@ def full_name(first="Образец", last="Образцова", middle="Обр�
     return {"FirstName": first, "LastName": last, "MiddleName": middle}
 
 
+def manager(id, version=1, **fields):
+    """Return a snapshot of a user with a number of its own, unless the fields say otherwise."""
+    return user(version, id, **{"PhoneNumber": new_phone()} | fields)
+
+
+def with_fields(event, **fields):
+    """Return a copy of the event, under the same EventId, with those fields of its payload changed."""
+    return event | {"Payload": event["Payload"] | fields}
+
+
+def without(event, *path):
+    """Return a copy of the event that lacks the member at that path."""
+    name, *rest = path
+    if rest:
+        return event | {name: without(event[name], *rest)}
+    less = dict(event)
+    del less[name]
+    return less
+
+
+def phoneless(version, **fields):
+    """Return a snapshot of the usual user that leaves PhoneNumber out."""
+    return without(user(version, **fields), "Payload", "PhoneNumber")
+
+
 def _status(event_type, default_id):
     def build(version, id=default_id, at=OCCURRED_AT):
         return envelope(event_type, {"Id": id, "Version": version}, at)

@@ -1,11 +1,12 @@
 """Plain SQL for tests, as other PIN code would write it, and databases to run it in."""
 
+import secrets
 import uuid
 from functools import cache
 from typing import Any
 
 import psycopg2
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine, make_url, text
 
 from devstack.postgres import Postgres
 
@@ -47,6 +48,13 @@ class Database:
         name = self.value("SELECT current_database()")
         for setting, value in settings.items():
             self.run(f"ALTER DATABASE {name} SET {setting} = {value}")
+
+    def add_user(self) -> tuple[str, str]:
+        """Create a PostgreSQL user with no privilege, and return its name and its URL."""
+        name, password = f"user_{secrets.token_hex(4)}", secrets.token_hex(8)
+        self.run(f"CREATE USER {name} PASSWORD '{password}'")
+        url = make_url(self.url).set(username=name, password=password)
+        return name, url.render_as_string(hide_password=False)
 
     def close(self) -> None:
         self.engine.dispose()

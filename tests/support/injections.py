@@ -17,7 +17,7 @@ from tests.support.waiting import wait_for
 
 FAULTS = []
 _GATE = 4242
-_TERMINATE = (
+END_OUR_CONNECTIONS = (
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'talent-sync'"
 )
 
@@ -164,7 +164,7 @@ def crash_postgres(rig):
 @fault
 def terminate_the_database_connections(rig):
     with caught_at(rig, "INSERT", "identity.talent_sync_states"):
-        rig.db.run(_TERMINATE)
+        rig.db.run(END_OUR_CONNECTIONS)
 
 
 @fault
@@ -173,7 +173,7 @@ def make_the_database_read_only_for_a_while(rig):
     name = rig.db.value("SELECT current_database()")
     with rig.db.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as operator:
         operator.exec_driver_sql(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
-        operator.exec_driver_sql(_TERMINATE)
+        operator.exec_driver_sql(END_OUR_CONNECTIONS)
         try:
             wait_until_noticed(rig, "bridge", "news", saying="PostgreSQL")
         finally:

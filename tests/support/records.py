@@ -15,15 +15,6 @@ def read(body, *, key=None, headers=None, imported=False, timestamp=KAFKA_TIME, 
     return Reader(**settings).read(record)
 
 
-def without(event, *path):
-    """The event, less the member at that path."""
-    parent = event
-    for name in path[:-1]:
-        parent = parent[name]
-    del parent[path[-1]]
-    return event
-
-
 def renamed(value, rename):
     if not isinstance(value, dict):
         return value

@@ -17,6 +17,8 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from google.protobuf.json_format import ParseDict
 from google.protobuf.message_factory import GetMessageClass
 
+from tests.support.records import camel_case, renamed
+
 CONTEXT = SerializationContext("users", MessageField.VALUE)
 STATUSES = [f"USER_STATUS_{name}" for name in ("UNSPECIFIED", "ACTIVE", "BLOCKED", "DELETED")]
 UUID = {"type": "string", "logicalType": "uuid"}
@@ -121,14 +123,8 @@ def _pool():
 
 
 def message(name, fields):
-    def camel(value):
-        if not isinstance(value, dict):
-            return value
-        return {key[0].lower() + key[1:]: camel(member) for key, member in value.items()}
-
-    return ParseDict(
-        camel(fields), GetMessageClass(_pool().FindMessageTypeByName(f"talent.{name}"))()
-    )
+    kind = GetMessageClass(_pool().FindMessageTypeByName(f"talent.{name}"))
+    return ParseDict(renamed(fields, camel_case), kind())
 
 
 def protobuf_serializer(client, name, context=CONTEXT, **options):

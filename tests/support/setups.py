@@ -8,6 +8,7 @@ from confluent_kafka import Consumer
 from devstack.process import start_all, stop_all
 from tests.support import stored
 from tests.support.database import create_database, drop_database
+from tests.support.injections import END_OUR_CONNECTIONS
 from tests.support.rig import PATIENCE_SECONDS
 from tests.support.waiting import wait_for
 
@@ -71,9 +72,7 @@ def change_the_databases_defaults(rig):
     rig.db.set_defaults(
         datestyle="German", standard_conforming_strings="off", search_path="public, sync"
     )
-    rig.db.run(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'talent-sync'"
-    )
+    rig.db.run(END_OUR_CONNECTIONS)
     rig.see_events_flow()
     rig.db.set_defaults(
         datestyle="DEFAULT", standard_conforming_strings="DEFAULT", search_path="DEFAULT"

@@ -1,6 +1,5 @@
 """A phone conflict from Talent's event to Synced, by the CLI and the API, through real processes."""
 
-import json
 from typing import NamedTuple
 
 import httpx
@@ -9,7 +8,6 @@ import pytest
 from tests.support import builders as b
 from tests.support import stored
 from tests.support.credentials import bearer
-from tests.support.deployment import Deployment
 from tests.support.waiting import wait_for
 
 REASON = "care checked: the manager owns the number"
@@ -22,8 +20,8 @@ class Clash(NamedTuple):
 
 
 @pytest.fixture(scope="module")
-def deployment(tmp_path_factory, postgres, redis_server, kafka):
-    with Deployment(tmp_path_factory.mktemp("roles"), postgres, redis_server, kafka) as deployment:
+def deployment(deploy):
+    with deploy() as deployment:
         deployment.start("bridge", "worker", "beat", "api")
         deployment.send(b.tenant(Name="<script>alert(1)</script>"))
         yield deployment
@@ -48,7 +46,7 @@ def assert_settled(deployment, pin, clash):
 
 
 def test_by_the_cli(deployment, pin, clash):
-    found = json.loads(deployment.cli("inspect", clash.phone, "--json").stdout)
+    found = deployment.answer("inspect", clash.phone)
     [conflict] = found["conflicts"]
     assert conflict["holder"]["id"] == clash.holder
     taken = deployment.cli("conflicts", "take-number", conflict["id"], "--reason", REASON)

@@ -3,7 +3,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.deployment import Deployment
 from tests.support.released import ROOT
 
 DOCS = ROOT / "docs"
@@ -26,10 +25,3 @@ def example():
 def grants():
     """The manual's, for the roles' own user and for other PIN code's."""
     return blocks("deployment.md", "sql")
-
-
-@pytest.fixture
-def unmigrated(tmp_path_factory, postgres, redis_server, kafka):
-    folder = tmp_path_factory.mktemp("roles")
-    with Deployment(folder, postgres, redis_server, kafka, migrated=False) as deployment:
-        yield deployment

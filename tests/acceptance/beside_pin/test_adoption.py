@@ -4,7 +4,6 @@ import json
 import secrets
 
 import pytest
-from sqlalchemy import make_url
 from sqlalchemy.exc import DBAPIError
 
 from tests.support import builders as b
@@ -149,20 +148,18 @@ def test_what_cannot_be_adopted_is_named_and_nothing_changes(unmigrated, pin):
 def test_doctor_names_columns_indexes_numbers_links_and_privileges(unmigrated, pin):
     pin.update_user(b.INVESTOR, phone_number="89167654321")
     assert unmigrated.cli("migrate", "--add-columns").returncode == 0
-    user = f"u{secrets.token_hex(4)}"
+    user, url = pin.db.add_user()
     pin.db.run(f"""
         ALTER TABLE identity.companies ALTER rating DROP DEFAULT;
         ALTER TABLE identity.users ADD CONSTRAINT one_number UNIQUE (phone_number);
         CREATE UNIQUE INDEX one_role ON identity.role_assignments (user_id, role, scope_id);
         UPDATE identity.users SET external_talent_user_id = gen_random_uuid();
-        CREATE USER {user} PASSWORD 'for-tests';
         GRANT USAGE ON SCHEMA identity, sync, ops, news TO {user};
         GRANT ALL ON ALL TABLES IN SCHEMA identity, sync, ops, news TO {user};
         REVOKE UPDATE ON identity.refresh_sessions FROM {user}
     """)
-    url = make_url(pin.db.url).set(username=user, password="for-tests")
 
-    found = findings(unmigrated, database_url=url.render_as_string(hide_password=False))
+    found = findings(unmigrated, database_url=url)
 
     assert "identity.companies.rating is required" in found
     assert "identity.one_number is unique" in found and "identity.one_role is unique" in found

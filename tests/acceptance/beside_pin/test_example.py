@@ -1,10 +1,8 @@
 """The page for PIN's developers, and the manual's grants, with real processes."""
 
-import secrets
-
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import Column, Integer, MetaData, Table, Text, Uuid, make_url
+from sqlalchemy import Column, Integer, MetaData, Table, Text, Uuid
 
 from tests.support import builders as b
 from tests.support.database import Database
@@ -12,12 +10,11 @@ from tests.support.waiting import wait_for
 
 
 def database_user(db, grants, name):
-    own = f"{name}_{secrets.token_hex(4)}"
-    db.run(f"CREATE USER {own} PASSWORD 'for-tests'")
+    """Add a user with the manual's grants for that name, and return its URL."""
+    own, url = db.add_user()
     [block] = [each for each in grants if f"TO {name};" in each]
     db.run(block.replace(f"TO {name};", f"TO {own};"))
-    url = make_url(db.url).set(username=own, password="for-tests")
-    return url.render_as_string(hide_password=False)
+    return url
 
 
 def test_the_worked_example_runs_under_the_manuals_grants(deployment, pin, example, grants):

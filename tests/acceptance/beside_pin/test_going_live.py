@@ -111,7 +111,7 @@ def test_the_page_leads_from_pins_tables_to_a_running_sync_and_back(unmigrated):
 
     for role in ("bridge", "worker", "beat"):  # Roll back. News stays, as the reader.
         deployment.process(role).stop()
-        status = json.loads(deployment.cli("status", "--json").stdout)
+        status = deployment.answer("status")
         assert (status["pending"], status["outbox"]) == (0, 0)
     db.run(old.page_sql("reading_settings"))
     write = """

@@ -10,15 +10,14 @@ from tests.support import builders as b
 from tests.support import stored
 from tests.support.database import Database
 from tests.support.pin import Pin
+from tests.support.processes import running
 from tests.support.waiting import wait_for
 
 
 @pytest.fixture
 def news_server(tmp_path_factory):
-    server = Postgres(tmp_path_factory.mktemp("news")).start()
-    yield server
-    server.thaw()
-    server.stop()
+    with running(Postgres(tmp_path_factory.mktemp("news"))) as server:
+        yield server
 
 
 def schemas(db):

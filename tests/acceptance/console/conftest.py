@@ -1,14 +1,12 @@
 """A browser on a real deployment. The tests share it, and each starts with nothing set aside."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.support import builders as b
 from tests.support import stored
+from tests.support.browsing import chromium
 from tests.support.credentials import token
-from tests.support.deployment import Deployment
 from tests.support.pin import Pin
 from tests.support.waiting import wait_for
 
@@ -16,10 +14,9 @@ expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
-def deployment(tmp_path_factory, postgres, redis_server, kafka):
-    folder = tmp_path_factory.mktemp("roles")
+def deployment(deploy):
     settings = {"mass_change_limit": 1, "retry_attempts": 1, "retry_base_seconds": 300}
-    with Deployment(folder, postgres, redis_server, kafka, **settings) as deployment:
+    with deploy(**settings) as deployment:
         deployment.start("bridge", "worker", "beat", "news", "api")
         deployment.send(b.tenant())
         wait_for(Pin(deployment.db).company)
@@ -28,11 +25,8 @@ def deployment(tmp_path_factory, postgres, redis_server, kafka):
 
 @pytest.fixture(scope="module")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=next(filter(None, map(shutil.which, names)))
-        )
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

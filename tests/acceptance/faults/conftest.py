@@ -2,7 +2,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.deployment import Deployment
 from tests.support.rig import BRIEF, ROLES, Rig
 
 MOST_SHARED_EVENTS = 4_000
@@ -24,11 +23,10 @@ def shared():
 
 
 @pytest.fixture
-def pairs(request, shared, tmp_path_factory, postgres, redis_server, kafka):
+def pairs(request, shared, deploy):
     """A deployment with two of each role running. The next test reuses it while it is sound."""
     if not shared:
-        folder = tmp_path_factory.mktemp("roles")
-        deployment = Deployment(folder, postgres, redis_server, kafka, kafka_options=BRIEF)
+        deployment = deploy(kafka_options=BRIEF)
         with ExitStack() as on_failure:
             on_failure.enter_context(deployment).start(*ROLES, *ROLES)
             shared.append(Rig(deployment, seed=2))

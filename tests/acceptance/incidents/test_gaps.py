@@ -21,7 +21,7 @@ def new_users(count):
 
 
 def behind(deployment, role):
-    roles = json.loads(deployment.cli("status", "--json").stdout)["roles"]
+    roles = deployment.answer("status")["roles"]
     return next(each["behind"] for each in roles if each["name"] == role)
 
 

@@ -1,6 +1,5 @@
 """The relay makes progress at whatever pace and message size the broker allows."""
 
-import json
 from collections import defaultdict
 
 import pytest
@@ -11,6 +10,7 @@ from tests.support import broker, stored
 from tests.support import builders as b
 from tests.support.deployment import Deployment
 from tests.support.pin import Pin
+from tests.support.processes import running
 from tests.support.waiting import wait_for
 
 
@@ -60,11 +60,11 @@ def test_a_row_that_kafka_will_never_take_is_parked_and_its_keys_later_rows_go_o
 
     wait_for(pin.quiet)
     assert first_deliveries(deployment) == ({b.INVESTOR: [1, 2, 4, 5, 8]}, 0)
-    found = json.loads(deployment.cli("incidents", "list", "--json").stdout)
+    found = deployment.answer("incidents", "list")
     assert [(each["kind"], each["external_id"]) for each in found] == [
         ("UNPUBLISHABLE", b.INVESTOR)
     ] * 3
-    assert json.loads(deployment.cli("status", "--json").stdout)["outbox"] == 0
+    assert deployment.answer("status")["outbox"] == 0
     assert "unavailable" not in deployment.logs()
 
 
@@ -92,11 +92,10 @@ def test_a_parked_row_is_pruned_only_once_its_incident_is_closed(database, pin):
 @pytest.fixture(scope="module")
 def own_broker(tmp_path_factory):
     """It creates topics on demand, as Kafka does by default."""
-    server = Kafka(
-        tmp_path_factory.mktemp("kafka"), properties={"auto.create.topics.enable": "true"}
-    ).start()
-    yield server
-    server.kill()
+    with running(
+        Kafka(tmp_path_factory.mktemp("kafka"), properties={"auto.create.topics.enable": "true"})
+    ) as server:
+        yield server
 
 
 def test_no_client_of_ours_creates_a_topic(tmp_path, postgres, redis_server, own_broker):

@@ -1,8 +1,4 @@
-import json
-import secrets
-
 import pytest
-from sqlalchemy import make_url
 
 from tests.support import builders as b
 from tests.support.pin import Pin
@@ -34,7 +30,7 @@ def blocked(deployment):
 
 @pytest.fixture
 def status(deployment):
-    return lambda: json.loads(deployment.cli("status", "--json").stdout)
+    return lambda: deployment.answer("status")
 
 
 @pytest.fixture
@@ -47,13 +43,11 @@ def server_log(deployment):
 @pytest.fixture
 def limited(deployment):
     """A database user who is no superuser, with every privilege that the sync needs."""
-    name, password = f"sync_{secrets.token_hex(4)}", secrets.token_hex(8)
+    name, url = deployment.db.add_user()
     schemas = "identity, sync, ops, news"
     deployment.db.run(f"""
-        CREATE ROLE {name} LOGIN PASSWORD '{password}';
         GRANT USAGE ON SCHEMA {schemas} TO {name};
         GRANT ALL ON ALL TABLES IN SCHEMA {schemas} TO {name}
     """)
-    url = make_url(deployment.db.url).set(username=name, password=password)
-    deployment.env["TALENT_SYNC_DATABASE_URL"] = url.render_as_string(hide_password=False)
+    deployment.env["TALENT_SYNC_DATABASE_URL"] = url
     return name

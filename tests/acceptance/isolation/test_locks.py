@@ -1,6 +1,5 @@
 """A row that other code keeps locked delays only its own aggregate."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -8,7 +7,7 @@ import pytest
 from sqlalchemy import text
 
 from tests.support import builders as b
-from tests.support import stored
+from tests.support import stored, triggers
 from tests.support.waiting import wait_for
 
 
@@ -74,7 +73,7 @@ def test_take_number_holds_nothing_up_while_the_holder_is_locked(deployment, pin
     [claimant] = managers(1)
     pin.add_investor()
     deployment.send(b.user(2, id=claimant))
-    [letter] = wait_for(lambda: json.loads(deployment.cli("dlq", "list", "--json").stdout))
+    [letter] = wait_for(lambda: deployment.answer("dlq", "list"))
     command = ("conflicts", "take-number", letter["id"], "--reason", "checked")
 
     with ThreadPoolExecutor() as pool, locking(deployment, "users", "id", [b.INVESTOR]):
@@ -108,33 +107,16 @@ def test_republish_holds_no_user_while_it_waits_for_a_locked_one(deployment, pin
 
 
 def test_a_race_for_a_number_leaves_no_one_elses_data_in_postgresqls_log(
-    deployment, pin, managers, server_log
+    deployment, pin, managers, server_log, export
 ):
     deployment.start("bridge", "worker", "beat")
     managers(1)
-    # PIN's own registration commits just after the sync has found the number free.
-    deployment.db.run("""
-        CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            WHILE NOT pg_try_advisory_xact_lock_shared(1) LOOP PERFORM pg_sleep(0.05); END LOOP;
-            RETURN NEW;
-        END $$;
-        CREATE TRIGGER gate BEFORE INSERT ON identity.users FOR EACH ROW
-        WHEN (NEW.type <> 'Investor') EXECUTE FUNCTION gate()
-    """)
     person = {"FullName": b.full_name("Тайнова", "Secretova"), "Email": "hidden@example.com"}
     others = [b.user(id=b.new_id(), PhoneNumber=f"+7999555{n:04}", **person) for n in range(40)]
-    (export := deployment.folder / "export.json").write_text(
-        json.dumps([b.user(**person), *others])
-    )
-
-    with deployment.db.engine.begin() as gate:
-        gate.execute(text("SELECT pg_advisory_xact_lock(1)"))
-        assert deployment.cli("import", export).returncode == 0
-        wait_for(
-            lambda: deployment.db.rows(
-                "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
-            )
-        )
+    # PIN's own registration commits just after the sync has found the number free.
+    with triggers.closed_gate(deployment.db, "INSERT ON identity.users", "NEW.type <> 'Investor'"):
+        assert deployment.cli("import", export(b.user(**person), *others)).returncode == 0
+        wait_for(lambda: triggers.is_anyone_at_the_gate(deployment.db))
         pin.add_investor()
 
     wait_for(lambda: pin.state().get("status") == "Conflict")

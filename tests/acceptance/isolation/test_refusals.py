@@ -1,29 +1,16 @@
 """An error is an outage only if it would strike any row alike. Either way its cause is named."""
 
-import json
-
 import pytest
 
 from tests.support import builders as b
+from tests.support import triggers
 from tests.support.waiting import wait_for
 
 QUICK = {"retry_base_seconds": 0.05, "retry_attempts": 1}
 
 
-def add_trigger(deployment, when, does):
-    deployment.db.run(f"""
-        CREATE FUNCTION veto() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {does}; RETURN NEW; END $$;
-        CREATE TRIGGER veto BEFORE UPDATE ON identity.users FOR EACH ROW WHEN ({when})
-        EXECUTE FUNCTION veto()
-    """)
-
-
 def raising(sqlstate):
     return f"RAISE EXCEPTION 'no to %', NEW.phone_number USING ERRCODE = '{sqlstate}'"
-
-
-def letters(deployment):
-    return json.loads(deployment.cli("dlq", "list", "--json").stdout)
 
 
 @pytest.mark.parametrize("sqlstate", ["42501", "42P01", "57P01"])
@@ -32,12 +19,12 @@ def test_a_trigger_that_refuses_one_user_costs_only_that_user(
 ):
     deployment.start("bridge", "worker", "beat", **QUICK)
     keys = managers(300)
-    add_trigger(deployment, f"NEW.id = '{keys[150]}'", raising(sqlstate))
+    triggers.add_veto(deployment.db, f"NEW.id = '{keys[150]}'", raising(sqlstate))
 
     deployment.send(*[b.user_blocked(2, key) for key in keys])
 
     wait_for(lambda: blocked() == 299, 30)
-    [letter] = wait_for(lambda: letters(deployment))
+    [letter] = wait_for(lambda: deployment.answer("dlq", "list"))
     assert (letter["external_id"], letter["code"]) == (keys[150], "IDENTITY_SYNC_INTERNAL")
     assert "veto" in letter["error"]
     assert pin.user(keys[150])["phone_number"] not in deployment.logs() + letter["error"]
@@ -49,7 +36,7 @@ def test_a_statement_timeout_that_one_user_meets_costs_only_that_user_and_is_nam
     deployment.db.run(f"ALTER ROLE {limited} SET statement_timeout = '1s'")
     deployment.start("bridge", "worker", "beat", retry_base_seconds=300)
     keys = managers(120)
-    add_trigger(deployment, f"NEW.id = '{keys[0]}'", "PERFORM pg_sleep(5)")
+    triggers.add_veto(deployment.db, f"NEW.id = '{keys[0]}'", "PERFORM pg_sleep(5)")
 
     deployment.send(*[b.user_blocked(2, key) for key in keys])
 
@@ -78,7 +65,7 @@ def test_a_refusal_of_any_row_is_a_named_outage_that_uses_no_attempt(
     if breaks:
         deployment.db.run(breaks.format(user=limited))
     else:
-        add_trigger(deployment, "true", raising("P0001"))
+        triggers.add_veto(deployment.db, "true", raising("P0001"))
 
     deployment.send(*[b.user_blocked(2, key) for key in keys])
 
@@ -87,4 +74,4 @@ def test_a_refusal_of_any_row_is_a_named_outage_that_uses_no_attempt(
     assert (status()["healthy"], doctor.returncode, named in doctor.stdout) == (False, 1, True)
     deployment.db.run(mends.format(user=limited))
     wait_for(lambda: blocked() == 20)
-    assert (letters(deployment), '"waiting"' in deployment.logs()) == ([], False)
+    assert (deployment.answer("dlq", "list"), '"waiting"' in deployment.logs()) == ([], False)

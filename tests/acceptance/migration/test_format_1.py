@@ -1,11 +1,8 @@
 """A database that release 0.1.0 filled migrates whole, under the same ids, and its work goes on."""
 
-import pytest
-
 from devstack.process import stop_all
 from tests.support import builders as b
 from tests.support import upgrades
-from tests.support.deployment import Deployment
 from tests.support.pin import Pin
 from tests.support.released import FORMAT_1
 from tests.support.upgrades import letter_ids, manager, run, wait_for_status
@@ -17,13 +14,6 @@ WAITING, ORPHAN, PENDING, REMEMBERED, DELETED, ENUM, REPLAYED, DISCARDED, TRAPPE
 ]
 AGGREGATES = (b.COMPANY, OWN_COMPANY, b.USER, b.OTHER_USER, *USERS)
 ENUM_NUMBERS = {"Status": {"1": "Active"}}
-
-
-@pytest.fixture
-def deployment(tmp_path_factory, postgres, redis_server, kafka):
-    folder = tmp_path_factory.mktemp("roles")
-    with Deployment(folder, postgres, redis_server, kafka, migrated=False) as deployment:
-        yield deployment
 
 
 def fill(deployment, pin, webhook):
@@ -91,8 +81,8 @@ def without_what_was_reworded(seen):
     return seen
 
 
-def test_format_1_migrates_whole_and_its_work_goes_on(deployment, released, webhook):
-    pin, db = Pin(deployment.db), deployment.db
+def test_format_1_migrates_whole_and_its_work_goes_on(unmigrated, released, webhook):
+    deployment, pin, db = unmigrated, Pin(unmigrated.db), unmigrated.db
     deployment.env |= released(FORMAT_1)
     webhook.answers = [503] * 10_000
     fill(deployment, pin, webhook)

@@ -14,7 +14,6 @@ import pytest
 from devstack.process import stop_all
 from tests.support import broker, upgrades
 from tests.support import builders as b
-from tests.support.deployment import Deployment
 from tests.support.pin import Pin
 from tests.support.released import FORMAT_2
 from tests.support.upgrades import letter_ids, manager, run, wait_for_status
@@ -35,10 +34,9 @@ DEFAULT_ROLE = ("developer-manager", b.COMPANY)
 
 
 @pytest.fixture(scope="module")
-def deployment(tmp_path_factory, postgres, redis_server, kafka):
-    folder, servers = tmp_path_factory.mktemp("roles"), (postgres, redis_server, kafka)
+def deployment(deploy):
     settings = {"mass_change_limit": 1, "retry_base_seconds": 300, "worker_concurrency": 1}
-    with Deployment(folder, *servers, migrated=False, **settings) as deployment:
+    with deploy(migrated=False, **settings) as deployment:
         yield deployment
 
 

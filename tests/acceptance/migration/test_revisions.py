@@ -1,12 +1,10 @@
 """A role that meets another revision waits, says why, stays alive and writes nothing."""
 
-import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from sqlalchemy import make_url
 
 from db import schema
 from db.engine import transaction
@@ -16,7 +14,6 @@ from runtime.errors import Migrating, NewerSchema, OlderSchema
 from tests.support import builders as b
 from tests.support import stored
 from tests.support.credentials import bearer
-from tests.support.deployment import Deployment
 from tests.support.pin import Pin
 from tests.support.waiting import wait_for
 
@@ -84,10 +81,8 @@ def test_the_api_stays_ready_and_serves_the_feed_during_a_migration(stranger, ap
 
 
 @pytest.mark.slow
-def test_roles_that_start_before_the_first_migrate_wait_for_it(
-    tmp_path, postgres, redis_server, kafka
-):
-    with Deployment(tmp_path, postgres, redis_server, kafka, migrated=False) as deployment:
+def test_roles_that_start_before_the_first_migrate_wait_for_it(deploy, tmp_path):
+    with deploy(migrated=False) as deployment:
         deployment.env["TMPDIR"] = str(tmp_path)
         spare, *roles = deployment.launch("worker", *liveness.ROLES, "api")
         deployment.send(b.tenant(), b.user())
@@ -106,10 +101,8 @@ def test_roles_that_start_before_the_first_migrate_wait_for_it(
 
 
 def test_a_role_that_starts_between_migrate_and_the_grants_waits_for_them(deployment):
-    user = f"u{secrets.token_hex(4)}"
-    deployment.db.run(f"CREATE USER {user} PASSWORD 'for-tests'")
-    url = make_url(deployment.db.url).set(username=user, password="for-tests")
-    [beat] = deployment.launch("beat", database_url=url.render_as_string(hide_password=False))
+    user, url = deployment.db.add_user()
+    [beat] = deployment.launch("beat", database_url=url)
     wait_for(lambda: "InsufficientPrivilege" in beat.output())
 
     deployment.db.run(f"ALTER USER {user} SUPERUSER")

@@ -12,7 +12,6 @@ from devstack.process import stop_all
 from runtime.liveness import ROLES
 from tests.support import builders as b
 from tests.support.credentials import bearer
-from tests.support.deployment import Deployment
 from tests.support.pin import Pin
 from tests.support.released import FORMAT_2
 from tests.support.upgrades import manager
@@ -69,10 +68,8 @@ class Traffic:
 @pytest.mark.parametrize(
     "forgotten", [False, True], ids=["by the manual", "old roles stopped too late"]
 )
-def test_an_upgrade_loses_no_event_and_the_feed_answers_throughout(
-    tmp_path, postgres, redis_server, kafka, released, forgotten
-):
-    with Deployment(tmp_path, postgres, redis_server, kafka, migrated=False) as deployment:
+def test_an_upgrade_loses_no_event_and_the_feed_answers_throughout(deploy, released, forgotten):
+    with deploy(migrated=False) as deployment:
         db, pin = deployment.db, Pin(deployment.db)
         deployment.env |= released(FORMAT_2)
         deployment.cli("migrate").check_returncode()

@@ -6,37 +6,26 @@ import json
 import pytest
 
 from tests.support import builders as b
-from tests.support import stored
+from tests.support import stored, triggers
 from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize("source", ["import", "kafka"])
-def test_a_live_event_overtakes_due_retries(deployment, pin, source):
+def test_a_live_event_overtakes_due_retries(deployment, pin, export, source):
     db = deployment.db
     deployment.start("bridge", "worker --queues sync", worker_concurrency=1, retry_base_seconds=2)
     deployment.send(b.tenant())
     early = [b.user(id=b.new_id(), TenantId=b.OTHER_COMPANY, PhoneNumber=None) for _ in range(2)]
-    (export := deployment.folder / "export.json").write_text(json.dumps(early))
     wait_for(pin.company)
     if source == "import":
-        assert deployment.cli("import", export).returncode == 0
+        assert deployment.cli("import", export(*early)).returncode == 0
     else:
         deployment.send(*early)
     wait_for(lambda: len(stored.open_entries(db, state="waiting")) == 2)
 
-    db.run("""
-        CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            WHILE NOT pg_try_advisory_xact_lock(1) LOOP PERFORM pg_sleep(0.05); END LOOP;
-            RETURN NEW;
-        END $$;
-        CREATE TRIGGER gate BEFORE UPDATE ON identity.companies FOR EACH ROW EXECUTE FUNCTION gate()
-    """)
-    with db.engine.begin() as holder:  # Keeps the only worker process busy.
-        holder.exec_driver_sql("SELECT pg_advisory_xact_lock(1)")
+    with triggers.closed_gate(db, "UPDATE ON identity.companies"):  # It holds the only process.
         deployment.send(b.tenant(2))
-        wait_for(
-            lambda: db.value("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'")
-        )
+        wait_for(lambda: triggers.is_anyone_at_the_gate(db))
         wait_for(lambda: stored.all_overdue(db, seconds=1, state="waiting"))
         deployment.send(b.user())
         wait_for(lambda: deployment.redis.llen("sync") == 1 or is_prefetched(deployment))

@@ -13,10 +13,7 @@ ONLY_THE_DATABASE = {"redis_url": None, "kafka_bootstrap_servers": None}
 
 
 def letters(deployment):
-    return {
-        each["code"]: each["id"]
-        for each in json.loads(deployment.cli("dlq", "list", "--json").stdout)
-    }
+    return {each["code"]: each["id"] for each in deployment.answer("dlq", "list")}
 
 
 def test_a_wrong_mapping_is_refused_at_the_start_and_by_doctor(deployment):

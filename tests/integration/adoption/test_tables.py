@@ -2,11 +2,10 @@
 
 import json
 import re
-import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import make_url, text
+from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from admin.actions import doctor, migrating
@@ -269,15 +268,13 @@ def test_republish_covers_pins_own_rows_only_with_all(bridged, migrate, cli, pin
 def test_pins_plain_writes_need_no_execute(bridged, migrate, sync):
     migrate()
     sync.together(b.user_blocked(6, old.SAME))
-    name = f"pin_{secrets.token_hex(4)}"
+    name, url = bridged.add_user()
     bridged.run(f"""
         REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA identity FROM PUBLIC;
-        CREATE USER {name} PASSWORD 'for-tests';
         GRANT USAGE ON SCHEMA identity, news TO {name};
         GRANT ALL ON ALL TABLES IN SCHEMA identity, news TO {name}
     """)
-    url = make_url(bridged.url).set(username=name, password="for-tests")
-    host = Database(url.render_as_string(hide_password=False))
+    host = Database(url)
 
     old.add_user(host, b.new_id(), phone=b.PHONE, company=None)
     host.run("UPDATE identity.users SET status = 'Blocked' WHERE id = :id", id=old.SAME)

@@ -7,7 +7,6 @@ import pytest
 
 from tests.support import builders as b
 from tests.support.inline import record
-from tests.support.records import without
 
 INN, NEW_COMPANY = "0274000001", b.new_id()
 
@@ -16,10 +15,6 @@ def replay(cli, sync, *more):
     ran = cli("dlq", "replay", *(more or ["--all"]))
     sync.work()
     return ran
-
-
-def phoneless(version, **fields):
-    return without(b.user(version, **fields), "Payload", "PhoneNumber")
 
 
 def test_a_renamed_field_erases_nothing_and_applies_once_it_is_mapped(sync, pin, cli, setting):
@@ -58,7 +53,9 @@ def test_a_renamed_field_erases_nothing_and_applies_once_it_is_mapped(sync, pin,
 def test_an_import_with_requisites_in_another_shape_erases_none(
     sync, pin, cli, setting, export, members, mapping
 ):
-    ran = cli("import", export(without(b.tenant(2), "Payload", "Requisites")["Payload"] | members))
+    ran = cli(
+        "import", export(b.without(b.tenant(2), "Payload", "Requisites")["Payload"] | members)
+    )
     sync.work()
     assert "Items that lack a field and have an unknown one: 1" in ran.err
     assert (pin.company()["inn"], pin.letter_codes()) == (INN, ["UNKNOWN_FIELD"])
@@ -71,7 +68,7 @@ def test_an_import_with_requisites_in_another_shape_erases_none(
 def test_a_member_is_new_unless_the_last_applied_snapshot_had_it(sync, pin, cli, setting):
     sync.one_by_one(b.user(Contacts={"Fax": "1"}), b.user_blocked(2))
     for version in (3, 4):
-        sync.one_by_one(phoneless(version, Contacts={"Fax": "1", "Mobile": b.PHONE}))
+        sync.one_by_one(b.phoneless(version, Contacts={"Fax": "1", "Mobile": b.PHONE}))
         assert (pin.user()["phone_number"], pin.letter_codes()) == (b.PHONE, ["UNKNOWN_FIELD"])
     assert "Fax" not in pin.letters()[0]["error"]
 

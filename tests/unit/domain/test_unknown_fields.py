@@ -4,11 +4,6 @@ import pytest
 
 from tests.support import builders as b
 from tests.support.pure import a_user
-from tests.support.records import without
-
-
-def phoneless(version, **fields):
-    return without(b.user(version, **fields), "Payload", "PhoneNumber")
 
 
 @pytest.mark.parametrize(
@@ -21,18 +16,18 @@ def phoneless(version, **fields):
 )
 def test_a_renamed_phone_stays_while_the_snapshots_block_applies(said, status, code):
     user = a_user(b.user())
-    assert user.gets(phoneless(2, MobilePhone=b.PHONE, Status=said)) == [code]
+    assert user.gets(b.phoneless(2, MobilePhone=b.PHONE, Status=said)) == [code]
     assert (user.row.status, user.row.phone_number) == (status, b.PHONE)
 
 
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        (b.user(), phoneless(2)),
+        (b.user(), b.phoneless(2)),
         (b.user(), b.user(2, PhoneNumber=None, Tags=[])),
-        (b.user(created_at=1), phoneless(2, CreatedAt=2)),
-        (b.user(), phoneless(2, _etag=1, **{"$type": "User"})),
-        (phoneless(1), phoneless(2, Tags=[])),
+        (b.user(created_at=1), b.phoneless(2, CreatedAt=2)),
+        (b.user(), b.phoneless(2, _etag=1, **{"$type": "User"})),
+        (b.phoneless(1), b.phoneless(2, Tags=[])),
     ],
     ids=[
         "no unknown member",

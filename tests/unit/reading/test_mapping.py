@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from domain.events import NIL, Code, Mismatch, TenantFields, UserFields
 from domain.records import SIZE_LIMIT
 from tests.support import builders as b
-from tests.support.records import read, without
+from tests.support.records import read
 
 
 def test_every_field_of_a_tenant_is_mapped():
@@ -42,7 +42,11 @@ def test_every_field_of_a_user_is_mapped():
     + [(b.user, name) for name in ("Id", "Version", "Status", "TenantId", "FullName")],
 )
 def test_a_required_field_that_is_absent_null_or_blank_is_named(build, field):
-    for body in (without(build(), "Payload", field), build(**{field: None}), build(**{field: " "})):
+    for body in (
+        b.without(build(), "Payload", field),
+        build(**{field: None}),
+        build(**{field: " "}),
+    ):
         flaw = read(body).flaw
         assert flaw.code == Code.INVALID_EVENT
         assert flaw.detail.startswith(field)
@@ -52,7 +56,7 @@ def test_a_required_field_that_is_absent_null_or_blank_is_named(build, field):
 def test_a_missing_part_of_the_envelope_is_a_flaw_and_only_type_and_payload_are_needed_to_read_on(
     field,
 ):
-    event = read(without(b.user(), field))
+    event = read(b.without(b.user(), field))
     kind = "Unreadable" if field in ("EventType", "Payload") else "Upserted"
     assert (event.kind, event.flaw.detail) == (kind, f"{field} is missing")
 
@@ -143,7 +147,7 @@ def test_an_unreadable_record_says_why_and_belongs_to_its_key(value, problem):
 
 
 def test_the_id_in_the_payload_counts_and_not_the_key():
-    for event in (b.user(), without(b.user(), "OccurredAt")):
+    for event in (b.user(), b.without(b.user(), "OccurredAt")):
         assert read(event, key=b.OTHER_USER.encode()).aggregate_id == UUID(b.USER)
 
 

@@ -12,7 +12,7 @@ from domain.events import Code, Mismatch
 from runtime.errors import WrongCall
 from runtime.settings import Reading
 from tests.support import builders as b
-from tests.support.records import camel_case, read, renamed, without
+from tests.support.records import camel_case, read, renamed
 
 USER, TENANT = b.user(3), b.tenant(3)
 OTHER = with_other_names(USER)
@@ -25,7 +25,7 @@ def test_a_mapped_event_reads_as_the_canonical_one_in_any_spelling():
 
 def test_a_bare_snapshot_is_recognised_by_its_mapped_names():
     fields = MAPPING["fields"] | {"Tenant": {"Id": "TenantId"}}
-    tenant = without(b.tenant(3, TenantId=b.COMPANY), "Payload", "Id")
+    tenant = b.without(b.tenant(3, TenantId=b.COMPANY), "Payload", "Id")
     for mapped, canonical in ((OTHER, USER), (tenant, TENANT)):
         event = read(mapped["Payload"], imported=True, **MAPPING | {"fields": fields})
         assert (event.flaw, event) == (None, read(canonical["Payload"], imported=True))

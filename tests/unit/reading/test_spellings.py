@@ -15,10 +15,6 @@ from tests.support.records import camel_case, read, renamed
 USER, TENANT = b.user(3), b.tenant(3, LogoFileId=b.OTHER_COMPANY)
 
 
-def changed(event, **fields):
-    return event | {"Payload": event["Payload"] | fields}
-
-
 @pytest.mark.parametrize("event", [USER, TENANT], ids=["user", "tenant"])
 @pytest.mark.parametrize(
     "rename",
@@ -49,17 +45,17 @@ def test_names_may_be_spelled_another_way(event, rename):
     ids=str,
 )
 def test_values_may_be_spelled_another_way(fields):
-    assert read(changed(USER, **fields)) == read(USER)
+    assert read(b.with_fields(USER, **fields)) == read(USER)
 
 
 @pytest.mark.parametrize("number", [1, "1"])
 def test_an_enum_number_means_what_the_setting_says(number):
     numbers = {"Status": {1: "Active"}, "Type": {0: "Developer"}}
-    assert read(changed(TENANT, Status=number, Type=0), enum_numbers=numbers) == read(TENANT)
+    assert read(b.with_fields(TENANT, Status=number, Type=0), enum_numbers=numbers) == read(TENANT)
 
 
 def test_an_unmapped_enum_number_is_never_guessed():
-    event = read(changed(TENANT, Status=0), enum_numbers={"Type": {0: "Developer"}})
+    event = read(b.with_fields(TENANT, Status=0), enum_numbers={"Type": {0: "Developer"}})
     assert (event.status, event.flaw.code) == (None, Code.UNKNOWN_ENUM)
     assert "ENUM_NUMBERS" in event.flaw.detail
 
