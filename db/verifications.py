@@ -6,7 +6,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import as_array, as_json, run
+from db.bulk import as_array, as_json, fetch, run
 from db.entities import of_type
 from domain.entities import SYNC_SOURCE
 from domain.events import AggregateType
@@ -45,8 +45,7 @@ def live_replicas(
             {"AND id = ANY(:only)" if only else ""}
         ORDER BY id LIMIT :limit
     """
-    rows = run(connection, query, only=as_array(only), after=after, limit=limit)
-    return {row.id: row.replica_version for row in rows}
+    return dict(fetch(connection, query, only=as_array(only), after=after, limit=limit))
 
 
 def count_usable_users(

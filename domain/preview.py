@@ -1,17 +1,38 @@
 """Says what entries would do to a user or a company. It runs the real rules, on a replica in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from uuid import UUID
 
 from domain.changes import Effect, row_changes
 from domain.companies import CompanyReplica
 from domain.decide import decide
+from domain.entities import SYNC_SOURCE, Entity, User
 from domain.entries import Entry, Retries
-from domain.events import Code
+from domain.events import Code, Event
 from domain.safeguards.mass_change import ChangeCount
+from domain.status import AggregateState
 from domain.users import UserReplica
 
 _RETRIES = Retries(0, 0, 1, 1)  # No time passes in a preview, so only "would it wait?" matters.
 _OBSTACLES: dict[Code | None, Effect] = {Code.PHONE_CONFLICT: "conflict", Code.HELD: "held"}
+
+
+def is_routine(
+    event: Event, row: Entity | None, state: AggregateState, companies: Container[UUID]
+) -> bool:
+    """Return whether the event can change no more than a user's names and email, and so has no effect.
+
+    Nearly all of an export is like that, and needs no trial. `companies` are Talent's replicas.
+    """
+    return (
+        isinstance(row, User)
+        and (fields := event.user) is not None
+        and not (event.flaw or (event.mismatch and event.mismatch.absent) or state.has_set_aside)
+        and event.status == state.status == "Active"
+        and (row.sync_source, row.local_status) == (SYNC_SOURCE, None)
+        and (fields.company_id, fields.phone_number) == (row.company_id, row.phone_number)
+        and row.company_id in companies
+    )
 
 
 class Trial:

@@ -18,7 +18,7 @@ from db.bulk import assuming, now
 from db.engine import transaction
 from db.errors import Refused
 from db.pin_columns import PinColumns
-from db.previews import Preview
+from db.previews import Effects, Preview
 from db.setup import adoption, takeover
 from db.setup.takeover import BlocksBy
 from db.tables import identity
@@ -26,6 +26,7 @@ from domain.changes import LOSSES
 from domain.drift import drift
 from domain.entries import Arrival
 from domain.events import AGGREGATE_TYPES, NIL, AggregateType
+from domain.preview import is_routine
 from domain.records import Record
 from domain.status import AggregateState
 from runtime.errors import Failure
@@ -135,8 +136,15 @@ class Comparison:
                 if differs.kind != "ahead" if differs else is_new and is_doubtful:
                     tried.setdefault(key, []).append(item)
 
-        entries = {key: [each.as_repair for each in items] for key, items in tried.items()}
-        effects = self._preview.add(connection, kind, entries, rows, states)
+        effects: dict[UUID, Effects] = {}
+        entries = {}
+        for key, items in tried.items():
+            row, state = rows.get(key), states.get(key, _NEW)
+            if all(is_routine(each.event, row, state, companies) for each in items):
+                effects[key] = ()
+            else:
+                entries[key] = [each.as_repair for each in items]
+        effects |= self._preview.add(connection, kind, entries, rows, states)
         for key, items in tried.items():
             if key not in found and effects.get(key, True):
                 version = items[-1].event.version

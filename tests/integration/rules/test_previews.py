@@ -1,5 +1,6 @@
 """A preview runs the real rules on stored rows, and changes nothing."""
 
+from itertools import product
 from uuid import UUID
 
 from bridge import intake
@@ -7,9 +8,12 @@ from db import aggregates, entities, set_aside
 from db.engine import transaction
 from db.previews import Preview
 from domain import entries
+from domain.preview import Trial, is_routine
+from domain.users import UserReplica
 from runtime.settings import Reading
 from tests.support import builders as b
 from tests.support.inline import record
+from tests.support.pure import a_user
 
 
 def preview(*items):
@@ -29,6 +33,28 @@ def preview(*items):
             )
             found |= previewer.add(connection, kind, due, rows, states)
     return {str(key): set(each) for key, each in (found | dict(previewer.finish())).items()}
+
+
+def test_the_rules_give_no_effect_to_a_snapshot_that_is_called_routine():
+    read, routine = intake.reader(Reading.model_construct()), 0
+    pasts = [(), (b.user_blocked(3),), (b.user_deleted(3),), (b.user_deleted(3), b.user(4))]
+    pins = [{}, {"status": "Blocked"}, {"status": "Archived"}, {"local_status": "Blocked"}]
+    pins += [{"sync_source": None}, {"company_id": UUID(int=1)}, {"phone_number": None}]
+    changes = [{}, {"Email": None}, {"Status": "Blocked"}, {"Status": "Deleted"}, {"Status": "?"}]
+    changes += [{"TenantId": key} for key in (b.OTHER_COMPANY, str(UUID(int=1)))]
+    changes += [{"PhoneNumber": number} for number in (None, b.OTHER_PHONE)]
+    changes += [{"FullName": {"FirstName": "A", "Surname": "B"}}]
+    for past, pin, change, version in product(pasts, pins, changes, range(1, 6)):
+        user = a_user(b.user(2), *past)
+        user.pin_sets(**pin)
+        entry = read(record(b.user(version, **change)), "import", "correction").entry
+        state, related = user.replica.state, user.replica.related
+        if is_routine(entry.event, user.row, state, related.companies):
+            trial = Trial(UserReplica(user.row, state, related), ())
+            trial.judge([entry], None)
+            assert trial.effects == (), (past, pin, change, version)
+            routine += 1
+    assert routine >= 60
 
 
 def test_a_user_sees_the_company_that_the_same_change_creates(database):
