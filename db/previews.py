@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from db import mass_change, replicas, roles, set_aside
+from db.reports import dlq
 from domain.changes import Effect
 from domain.companies import CompanyReplica
 from domain.entities import SYNC_SOURCE
@@ -22,6 +23,11 @@ from runtime.settings import Work
 
 Effects = tuple[Effect, ...]
 _NEW = AggregateState()
+
+
+def _may_count(entry: Entry) -> bool:
+    """Return whether the entry could count in a mass change. An approved one has been counted."""
+    return entry.is_open and not (entry.approved and entry.is_held)
 
 
 class Preview:
@@ -50,8 +56,10 @@ class Preview:
         states: Mapping[UUID, AggregateState],
     ) -> dict[UUID, Effects]:
         """Return the aggregates' effects. Users who wait for another user come from `finish` instead."""
-        with_set_aside = [key for key in entries if states.get(key, _NEW).has_set_aside]
-        aside = by_aggregate(set_aside.of_aggregates(connection, kind, with_set_aside))
+        flagged = [key for key in entries if states.get(key, _NEW).has_set_aside]
+        given = [each.id for key in flagged for each in entries[key]]
+        with_others = dlq.with_other_entries(connection, flagged, given)
+        aside = by_aggregate(set_aside.of_aggregates(connection, kind, with_others))
         involved = {key: [*own, *aside.get(key, ())] for key, own in entries.items()}
         made: dict[UUID, Any] = {
             key: UserReplica(rows.get(key), states.get(key, _NEW), self._related)
@@ -62,9 +70,10 @@ class Preview:
         at_risk = [key for key, each in made.items() if each.may_lose_access(involved[key])]
         if kind == "User":
             self._load_around(connection, made, involved, at_risk)
-        if at_risk and (limit := Work.load().mass_change_limit):
+        counted = [key for key in at_risk if any(map(_may_count, involved[key]))]
+        if counted and (limit := Work.load().mass_change_limit):
             self._count = self._count or mass_change.peek_count(connection, limit)
-            self._established |= mass_change.established_among(connection, kind, at_risk)
+            self._established |= mass_change.established_among(connection, kind, counted)
             self._count.established = self._established
 
         found = {}

@@ -37,6 +37,8 @@ def restoration(
     The user gets what it had before the sync first revoked a role after `since`. A default role that
     the sync has granted from then on goes. What people have granted or revoked stands.
     """
+    if user.status == ARCHIVED or user.company_id is None:
+        return None
     revoked = [
         (each.revoked_at, each)
         for each in assignments
@@ -44,11 +46,7 @@ def restoration(
     ]
     taken = [(at, each) for at, each in revoked if each.revoked_by == SYSTEM]
     moment, first = min(taken, key=lambda pair: pair[0])
-    if (
-        user.status == ARCHIVED
-        or user.company_id is None
-        or user.company_id != first.revoked_in_company
-    ):
+    if user.company_id != first.revoked_in_company:
         return None
 
     def is_older(each: Assignment) -> bool:

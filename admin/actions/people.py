@@ -22,7 +22,7 @@ from domain.wire import phones, spelling
 PEOPLE_LISTED = 1_000  # The most that one answer names, where there may be a million.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # A frozen one is slow to make, and a preview makes thousands.
 class Person:
     """A user or a company, with the effects of an action on it. A record may name nobody."""
 

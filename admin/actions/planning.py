@@ -6,13 +6,14 @@ The run looks again under the locks, and leaves out each target whose step is no
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, Self, TypeVar
 from uuid import UUID
 
-import msgspec
+from msgspec import Struct, json
 from sqlalchemy import Connection
 
 from admin.actions import audit, people
@@ -25,14 +26,14 @@ from admin.actions.trials import Trials
 from admin.permissions import Level
 from db import plans
 from db.engine import after_commit, transaction
+from domain.events import AggregateType
 from domain.wire.spelling import identifier_or_nil
 from worker import queues
 
 BATCH_SIZE = 1_000
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, array_like=True, gc=False):
     """What an action would do to one target: a dead letter, an incident or a user."""
 
     key: int | UUID
@@ -95,31 +96,39 @@ class Action(ABC, Generic[Answer]):
         """Add this action's own figures to the report. `gone` counts the targets that others dealt with."""
 
 
-class _Plan(msgspec.Struct):
+class _Plan(Struct):
     request: str
     task: str
     steps: list[Step]
+    left_out: list[tuple[str | None, list[tuple[AggregateType, UUID | None]]]]  # By their note.
 
 
 def digest(*facts: object) -> str:
-    return hashlib.blake2b(msgspec.json.encode(facts), digest_size=8).hexdigest()
+    return hashlib.blake2b(json.encode(facts), digest_size=8).hexdigest()
 
 
-def plan(action: Action[Answer]) -> Answer:
+def plan(action: Action[Answer], most_named: int | None = None) -> Answer:
     """Preview the action. Nothing is changed, but the steps are stored under a `confirmation`.
 
     A preview that finds nothing has one too. Without it, the run would take whatever came later.
+    Everyone is listed with the effects. `most_named` limits how many names are looked up for each list.
     """
-    found = _Pass(action).go()
-    steps = [replace(step, facts=None) for step in found.done]
-    stored = _Plan(digest(action.name, action), found.task, steps)
+    found, left_out = _Pass(action).go(), defaultdict(list)
+    for each in found.skipped:
+        left_out[each.note].append((each.aggregate_type, each.external_id))
+    steps = [Step(each.key, each.people, each.seen, each.kind) for each in found.done]
+    stored = _Plan(digest(action.name, action), found.task, steps, list(left_out.items()))
     with transaction() as connection:
-        confirmation = str(plans.add(connection, msgspec.json.encode(stored)))
-    return found.report(confirmation=confirmation)
+        confirmation = str(plans.add(connection, json.encode(stored)))
+    return found.report(most_named, confirmation=confirmation)
 
 
 def run(
-    action: Action[Answer], actor: Actor, reason: str | None, confirmation: str | None = None
+    action: Action[Answer],
+    actor: Actor,
+    reason: str | None,
+    confirmation: str | None = None,
+    most_named: int | None = None,
 ) -> Answer:
     """Do the action: to all of its targets, or with a `confirmation` only what that preview showed."""
     stored = None if confirmation is None else _stored(confirmation)
@@ -130,7 +139,7 @@ def run(
     shown = {step.key: step for step in stored.steps} if stored else None
     done = _Pass(action, actor, reason, shown).go()
     entry = audit.entry_of(actor)
-    return done.report(audit_id=entry.id if entry else None)
+    return done.report(most_named, audit_id=entry.id if entry else None)
 
 
 def needs_reason(task: str) -> bool:
@@ -139,14 +148,16 @@ def needs_reason(task: str) -> bool:
 
 
 def previewed(confirmation: str) -> list[Person]:
-    """Return everyone whom a stored preview names."""
-    return _merged(person for step in _stored(confirmation).steps for person in step.people)
+    """Return everyone whom a stored preview names, with those who are left out at the end."""
+    stored = _stored(confirmation)
+    left_out = (Person(*each, (), note) for note, same in stored.left_out for each in same)
+    return _listed(person for step in stored.steps for person in step.people) + _listed(left_out)
 
 
 def _stored(confirmation: str) -> _Plan:
     with transaction() as connection:
         if found := plans.read(connection, identifier_or_nil(confirmation)):
-            return msgspec.json.decode(found, type=_Plan)
+            return json.decode(found, type=_Plan)
     raise Invalid("confirmation", "is not that of a preview of the last 24 hours")
 
 
@@ -167,20 +178,12 @@ class _Pass(Generic[Answer]):
         with transaction() as connection:
             keys = self.action.targets(connection) if self.shown is None else list(self.shown)
         while keys:
-            with transaction() as connection:
-                batch = self.action.next_batch(connection, keys)
-            done, skipped, gone = retry_on_lock(partial(self._one_batch, batch))
-            self.done += [replace(step, work=None) for step in done]
-            self.skipped += skipped
-            self.gone += gone
-            keys = keys[len(batch) :]
+            keys = keys[retry_on_lock(partial(self._one_batch, keys)) :]
         return self
 
-    def _one_batch(
-        self, keys: Sequence[Any], connection: Connection
-    ) -> tuple[list[Step], list[Person], int]:
-        """Return the steps that were taken, the people left out, and how many targets were gone."""
-        action = self.action
+    def _one_batch(self, keys: Sequence[Any], connection: Connection) -> int:
+        """Handle the first of the targets, and return how many. They count once they are committed."""
+        action, keys = self.action, self.action.next_batch(connection, keys)
         steps = {step.key: step for step in action.look(connection, keys, self.actor is not None)}
         done, skipped = [], []
         for key in keys:
@@ -192,21 +195,32 @@ class _Pass(Generic[Answer]):
             elif named := step or before:
                 why = "it has changed since the preview" if step else "it was dealt with meanwhile"
                 note = f"Left out, since {named.refusal or why}."
-                skipped += [replace(each, effects=(), note=note) for each in named.people]
+                for each in named.people:
+                    skipped.append(Person(each.aggregate_type, each.external_id, (), note))
         details = action.apply(connection, done, self.actor) if self.actor and done else {}
         if self.shown and skipped:
             details["left_out"] = [each.external_id for each in skipped if each.external_id]
         if self.actor and details:
             audit.record(connection, self.actor, action.name, self.reason, **details)
             after_commit(connection, partial(queues.send, "relay"))
-        return done, skipped, len(keys) - len(steps)
+        after_commit(connection, partial(self._add, done, skipped, len(keys) - len(steps)))
+        return len(keys)
+
+    def _add(self, done: list[Step], skipped: list[Person], gone: int) -> None:
+        for step in done:
+            step.work = None
+        self.done += done
+        self.skipped += skipped
+        self.gone += gone
 
     @property
     def task(self) -> str:
         return task_of(self.action.name, {step.kind for step in self.done})
 
-    def report(self, confirmation: str | None = None, audit_id: int | None = None) -> Answer:
-        skipped = _merged(self.skipped)
+    def report(
+        self, most_named: int | None, confirmation: str | None = None, audit_id: int | None = None
+    ) -> Answer:
+        skipped = _listed(self.skipped, most_named)
         summary = phrase(self.task, len(self.done), "did" if self.actor else "would") + "."
         if skipped:
             summary += f" Left out: {len(skipped):,}."
@@ -219,7 +233,7 @@ class _Pass(Generic[Answer]):
             dry_run=self.actor is None,
             summary=summary,
             count=len(self.done),
-            people=_merged(person for step in self.done for person in step.people),
+            people=_listed((each for step in self.done for each in step.people), most_named),
             skipped=skipped,
             warnings=[text for topic, text in WARNINGS.items() if topic in topics],
             confirmation=confirmation,
@@ -228,8 +242,8 @@ class _Pass(Generic[Answer]):
         return self.action.report(shared, self.done, self.gone)
 
 
-def _merged(everyone: Iterable[Person]) -> list[Person]:
-    """Return each person once, with a name, and with the effects of all of its steps.
+def _listed(everyone: Iterable[Person], most_named: int | None = None) -> list[Person]:
+    """Return each person once, with the effects of all of its steps, and the first with their names.
 
     Records that name nobody are told apart by their notes, so that no cause hides behind another.
     """
@@ -239,5 +253,7 @@ def _merged(everyone: Iterable[Person]) -> list[Person]:
         if first is not each:
             effects = tuple(dict.fromkeys((*first.effects, *each.effects)))
             found[key] = replace(first, effects=effects, note=first.note or each.note)
+    listed = list(found.values())
     with transaction() as connection:
-        return people.named(connection, list(found.values()))
+        listed[:most_named] = people.named(connection, listed[:most_named])
+    return listed

@@ -25,7 +25,11 @@ def read_again(connection: Connection, letters: list[Entry], body: bytes | None)
         new = read(corrected, letter.origin, "correction")
         arrivals.append(Arrival(new.record, replace(new.entry, first_id=letter.arrival)))
     arrivals = intake.with_keys_settled(connection, arrivals)
-    identities = [identity_of(each.entry) for each in arrivals]
+    identities = [
+        identity_of(new.entry)
+        for letter, new in zip(letters, arrivals, strict=True)
+        if new.event.id != letter.event.id  # Only another EventId can be that of another event.
+    ]
     known = {*queue.newest_ids(connection, {owner for owner, _ in identities})}
     known.update(entries.first_records(connection, identities))
     found = [

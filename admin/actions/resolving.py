@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -67,10 +67,7 @@ class _OnLetters(Action[Resolution]):
         """
         batch = super().next_batch(connection, keys)
         owners, largest = dlq.owners_and_size(connection, keys[: len(batch) + 1])
-        # A small dead letter may belong to an aggregate whose other entries are large.
-        ids = {key for _, key in owners.values()}
-        stored = [aggregates.read(connection, kind, ids).values() for kind in AGGREGATE_TYPES]
-        batch = batch[: max(1, min(BATCH_BYTES // largest, *map(aggregates.batch_size, stored)))]
+        batch = batch[: max(1, BATCH_BYTES // largest)]
         if len(batch) < len(keys) and (following := owners.get(keys[len(batch)])):
             return list(takewhile(lambda key: owners.get(key) != following, batch)) or batch
         return batch
@@ -111,8 +108,8 @@ class Replay(_OnLetters):
             event = each.new.event
             note = event.flaw.detail if event.flaw else None
             note = SKIP_REASONS["duplicate"] if each.is_duplicate else note
-            step = self._step(each.letter, event, note, each)
-            steps.append(replace(step, facts=in_words(event)) if self.body else step)
+            steps.append(step := self._step(each.letter, event, note, each))
+            step.facts = in_words(event) if self.body else None
         return steps
 
     def apply(self, connection: Connection, steps: list[Step], actor: Actor) -> dict[str, object]:

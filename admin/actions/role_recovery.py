@@ -14,6 +14,7 @@ from admin.actions.refusals import NotFound
 from db import journal, roles
 from db.entities import USERS
 from db.errors import Locked
+from db.reports.mass_change import standing_of_users
 from domain.changes import row_changes
 from domain.entities import Role, RoleChange, User
 from domain.events import NIL
@@ -45,15 +46,14 @@ class RestoreRoles(Action[Restoration]):
         ever = datetime.max.replace(tzinfo=UTC)
         return roles.users_with_revoked_roles(connection, self.since, ever, self.ids, NIL, 2**31)
 
-    def next_batch(self, connection: Connection, keys: Sequence[UUID]) -> Sequence[UUID]:
-        batch = super().next_batch(connection, keys)
-        return batch[: republishing.batch_size(connection, "User", batch)]
-
     def look(self, connection: Connection, keys: Sequence[UUID], lock: bool) -> list[Step]:
         if lock and USERS.try_lock(connection, keys)[1]:
             raise Locked
-        users, assignments = USERS.read(connection, keys), roles.assignments(connection, keys)
-        steps = [self._step(user, assignments[key]) for key, user in users.items()]
+        users = standing_of_users(connection, keys)
+        assignments = roles.assignments(
+            connection, [it.id for it in users if it.status != ARCHIVED]
+        )
+        steps = [self._step(user, assignments.get(user.id, [])) for user in users]
         return [each for each in steps if each.refusal or each.people[0].effects]
 
     def _step(self, user: User, assignments: list[Assignment]) -> Step:
@@ -66,16 +66,18 @@ class RestoreRoles(Action[Restoration]):
         changes = row_changes(user, user, *([each.role for each in part] for part in found))
         note = " ".join(f"{'Gets' if each.granted else 'Loses'} {each.role}." for each in saved)
         person = Person("User", user.id, changes.effects, note)
-        return Step(user.id, [person], digest(user, saved), facts=changes, work=(user, saved))
+        return Step(user.id, [person], digest(user, saved), facts=changes, work=saved)
 
     def apply(self, connection: Connection, steps: list[Step], actor: Actor) -> dict[str, object]:
-        users = [each.work[0] for each in steps]
-        saved = [role for each in steps for role in each.work[1]]
+        changes = {each.work[0].user_id: each.facts for each in steps}
+        saved, ids = [role for each in steps for role in each.work], list(changes)
         roles.save(connection, saved, f"operator {actor.name}")
-        USERS.publish(connection, users, with_roles=True)
-        changes = {user.id: each.facts for user, each in zip(users, steps, strict=True)}
+        size = republishing.batch_size(connection, "User", ids)  # Whole rows may be large.
+        for start in range(0, len(ids), size):
+            users = USERS.read(connection, ids[start : start + size])
+            USERS.publish(connection, users.values(), with_roles=True)
         journal.add(connection, "User", changes, actor.name, self.name)
-        return {"since": self.since, "users": list(changes)}
+        return {"since": self.since, "users": ids}
 
     def report(self, shared: Report, steps: list[Step], gone: int) -> Restoration:
         return Restoration(

@@ -1,6 +1,7 @@
 """Serves one page for each action: it takes the input, shows the preview, and runs what was previewed."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 from uuid import UUID
@@ -26,6 +27,8 @@ from domain.wire.spelling import identifier_or_nil
 router = operator_router()
 
 Given = dict[str, str]
+
+MOST_SHOWN = 200  # Of each list of people. The page counts them all, and the CSV names them all.
 
 _FIELDS = ("id", "code", "all", "kind", "holder", "since", "ids")
 _TICKS = {
@@ -75,13 +78,23 @@ def _serve(kind: type[Action[Any]], parse: Callable[[Given], Action[Any]]) -> No
         """Show the form with a new preview. Whatever is wrong is said above it, so nothing typed is lost."""
         plan = None
         try:
-            plan = planning.plan(parse(given)) if given else None
+            plan = planning.plan(parse(given), MOST_SHOWN) if given else None
         except (Invalid, NotFound, NotNow) as error:
             refusal = error
         found = problem(refusal) if refusal else None
-        values = {"given": given, "reason": reason, "plan": plan, "tick": _TICKS.get(kind.name)}
-        status = found.status if found else 200
-        return render(request, "confirm", status, action=kind.name, problem=found, **values)
+        return render(
+            request,
+            "confirm",
+            found.status if found else 200,
+            action=kind.name,
+            problem=found,
+            given=given,
+            reason=reason,
+            plan=plan,
+            effects=Counter(tuple(each.effects) for each in plan.people) if plan else {},
+            most=MOST_SHOWN,
+            tick=_TICKS.get(kind.name),
+        )
 
     @router.get(f"/do/{kind.name}")
     @needs(kind)
@@ -100,7 +113,7 @@ def _serve(kind: type[Action[Any]], parse: Callable[[Given], Action[Any]]) -> No
         def act() -> str:
             if kind.name in _TICKS and "checked" not in form:
                 raise Invalid("the box", "must be ticked")
-            done = planning.run(parse(given), actor, reason, confirmation)
+            done = planning.run(parse(given), actor, reason, confirmation, most_named=0)
             if not done.count:
                 return f"{done.summary} Preview it again."
             return " ".join(done.warnings[:5])

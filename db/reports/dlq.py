@@ -80,13 +80,33 @@ def chosen_ids(connection: Connection, code: Code | None, aggregate: Aggregate |
 def owners_and_size(
     connection: Connection, ids: Collection[int]
 ) -> tuple[dict[int, Aggregate], int]:
-    """Return the aggregate of each of these entries that is set aside, and the largest record's size."""
+    """Return the aggregate of each of these entries that is set aside, and the largest size in bytes.
+
+    A small entry counts as large if its aggregate has had a large one, which is loaded with it.
+    """
     query = """
-        SELECT id, aggregate_type, aggregate_id, octet_length(record) FROM sync.set_aside WHERE id = ANY(:ids)
+        SELECT id, aggregate_type, aggregate_id, greatest(octet_length(record), (
+            SELECT CAST(state->>'size' AS int) FROM sync.aggregates
+            WHERE (id, type) = (aggregate_id, aggregate_type)
+        )) FROM sync.set_aside WHERE id = ANY(:ids)
     """
     rows = fetch(connection, query, ids=as_array(ids))
     largest = max((size or 1 for *_, size in rows), default=1)
     return {id: (kind, key) for id, kind, key, _ in rows}, largest
+
+
+def with_other_entries(
+    connection: Connection, owners: Collection[UUID], ids: Collection[int]
+) -> list[UUID]:
+    """Return those of the aggregates that have a set-aside entry whose id is not among `ids`."""
+    query = """
+        SELECT chosen FROM unnest(CAST(:owners AS uuid[])) chosen WHERE EXISTS (
+            SELECT FROM sync.set_aside
+            WHERE aggregate_id = chosen AND id <> ALL(CAST(:ids AS bigint[])) OFFSET 0
+        )
+    """
+    rows = fetch(connection, query, owners=as_array(owners), ids=as_array(ids)) if owners else ()
+    return [key for (key,) in rows]
 
 
 def tallies(connection: Connection) -> list[Tally]:

@@ -1,15 +1,16 @@
 """Reads who is part of the open mass change, those before the limit included."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import fetch, run
+from db.bulk import as_array, fetch, load, run
 from db.listing import Listing
 from domain.changes import Effect
-from domain.entities import SYSTEM
+from domain.entities import SYSTEM, User
 from domain.events import AggregateType, Code
 
 # Each is asked of a row of `sync.losses`, and is shown as a further effect.
@@ -46,6 +47,12 @@ def counts(connection: Connection) -> dict[Effect, int]:
     """Count the users and companies by the kind of their change, the most frequent first."""
     query = "SELECT effect, count(*) FROM sync.losses, unnest(effects) effect GROUP BY 1 ORDER BY 2 DESC, 1"
     return dict(fetch(connection, query))
+
+
+def standing_of_users(connection: Connection, ids: Collection[UUID]) -> list[User]:
+    """Return the users with only the columns that their roles depend on, and their Version."""
+    query = "SELECT id, type, status, company_id, version FROM identity.users WHERE id = ANY(:ids)"
+    return load(connection, User, query, ids=as_array(ids))
 
 
 def counted(effect: Effect | None = None) -> Listing[Counted]:

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from admin.actions import planning
+from admin.console import repairs
 from tasks.periodic import prune
 from tests.integration.admin.test_cli import Terminal
 from tests.support import builders as b
@@ -303,6 +304,26 @@ def test_a_time_that_the_browser_spells_shorter_is_the_same_choice(console, sync
     console.submit("/do/restore-roles", since="2020-01-01T09:30", confirmation=token, reason="x")
 
     assert pin.roles()
+
+
+def test_a_large_preview_counts_everyone_and_its_file_names_those_who_are_left_out_too(
+    console, sync, pin, bad_release, monkeypatch
+):
+    monkeypatch.setattr(repairs, "MOST_SHOWN", 1)
+    console.do("replay", code="HELD", reason="meant")
+    sync.work()
+    correct_in_talent(sync, bad_release[:3])
+
+    page = console.get("/do/restore-roles?since=2020-01-01").text
+    token = re.search(r'name="confirmation" value="([^"]+)"', page)[1]
+    file = console.get(f"/previews/{token}.csv").text
+    console.submit("/do/restore-roles", since="2020-01-01", confirmation=token, reason="x")
+
+    ids = [each["Id"] for each in bad_release]
+    assert (sum(key in page for key in ids), "<b>3</b>" in page) == (2, True)
+    assert f"/previews/{token}.csv" in page
+    assert [file.count(each) for each in (*ids, "О*** О***", "Archived")] == [1] * 5 + [5, 2]
+    assert [bool(pin.roles(key)) for key in ids] == [True] * 3 + [False] * 2
 
 
 def test_a_preview_that_found_nothing_confirms_nothing(api, sync, pin):
