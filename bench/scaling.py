@@ -36,7 +36,7 @@ USERS = 20_000
 
 
 class Spread(Product):
-    """talent-sync with each role on a host of its own, and a proxy between them and PostgreSQL."""
+    """Runs each role on a host of its own, with a proxy between them and PostgreSQL."""
 
     def __init__(self, deployment: Deployment, hub: str, distance: network.Distance) -> None:
         super().__init__(deployment)

@@ -67,7 +67,7 @@ def postgres(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Postgres]:
 
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory: pytest.TempPathFactory, fork_server: None) -> Iterator[Redis]:
-    """Every deployment needs Redis, so this is where the fork server is asked for too."""
+    """Run Redis. Every deployment needs it, so this starts the fork server too."""
     with running(Redis(tmp_path_factory.mktemp("redis"))) as server:
         yield server
 
@@ -86,7 +86,7 @@ def released(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], dict[s
 
 @pytest.fixture(autouse=True)
 def no_outside_settings(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> Iterator[None]:
-    """A developer's own settings may point at servers that a test must never touch."""
+    """Hide a developer's own settings, which may point at servers that a test must never touch."""
     monkeypatch.chdir(tmp_path)  # Away from the checkout's .env.
     for name in list(os.environ):
         if name.upper().startswith(PREFIX):
@@ -112,7 +112,7 @@ def empty_database_url(postgres: Postgres) -> Iterator[str]:
 
 @pytest.fixture
 def database(database_url: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[Database]:
-    """A migrated database, which the product's code in this process uses too."""
+    """Return a migrated database, which the product's code in this process uses too."""
     from db.engine import engine
 
     monkeypatch.setenv(f"{PREFIX}DATABASE_URL", database_url)
@@ -175,7 +175,7 @@ def sync(database: Database) -> InlineSync:
 
 @pytest.fixture
 def pin(request: pytest.FixtureRequest) -> Pin:
-    """The shared tables of the test's deployment, or else of its database."""
+    """Return the shared tables of the test's deployment, or else of its database."""
     if "deployment" in request.fixturenames:
         return Pin(request.getfixturevalue("deployment").db)
     return Pin(request.getfixturevalue("database"))
@@ -183,7 +183,7 @@ def pin(request: pytest.FixtureRequest) -> Pin:
 
 @pytest.fixture
 def export(tmp_path):
-    """Writes JSON Lines. Text is a line as it stands."""
+    """Return a function that writes its items as JSON Lines. A text is a line as it stands."""
 
     def write(*items):
         path = tmp_path / "export.jsonl"

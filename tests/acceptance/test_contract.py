@@ -32,7 +32,7 @@ def errors(schema, value):
 
 
 def described(schema):
-    """The paths of all the fields that a schema describes."""
+    """Yield the path of each field that a schema describes."""
     for choice in schema.get("anyOf", []):
         yield from described(choice)
     if "$ref" in schema:

@@ -16,7 +16,7 @@ from tests.support.inline import InlineSync
 
 @pytest.fixture(scope="module")
 def russian_server(tmp_path_factory):
-    """Its messages are in Russian in any session whose `lc_messages` is not C."""
+    """Run a server whose messages are in Russian in any session whose `lc_messages` is not C."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LANGUAGE", "ru")
         server = Postgres(tmp_path_factory.mktemp("russian"), settings=["--lc_messages=C"]).start()
@@ -26,7 +26,7 @@ def russian_server(tmp_path_factory):
 
 @pytest.fixture
 def russian(russian_server, monkeypatch):
-    """A database with Russian messages, which leave out the schema `sync`."""
+    """Return a database whose messages are in Russian, and name its tables with no schema."""
     db = Database(create_database(russian_server))
     db.set_defaults(lc_messages="'C.UTF-8'", search_path="sync, identity, public")
     monkeypatch.setenv("TALENT_SYNC_DATABASE_URL", db.url)

@@ -100,7 +100,7 @@ def test_the_chart_and_the_image_name_this_release():
 
 
 @slow
-def test_it_installs_with_two_values_and_upgrades_to_every_option(cluster):
+def test_the_chart_installs_with_two_values_and_upgrades_to_every_option(cluster):
     cluster.create(operator_kind("ServiceMonitor"), operator_kind("PrometheusRule"))
     add_namespace(cluster, "production")
     [migrate] = deploy(cluster, "production", LEAST)

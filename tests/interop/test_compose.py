@@ -22,7 +22,7 @@ PASSWORDS = re.findall(r"^(\w+)=$", (ROOT / ".env.example").read_text(), re.MULT
 
 
 def compose_config(folder, passwords):
-    """Debian 12 packages Compose as a program of its own, and Docker as a plugin."""
+    """Run Compose's `config`. Debian 12 packages it as a program of its own, and Docker as a plugin."""
     program = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
     (folder / "env").write_text("".join(f"{name}={'0' * 64}\n" for name in passwords))
     options = ["--file", FILE, "--env-file", folder / "env", "--profile", "monitoring"]
@@ -37,7 +37,7 @@ def compose_config(folder, passwords):
 
 @pytest.fixture(scope="module")
 def services(tmp_path_factory):
-    """The product's own, as Compose resolves them."""
+    """Return the product's own services, as Compose resolves them."""
     done = compose_config(tmp_path_factory.mktemp("compose"), PASSWORDS)
     assert (done.returncode, done.stderr) == (0, "")
     found = yaml.safe_load(done.stdout)["services"]

@@ -30,7 +30,7 @@ CONVERTERS = {
 
 @pytest.fixture
 def talent(tmp_path_factory, deployment):
-    """Talent's databases, each with an outbox that a running connector follows."""
+    """Run Talent's databases, each with an outbox that a connector follows."""
     folder = tmp_path_factory.mktemp("talent")
     server = Postgres(folder, settings=["--wal_level=logical"]).start()
     tag = deployment.topics.users_topic.partition(".")[0]

@@ -33,7 +33,7 @@ def keycloak(tmp_path_factory):
 
 @pytest.fixture
 def api(keycloak, database, redis_server, tmp_path):
-    """The role, with only the settings that the manual gives for Keycloak."""
+    """Run `api` behind nginx, with only the settings that the manual gives for Keycloak."""
     port = free_port()
     public_url = f"http://{HOST}:{port}/talent-sync"
     secret = keycloak.set_client(
@@ -57,7 +57,7 @@ def api(keycloak, database, redis_server, tmp_path):
 
 @pytest.fixture
 def new_page(api, keycloak):
-    """Opens a browser of its own. The test fails if that leaves the path, or breaks a page's policy."""
+    """Return a function that opens a browser. Fail if one leaves the path, or breaks a page's policy."""
     ours, complaints = (f"{api.public_url}/", keycloak.url), []
 
     def open_page():

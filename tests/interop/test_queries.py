@@ -19,7 +19,7 @@ _METRIC = re.compile(r"((?:talent_sync|news_replica)_\w+)(\{.*?\})?")
 
 
 def wanted(expression):
-    """As (metric, label, value). A label that is only grouped by has None for its value."""
+    """Return each (metric, label, value) that is asked for. A label that only groups has no value."""
     groups = re.findall(r"\w+", " ".join(re.findall(r"by \((.*?)\)", expression)))
     return {
         (name, label, value)

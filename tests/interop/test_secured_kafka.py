@@ -43,7 +43,7 @@ ACLS = {
 
 
 class SecuredKafka(Kafka):
-    """The product uses the secured listener. The test itself uses the plain one, as a super user."""
+    """Has a secured listener for the product. The test uses the plain one, as a super user."""
 
     def __init__(self, folder):
         port, self.secured = free_port(), f"{HOST}:{free_port()}"

@@ -43,7 +43,7 @@ def collector(deployment):
 
 
 def send(deployment, *events, flags="01"):
-    """Each in a trace of its own, whose ids it returns."""
+    """Send each event in a trace of its own, and return the traces' ids."""
     traces = [secrets.token_hex(16) for _ in events]
     Sender(deployment.kafka.bootstrap_servers).send(
         Record(

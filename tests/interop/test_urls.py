@@ -83,7 +83,7 @@ def test_redis_takes_its_timeouts_from_the_url(deployment):
 
 @pytest.fixture
 def tls(tmp_path):
-    """The settings of a Redis that speaks only TLS, and its certificate, which nobody trusts."""
+    """Return the settings of a Redis that speaks only TLS, and its certificate, which nobody trusts."""
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=redis"
     options += f" -addext subjectAltName=IP:{HOST}"

@@ -12,7 +12,7 @@ from devstack.postgres import Postgres
 
 
 class Database:
-    """Each call is its own transaction. Parameters are named: `WHERE id = :id`."""
+    """Runs each call in a transaction of its own. Parameters are named: `WHERE id = :id`."""
 
     def __init__(self, url: str) -> None:
         self.url = url
@@ -28,13 +28,13 @@ class Database:
             return [dict(row) for row in connection.execute(text(sql), params).mappings()]
 
     def one(self, sql: str, /, **params: object) -> dict[str, Any] | None:
-        """The only row, or None, so that a test can wait for it."""
+        """Return the only row, or None, so that a test can wait for it."""
         rows = self.rows(sql, **params)
         assert len(rows) <= 1, f"{len(rows)} rows from {sql}"
         return rows[0] if rows else None
 
     def value(self, sql: str, /, **params: object) -> Any:
-        """The first column of the only row, or None."""
+        """Return the first column of the only row, or None."""
         row = self.one(sql, **params)
         return next(iter(row.values())) if row else None
 
@@ -61,7 +61,7 @@ class Database:
 
 
 def create_database(postgres: Postgres, *, migrated: bool = True) -> str:
-    """A new database's URL. A migrated one is a clone of a template that is migrated once."""
+    """Create a database, and return its URL. A migrated one is a copy of a template."""
     name = f"test_{uuid.uuid4().hex[:12]}"
     if not migrated:
         return postgres.create_database(name)

@@ -153,7 +153,7 @@ class Deployment:
         return self.processes[first:]
 
     def process(self, role: str) -> Role:
-        """The process of that role that was added last."""
+        """Return the process of that role that was added last."""
         return [process for process in self.processes if process.name == role][-1]
 
     def cli(
@@ -185,11 +185,11 @@ class Deployment:
         self._sender.send([Record(topic, key, raw, dict(headers or {}))])
 
     def published(self, topic: str) -> list[Record]:
-        """Everything now on the topic, each with `key`, `headers` and the parsed `body`."""
+        """Return every record now on the topic, each with `key`, `headers` and the parsed `body`."""
         return read_topic(self.kafka.bootstrap_servers, topic)
 
     def ends(self, *topics: str) -> dict[tuple[str, int], int]:
-        """The end offset of each partition of the topics."""
+        """Return the end offset of each partition of the topics."""
         places = [TopicPartition(topic, number) for topic in topics for number in range(3)]
 
         def ask() -> dict[tuple[str, int], int] | None:
@@ -210,7 +210,7 @@ class Deployment:
         )
 
     def log_lines(self, role: str | None = None) -> list[dict[str, Any]]:
-        """The JSON lines of the logs. One that is still being written is left out."""
+        """Return the JSON lines of the logs, but for one that is still being written."""
         lines = []
         for line in self.logs(role).split("\n"):
             if line.startswith("{"):

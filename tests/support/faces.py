@@ -43,7 +43,7 @@ def cli(database, capsys, monkeypatch):
 
 @pytest.fixture
 def conflict(sync, pin):
-    """The id of a dead letter: a new manager wants the number of PIN's own investor."""
+    """Return the id of a dead letter: a new manager wants the number of PIN's own investor."""
     pin.add_investor()
     sync.one_by_one(b.tenant(), b.user())
     return pin.letters()[0]["id"]
@@ -67,7 +67,7 @@ def setting(monkeypatch):
 
 @pytest.fixture
 def stranger(database, setting):
-    """A client with no token."""
+    """Return a client of the `api` role that has no token."""
     setting("JWT_SECRET", SECRET)
     with TestClient(create_app(), follow_redirects=False) as client:
         yield client
@@ -81,7 +81,7 @@ def api(stranger):
 
 @pytest.fixture
 def console(stranger):
-    """Signed in. `submit` posts a form as its page would, and `do` previews an action and confirms it."""
+    """Return a client that is signed in. `submit` posts a form, and `do` previews and confirms."""
 
     def do(action, **form):
         preview = client.submit(f"/do/{action}", **form)

@@ -37,7 +37,7 @@ def wait_for_the_standby(pair):
 
 @failover
 def promote_a_synchronous_standby(rig):
-    """The primary crashes. No commit that anyone was told of is lost, so no incident opens."""
+    """Crash the primary. No commit that anyone was told of is lost, so no incident opens."""
     pair = rig.deployment.postgres
     wait_for_the_standby(pair)
     with rig.db.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as operator:
@@ -81,7 +81,7 @@ def kill_the_redis_master(rig):
 
 @failover
 def freeze_the_redis_master(rig):
-    """As when its host vanishes: no connection is closed."""
+    """Act as if the master's host had vanished: no connection is closed."""
     _lose_the_redis_master(rig, "freeze")
 
 
@@ -126,7 +126,7 @@ def stop_a_partitions_leader_cleanly(rig):
 
 @failover
 def freeze_a_partitions_leader(rig):
-    """It wakes up believing that it still leads."""
+    """Freeze the leader, which then wakes up believing that it still leads."""
     _lose_a_leader(rig, "freeze")
 
 

@@ -8,7 +8,7 @@ from tests.support import stored
 
 
 def history(random, length, companies, users, first_number=0):
-    """Events in the order in which they happened. Live users never share a number in Talent."""
+    """Return random events in the order in which they happened. Live users never share a number."""
     new_id = lambda: str(uuid.UUID(int=random.getrandbits(128), version=4))  # noqa: E731
     company_ids, user_ids = [new_id() for _ in range(companies)], [new_id() for _ in range(users)]
     free = [f"+7916{first_number + number:07}" for number in range(users + 2)]
@@ -56,7 +56,7 @@ def history(random, length, companies, users, first_number=0):
 
 
 def delivery(random, events, delay, duplicates=0.1):
-    """Each event up to `delay` places late, in order only within its aggregate, and some twice."""
+    """Make each event up to `delay` places late, and double some. Each aggregate keeps its order."""
     timed, last = [], defaultdict(float)
     for place, event in enumerate(events):
         key = event["Payload"]["Id"]
@@ -68,7 +68,7 @@ def delivery(random, events, delay, duplicates=0.1):
 
 
 def model(events):
-    """For each id: the newest snapshot, with the Status and Version that all its events give."""
+    """Return each id's newest snapshot, with the Status and Version that all its events give."""
     ends = {}
     for event in sorted(events, key=lambda event: event["Payload"]["Version"]):
         payload, kind = event["Payload"], event["EventType"]
@@ -142,7 +142,7 @@ def assert_tables_match(db, ends):
 
 
 def assert_same(found, expected):
-    """Like ==, with a message that stays short for 100,000 keys."""
+    """Assert that two dicts are equal, with a message that stays short for 100,000 keys."""
     wrong = [key for key in found.keys() | expected.keys() if found.get(key) != expected.get(key)]
     examples = [
         {"id": key, "found": found.get(key), "expected": expected.get(key)} for key in wrong[:3]

@@ -50,7 +50,7 @@ def caught_at(rig, operation, table):
 
 
 def wait_until_noticed(rig, *roles, saying):
-    """Until each of the roles has logged that outage and not its end, and in chaos a while longer."""
+    """Wait until each role has logged that outage and not its end. The chaos test then draws it out."""
 
     def noticed(process):
         lines = re.findall(rf'{saying}.*"event":"(outage|resumed)"', process.output())
@@ -169,7 +169,7 @@ def terminate_the_database_connections(rig):
 
 @fault
 def make_the_database_read_only_for_a_while(rig):
-    """As a demoted primary is. Connections that are made meanwhile stay read-only for good."""
+    """Act as a demoted primary does. Connections that are made meanwhile stay read-only for good."""
     name = rig.db.value("SELECT current_database()")
     with rig.db.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as operator:
         operator.exec_driver_sql(f"ALTER DATABASE {name} SET default_transaction_read_only = on")
@@ -192,7 +192,7 @@ def restore_a_backup(rig):
 
 @fault
 def keep_rows_locked(rig):
-    """The rest flows meanwhile."""
+    """Lock some rows as other PIN code might, and see the other events flow meanwhile."""
     events = rig.new_history(40)
     rig.deployment.send(*events[:20])
     rig.see_events_flow()
@@ -209,7 +209,7 @@ def keep_rows_locked(rig):
 
 @fault
 def have_a_trigger_refuse_some_users(rig):
-    """With the SQLSTATE of a missing privilege, which could pass for an outage."""
+    """Refuse them with the SQLSTATE of a missing privilege, which could pass for an outage."""
     if not rig.db.value("SELECT to_regclass('refused')"):
         rig.db.run("""
             CREATE TABLE refused (id uuid);

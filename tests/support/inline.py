@@ -29,7 +29,7 @@ _offsets = itertools.count()
 
 
 def record(event, aggregate_type="User", key=None, headers=(), timestamp=None):
-    """An envelope, or raw bytes, as a record at a new position."""
+    """Return an envelope, or raw bytes, as a record at a new position."""
     value = json.dumps(event).encode() if isinstance(event, dict) else event
     key = key.encode() if isinstance(key, str) else key
     return Record(

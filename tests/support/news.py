@@ -27,7 +27,7 @@ class News:
         self._offsets = itertools.count()
 
     def message(self, body: Body | bytes | None, **headers: bytes | None) -> Message:
-        """A message at the next offset. Bare bytes go on the users topic."""
+        """Return a message at the next offset. Bare bytes go on the users topic."""
         topics = Topics.load()
         for_companies = isinstance(body, dict) and is_about_a_company(body)
         return Message(
@@ -58,7 +58,7 @@ class News:
         return self.db.rows('SELECT * FROM news.rejected_messages ORDER BY "offset"')
 
     def counted(self, metric: str) -> dict[str, int]:
-        """`counted("stale")` is news_replica_stale_total, by label."""
+        """Return a counter by label: `counted("stale")` reads news_replica_stale_total."""
         with engine().connect() as connection:
             totals = counters.totals(connection).items()
         return {label: n for (name, label), n in totals if name == f"news_replica_{metric}_total"}
@@ -73,13 +73,13 @@ class News:
 
 
 def has(row: Mapping[str, object], **expected: object) -> bool:
-    """Fails with the difference, where a bare False would say nothing."""
+    """Assert that the row has these values, and show the difference if it has not."""
     found = {name: row.get(name, "absent") for name in expected}
     assert found == expected, f"{found} is not {expected}"
     return True
 
 
 def everything_stored(database: Database) -> str:
-    """Every row of every news table, as text."""
+    """Return every row of every news table, as text."""
     tables = database.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'news'")
     return str([database.rows(f"SELECT * FROM news.{row['tablename']}") for row in tables])

@@ -57,7 +57,7 @@ def suspended(version: int, id: UUID = COMPANY, **fields: object) -> Body:
 
 
 def encode(body: Body) -> bytes:
-    """Text goes as UTF-8, and a lone surrogate as its JSON escape."""
+    """Write text as UTF-8, and a lone surrogate as its JSON escape."""
     return json.dumps(body, ensure_ascii=False, default=str).encode(errors="backslashreplace")
 
 

@@ -50,7 +50,7 @@ def add_company(db, id, status="Active", reason=None):
 
 
 def add_user(db, id, status="Active", phone=None, company=b.COMPANY):
-    """A manager with a role and a session, or without a company one of PIN's investors."""
+    """Add a manager with a role and a session, or with no company one of PIN's investors."""
     db.run(
         """
         INSERT INTO identity.users VALUES (:id, :type, :status, :FirstName, :LastName, :MiddleName, :phone,

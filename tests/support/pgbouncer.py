@@ -15,7 +15,7 @@ def _find_program():
 
 
 class PgBouncer(Process):
-    """Each transaction gets the server connection that has been idle longest, so no session survives."""
+    """Gives each transaction the connection that has been idle longest, so that no session survives."""
 
     def __init__(self, folder: Path, server: Postgres, pool_size: int = 20) -> None:
         self.port, self._server = free_port(), server

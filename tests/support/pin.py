@@ -56,7 +56,7 @@ class Pin:
         )
 
     def user(self, id=USER):
-        """The row, or an empty one, so that a test can wait for a column's value."""
+        """Return the row, or an empty one, so that a test can wait for a column's value."""
         return self.db.one("SELECT * FROM identity.users WHERE id = :id", id=id) or {}
 
     def company(self, id=COMPANY):
@@ -67,7 +67,7 @@ class Pin:
         return self.db.one(query, id=id) or {}
 
     def roles(self, id=USER):
-        """The live ones, as (role, scope id)."""
+        """Return the user's live roles, as (role, scope id)."""
         rows = self.db.rows(
             "SELECT role, scope_id::text FROM identity.role_assignments "
             "WHERE user_id = :id AND revoked_at IS NULL ORDER BY 1, 2",
@@ -80,7 +80,7 @@ class Pin:
         return [row["status"] for row in self.db.rows(query, id=id)]
 
     def tickets(self):
-        """As (user, holder, status)."""
+        """Return the care tickets, as (user, holder, status)."""
         rows = self.db.rows(
             "SELECT user_id::text, holder_user_id::text, status FROM identity.care_tickets "
             "ORDER BY created_at"
@@ -100,7 +100,7 @@ class Pin:
         return [each["kind"] for each in self.incidents()]
 
     def history(self, id=USER):
-        """What became of each record: its reason if it has one, or else its state."""
+        """Return what became of each record: its reason if it has one, or else its state."""
         return [row["reason"] or row["state"] for row in stored.entries(self.db, aggregate_id=id)]
 
     def outbox(self, id=USER):
@@ -110,5 +110,5 @@ class Pin:
         return stored.counter(self.db, name)
 
     def quiet(self):
-        """Nothing is pending, due or unsent. Dead letters and later retries may remain."""
+        """Return whether nothing is pending, due or unsent. Dead letters and later retries may remain."""
         return not stored.has_work_in_flight(self.db)

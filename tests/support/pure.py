@@ -42,7 +42,7 @@ class Aggregate:
         self.replica.row = replace(self.row, **columns)
 
     def published(self):
-        """The messages since the last call, as (type without its suffix, Version)."""
+        """Return the messages since the last call, as (type without its suffix, Version)."""
         messages, self.replica.messages = self.replica.messages, []
         return [
             (each.event_type.removesuffix("KafkaEvent"), json.loads(each.payload)["Version"])

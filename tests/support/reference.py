@@ -60,7 +60,7 @@ class ReferenceUser:
 
     @property
     def standing(self):
-        """Talent's status without a hold's block, the company and the phone."""
+        """Return Talent's status without a hold's block, the company and the phone."""
         return self.row and (self._status_after(self.said, self.snapshot), *self.row[:2])
 
     @property

@@ -200,12 +200,12 @@ class _Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def registry(request):
-    """A Confluent, unless the test is parametrized with another kind."""
+    """Run a Confluent, unless the test is parametrized with another kind."""
     with getattr(request, "param", Confluent)() as server:
         yield server
 
 
 @pytest.fixture(params=FORMATS)
 def write(request, registry):
-    """From an envelope to its bytes, in each format."""
+    """Return a function that turns an envelope into bytes, once for each format."""
     return FORMATS[request.param](registry.client())

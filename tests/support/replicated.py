@@ -49,7 +49,7 @@ class Group(Generic[Member]):
 
 
 class KafkaCluster(Group[Kafka]):
-    """Three nodes. Every topic has three replicas, and a write needs two."""
+    """Runs three nodes. Every topic has three replicas, and a write needs two."""
 
     def __init__(self, folder: Path) -> None:
         controllers = {node: f"{HOST}:{free_port()}" for node in (1, 2, 3)}
@@ -109,7 +109,7 @@ class ReplicatedPostgres(Postgres):
 
 
 class PostgresPair(Group[ReplicatedPostgres]):
-    """A primary and its asynchronous standby. `url` names both, the standby first at the start."""
+    """Runs a primary and its asynchronous standby. `url` names both, the first standby first."""
 
     def __init__(self, folder: Path) -> None:
         self.primary = ReplicatedPostgres(folder / "first")
@@ -183,7 +183,7 @@ class Sentinel(Process):
         )
 
     def choice(self) -> tuple[int, int]:
-        """The epoch and the port of its master. A Sentinel writes its state into its configuration."""
+        """Return the epoch and the port of its master, which it writes into its configuration."""
         state = self._config.read_text()
         epoch = re.search(r"config-epoch \S+ (\d+)", state)
         port = re.findall(r"sentinel monitor \S+ \S+ (\d+)", state)[0]
@@ -194,7 +194,7 @@ class Sentinel(Process):
 
 
 class RedisWithSentinels(Group[ReplicatedRedis]):
-    """A master, a replica and three Sentinels. What is done to the group leaves the Sentinels alone."""
+    """Runs a master, a replica and three Sentinels. A kill or a freeze spares the Sentinels."""
 
     MASTER = "talent-sync"
 
@@ -208,7 +208,7 @@ class RedisWithSentinels(Group[ReplicatedRedis]):
 
     @property
     def master(self) -> Redis:
-        """The one that the Sentinels have chosen last."""
+        """Return the server that the Sentinels have chosen last."""
         _, port = max(each.choice() for each in self.sentinels)
         return next((each for each in self.members if each.port == port), self.members[0])
 

@@ -38,7 +38,7 @@ class Rig:
         return self.random.choice(self.processes(role))
 
     def new_history(self, length):
-        """Of new aggregates, in the order of delivery. It joins what `verify` expects."""
+        """Return events of new aggregates in the order of delivery. `verify` expects them from now on."""
         events = history(self.random, length, 2 + length // 500, length // 8, len(self.events))
         self.events += events
         return delivery(self.random, events, delay=200)
@@ -81,7 +81,7 @@ class Rig:
         wait_for(lambda: self.read_to_the_end("news", outgoing), seconds)
 
     def see_events_flow(self):
-        """Until a company that is sent now has come all the way to news."""
+        """Send a company, and wait until it has come all the way to news."""
         company, *_ = events = history(self.random, 3, 1, 1, len(self.events))
         self.events += events
         self.deployment.send(*events)
@@ -108,7 +108,7 @@ class Rig:
         assert applied == stored.count_applied_event_ids(self.db) == counted
 
     def first_deliveries(self, topic):
-        """By EventId, in their order. A redelivery must be the very same message."""
+        """Return the topic's messages by EventId, in order. A redelivery must be the very same message."""
         first = {}
         for record in self.deleted_records[topic] + self.deployment.published(topic):
             earlier = first.setdefault(record.headers["MessageId"], record)
@@ -116,7 +116,7 @@ class Rig:
         return first
 
     def verify_topics(self):
-        """Each row of the outbox is there, in order. Only a restore may have left anything else."""
+        """Check that Kafka has each row of the outbox in order, and nothing else but after a restore."""
         written = stored.written_messages(self.db)
         seen_by_readers = {}
         for topic in self.topics.outgoing:
@@ -207,13 +207,13 @@ class Rig:
 
 
 def counts_up(messages):
-    """From 1, with no step left out, except where a restore has raised the counter."""
+    """Return whether the Versions go from 1 with no gap, except where a restore has raised them."""
     versions = [0, *(payload["Version"] for _, payload in messages)]
     return all(new == old + 1 or new > max(old, RAISED) for old, new in pairwise(versions))
 
 
 def newest(records):
-    """Each key's payload, as a reader has it that drops whatever is not above its Version."""
+    """Return each key's payload as a reader has it, who drops whatever is not above its Version."""
     kept = {}
     for record in records:
         payload = record.body["Payload"]

@@ -52,7 +52,7 @@ ENVELOPE = record(
 
 
 def avro_serializer(client, schema, context=CONTEXT, **options):
-    """The name is a schema of its own, which the others refer to."""
+    """Return a serializer for the schema. FullName is a schema of its own, to which it refers."""
     client.register_schema("name", Schema(json.dumps(FULL_NAME), "AVRO"))
     referring = Schema(json.dumps(schema), "AVRO", [SchemaReference("talent.FullName", "name", 1)])
     serializer = AvroSerializer(client, referring, conf=options)

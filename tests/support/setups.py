@@ -54,7 +54,7 @@ def let_another_deployments_worker_take_tasks(rig):
 
 @setup
 def let_another_consumer_join_the_bridges_group(rig):
-    """It commits offsets for records that no bridge has read."""
+    """Let a stranger commit offsets for records that no bridge has read."""
     options = {"bootstrap.servers": rig.deployment.kafka.bootstrap_servers, "log_level": 0}
     stranger = Consumer(options | {"group.id": rig.topics.bridge_group, "client.id": "a"})
     stranger.subscribe(rig.topics.incoming)
@@ -81,7 +81,7 @@ def change_the_databases_defaults(rig):
 
 @setup
 def restart_the_sequences(rig):
-    """As a logical upgrade does, for which the roles are stopped."""
+    """Act as a logical upgrade does, for which the roles are stopped."""
     rig.deployment.send(*rig.new_history(200))
     rig.see_events_flow()
     stop_all(rig.deployment.processes, seconds=10)
@@ -91,7 +91,7 @@ def restart_the_sequences(rig):
 
 @setup
 def truncate_talents_log_and_refill_it(rig):
-    """Every replica loses records that the bridge has read, as after an unclean leader election."""
+    """Make every replica lose records that the bridge has read, as an unclean leader election does."""
     deployment, kafka = rig.deployment, rig.deployment.kafka
 
     def wait_until_read():

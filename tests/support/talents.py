@@ -25,7 +25,7 @@ class Truth:
 
 @dataclass(frozen=True)
 class Said:
-    """One event, as Talent meant it and as it went out."""
+    """Holds one event, as Talent meant it and as it went out."""
 
     truth: Truth
     kind: str

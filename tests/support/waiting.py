@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def wait_for(condition: Callable[[], T | None], seconds: float = 60) -> T:
-    """The condition's first truthy value. Fails the test if none comes in time."""
+    """Return the condition's first truthy value. Fail the test if none comes in time."""
     __tracebackhide__ = True
     deadline = time.monotonic() + seconds
     pause = 0.01

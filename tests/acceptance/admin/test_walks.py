@@ -45,7 +45,7 @@ def assert_settled(deployment, pin, clash):
     assert clash.phone not in deployment.logs()
 
 
-def test_by_the_cli(deployment, pin, clash):
+def test_care_settles_a_conflict_by_the_cli(deployment, pin, clash):
     found = deployment.answer("inspect", clash.phone)
     [conflict] = found["conflicts"]
     assert conflict["holder"]["id"] == clash.holder
@@ -54,7 +54,7 @@ def test_by_the_cli(deployment, pin, clash):
     assert_settled(deployment, pin, clash)
 
 
-def test_by_the_api(deployment, pin, clash):
+def test_care_settles_a_conflict_by_the_api(deployment, pin, clash):
     url = deployment.process("api").url + "/api/v1"
     with httpx.Client(base_url=url, headers=bearer(deployment.jwt_secret)) as api:
         conflicts = api.get("/conflicts").json()["items"]

@@ -14,7 +14,7 @@ def blocks(page, language):
 
 @pytest.fixture
 def example():
-    """The code of the page for PIN's developers."""
+    """Run the code of the page for PIN's developers, and return what it defines."""
     names = {}
     for block in blocks("pin-developers.md", "python"):
         exec(block, names)
@@ -23,5 +23,5 @@ def example():
 
 @pytest.fixture
 def grants():
-    """The manual's, for the roles' own user and for other PIN code's."""
+    """Return the manual's grants for the roles' own user and for that of other PIN code."""
     return blocks("deployment.md", "sql")

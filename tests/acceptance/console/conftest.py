@@ -31,7 +31,7 @@ def browser():
 
 @pytest.fixture
 def tab(browser, deployment, pin):
-    """Not signed in. It fails the test on a script's error, or a request to another site."""
+    """Open a tab that is not signed in. Fail on a script's error, or a request to another site."""
     wait_for(pin.quiet)
     stored.forget_all_that_is_set_aside(deployment.db)
     url, complaints = deployment.process("api").url, []

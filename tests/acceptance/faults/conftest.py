@@ -9,13 +9,13 @@ MOST_SHARED_EVENTS = 4_000
 
 @pytest.fixture
 def rig(deployment):
-    """A new deployment, with no role started."""
+    """Return a rig on a new deployment, with no role started."""
     return Rig(deployment, seed=1)
 
 
 @pytest.fixture(scope="module")
 def shared():
-    """Holds the rig that one test of `pairs` leaves running for the next."""
+    """Hold the rig that one test of `pairs` leaves running for the next."""
     rigs = []
     yield rigs
     for rig in rigs:
@@ -24,7 +24,7 @@ def shared():
 
 @pytest.fixture
 def pairs(request, shared, deploy):
-    """A deployment with two of each role running. The next test reuses it while it is sound."""
+    """Return a rig with two of each role running. The next test reuses it while it is sound."""
     if not shared:
         deployment = deploy(kafka_options=BRIEF)
         with ExitStack() as on_failure:

@@ -16,7 +16,7 @@ STANDING = """
 
 
 class Story:
-    """A thousand managers. Most have signed in, and some have had their roles narrowed by hand."""
+    """Starts with a thousand managers. Most have signed in, and some have had their roles narrowed."""
 
     def __init__(self, deployment, pin):
         self.deployment, self.pin, self.db = deployment, pin, deployment.db

@@ -15,7 +15,7 @@ from tests.support.waiting import wait_for
 
 
 def insert(deployment, count, size, keys=(b.INVESTOR,)):
-    """As other PIN code would. Each key's Version is its row's place among them all."""
+    """Write to the outbox as other PIN code would. Each row's Version is its place among them all."""
     deployment.db.run(
         """
         INSERT INTO identity.outbox (event_type, key, payload)
@@ -32,7 +32,7 @@ def insert(deployment, count, size, keys=(b.INVESTOR,)):
 
 
 def first_deliveries(deployment):
-    """Each key's versions, and how many messages were redeliveries."""
+    """Return each key's Versions, which must be in order, and how many messages came again."""
     records, versions, seen = (
         deployment.published(deployment.topics.pin_users_topic),
         defaultdict(list),
@@ -91,7 +91,7 @@ def test_a_parked_row_is_pruned_only_once_its_incident_is_closed(database, pin):
 
 @pytest.fixture(scope="module")
 def own_broker(tmp_path_factory):
-    """It creates topics on demand, as Kafka does by default."""
+    """Run a broker that creates topics on demand, as Kafka does by default."""
     with running(
         Kafka(tmp_path_factory.mktemp("kafka"), properties={"auto.create.topics.enable": "true"})
     ) as server:

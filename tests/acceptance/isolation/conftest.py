@@ -7,7 +7,7 @@ from tests.support.waiting import wait_for
 
 @pytest.fixture
 def managers(deployment):
-    """Sends so many new users of one company, and returns their ids once they have rows."""
+    """Return a function that sends so many new users, and gives their ids once they have rows."""
 
     def add(count, **fields):
         keys = [b.new_id() for _ in range(count)]
@@ -35,14 +35,14 @@ def status(deployment):
 
 @pytest.fixture
 def server_log(deployment):
-    """What PostgreSQL has logged since the test began."""
+    """Return a function that gives what PostgreSQL has logged since the test began."""
     start = deployment.postgres.log.stat().st_size
     return lambda: deployment.postgres.log.read_bytes()[start:].decode()
 
 
 @pytest.fixture
 def limited(deployment):
-    """A database user who is no superuser, with every privilege that the sync needs."""
+    """Have the roles connect with only the privileges that they need, and return that user's name."""
     name, url = deployment.db.add_user()
     schemas = "identity, sync, ops, news"
     deployment.db.run(f"""

@@ -16,7 +16,7 @@ def filled(path):
 
 
 def api_routes(client):
-    """From the OpenAPI document, so that a new route is tested without being named here."""
+    """List the routes from the OpenAPI document, so that a new one is tested without being named."""
     paths = client.get("/openapi.json").json()["paths"]
     found = [(method, filled(path)) for path in paths for method in paths[path] if "/api/" in path]
     assert len(found) >= 17

@@ -71,7 +71,9 @@ def test_no_number_is_taken_for_an_account_that_could_not_use_it(
     assert (answer.status_code, pin.user(b.INVESTOR)["phone_number"]) == (409, b.PHONE)
 
 
-def test_nor_for_one_that_pin_has_blocked_or_that_has_an_event_in_the_queue(api, sync, pin):
+def test_no_number_is_taken_for_a_user_whom_pin_has_blocked_or_who_has_a_queued_event(
+    api, sync, pin
+):
     pin.add_investor()
     sync.one_by_one(b.tenant(), b.user(PhoneNumber=b.OTHER_PHONE), b.user(2))
     [letter] = pin.letters()

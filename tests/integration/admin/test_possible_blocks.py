@@ -39,7 +39,7 @@ def shown(cli):
 
 
 @pytest.mark.parametrize("case", MAY_HIDE_A_BLOCK)
-def test_it_counts_until_it_is_resolved(sync, pin, cli, shown, case):
+def test_a_possible_block_counts_until_it_is_resolved(sync, pin, cli, shown, case):
     sync.together(MAY_HIDE_A_BLOCK[case])
     assert (pin.user()["status"], shown()) == ("Invited", (False, 1))
     assert "1 dead letter may hide a block" in cli("status").out
@@ -48,14 +48,14 @@ def test_it_counts_until_it_is_resolved(sync, pin, cli, shown, case):
 
 
 @pytest.mark.parametrize("case", MAY_HIDE_A_BLOCK)
-def test_it_does_not_count_while_the_user_is_blocked_anyway(sync, pin, shown, case):
+def test_a_possible_block_does_not_count_while_the_user_is_blocked_anyway(sync, pin, shown, case):
     sync.one_by_one(b.user_blocked(2), MAY_HIDE_A_BLOCK[case])
     assert (len(pin.letters()), shown()) == (1, (True, 0))
     sync.together(b.user_unblocked(4))
     assert shown() == (False, 1)
 
 
-def test_it_does_not_count_once_the_user_is_deleted(sync, pin, shown):
+def test_a_possible_block_does_not_count_once_the_user_is_deleted(sync, pin, shown):
     sync.one_by_one(MAY_HIDE_A_BLOCK["unreadable"], b.user_deleted(2))
     assert (len(pin.letters()), shown()) == (1, (True, 0))
 

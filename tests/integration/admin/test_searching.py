@@ -123,7 +123,7 @@ def test_a_company_lists_its_users(api, cli, sync):
 
 @pytest.fixture
 def companies(sync):
-    """The ids of companies by their names. The first has its INN."""
+    """Add companies, and return their ids by name. The first has the INN 7707083893."""
     names = (
         "Северный квартал",
         "ПИК",

@@ -5,13 +5,13 @@ from tests.support import older_sync
 
 @pytest.fixture
 def database_url(empty_database_url):
-    """Every fixture of these tests starts from a database that is not migrated."""
+    """Make every fixture of these tests start from a database that is not migrated."""
     return empty_database_url
 
 
 @pytest.fixture
 def pins(database, setting):
-    """PIN's tables as an older sync has left them, described as the manual describes them."""
+    """Create PIN's tables as an older sync has left them, and describe them as the manual does."""
     older_sync.create(database)
     for name, value in older_sync.SETTINGS.items():
         setting(name, value)
@@ -36,7 +36,7 @@ def migrate(cli):
 
 @pytest.fixture
 def refusal(cli, database):
-    """What `migrate` says as it refuses, having changed nothing."""
+    """Return a function that gives what `migrate` says as it refuses, having changed nothing."""
 
     def run(*options):
         objects = "SELECT (SELECT count(*) FROM pg_attribute) + (SELECT count(*) FROM pg_trigger)"

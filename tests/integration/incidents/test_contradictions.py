@@ -175,7 +175,7 @@ def test_a_record_from_before_the_accepted_ones_never_applies_again(
     ],
     ids=["an unblock", "a block", "a snapshot"],
 )
-def test_it_closes_by_itself_once_pin_holds_the_last_word(
+def test_a_contradiction_closes_by_itself_once_pin_holds_the_last_word(
     sync, pin, trail, deliver, agreement, status
 ):
     sync.one_by_one(b.user(2), b.user_blocked(2, at=LATER))
@@ -321,7 +321,9 @@ def test_a_flawed_event_under_a_bogus_version_locks_nobody_out_for_good(
     assert (pin.user()["status"], pin.user()["replica_version"]) == ("Invited", 3)
 
 
-def test_erasing_a_user_with_such_a_letter_locks_nobody_out_for_good(sync, pin, cli, accept):
+def test_erasing_a_user_whose_letter_has_a_bogus_version_locks_nobody_out_for_good(
+    sync, pin, cli, accept
+):
     sync.one_by_one(b.user(), b.user_deleted(999, at="yesterday"))
     assert cli("erase", b.USER, "--reason", "asked").code == 0
 

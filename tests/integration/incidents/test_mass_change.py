@@ -32,7 +32,7 @@ def signed_in(sync, pin):
 
 @pytest.fixture
 def mass_change(sync, pin, signed_in):
-    """One is under way, and the usual user has signed in."""
+    """Let the usual user sign in, and then start a mass change among other users."""
     sync.together(b.user())
     pin.sign_in()
     sync.together(*[b.user_blocked(2, key) for key in signed_in(3)])
@@ -108,7 +108,7 @@ def test_new_users_who_never_signed_in_and_their_companies_are_no_loss(sync, pin
     assert (pin.incidents(), stored.counted_losses(database)) == ([], [])
 
 
-def test_a_limit_of_zero_turns_it_off(sync, pin, signed_in, setting):
+def test_a_limit_of_zero_holds_nothing(sync, pin, signed_in, setting):
     setting("MASS_CHANGE_LIMIT", 0)
     sync.together(*[b.user_deleted(2, key) for key in signed_in(5)])
     assert (pin.incidents(), pin.letters()) == ([], [])
@@ -140,7 +140,7 @@ def test_a_block_of_a_user_who_was_restored_in_the_mass_change_is_not_held(
 
 @pytest.mark.parametrize("deliver", ["together", "one_by_one"])
 class TestAReleaseThatGrantsAccess:
-    """It changes five users. With a limit of two, at most two get the new access."""
+    """A bad release changes five users. With a limit of two, at most two get the new access."""
 
     @pytest.fixture
     def phones(self, pin, signed_in):
@@ -171,7 +171,9 @@ class TestAReleaseThatGrantsAccess:
         return run
 
     @pytest.mark.parametrize("was", ["Blocked", "Deleted"])
-    def test_it_lifts_every_restriction(self, sync, pin, database, phones, release, approve, was):
+    def test_unblocks_and_restorations_past_the_limit_are_held(
+        self, sync, pin, database, phones, release, approve, was
+    ):
         for key, phone in phones.items():
             sync.together(b.user(2, key, PhoneNumber=phone, Status=was))
             stored.age(database, "losses", by="1 hour")
@@ -187,7 +189,9 @@ class TestAReleaseThatGrantsAccess:
         approve()
         assert [pin.user(key)["status"] for key in phones] == ["Active"] * 5
 
-    def test_it_lifts_the_block_of_a_company(self, sync, pin, database, phones, release, approve):
+    def test_a_companys_unblock_past_the_limit_is_held(
+        self, sync, pin, database, phones, release, approve
+    ):
         sync.together(b.tenant_blocked(2))
         stored.age(database, "losses", by="1 hour")
         sync.together(*[b.user_blocked(2, key) for key in list(phones)[:2]])
@@ -196,7 +200,7 @@ class TestAReleaseThatGrantsAccess:
         approve()
         assert pin.company()["status"] == "Active"
 
-    def test_it_replaces_every_number(self, sync, pin, phones, release, access):
+    def test_new_numbers_past_the_limit_are_held(self, sync, pin, phones, release, access):
         old, new = list(phones.values()), [b.new_phone() for _ in phones]
 
         release(b.user(2, key, PhoneNumber=phone) for key, phone in zip(phones, new, strict=True))
@@ -211,7 +215,7 @@ class TestAReleaseThatGrantsAccess:
         assert (access(), pin.letters()) == ([("Active", phone, [DEFAULT]) for phone in old], [])
 
     @pytest.mark.parametrize("ending", ["corrected", "approved"])
-    def test_it_shifts_the_numbers_among_colleagues(
+    def test_numbers_that_shift_among_colleagues_are_held(
         self, sync, pin, phones, release, access, approve, ending
     ):
         old = list(phones.values())
@@ -227,7 +231,7 @@ class TestAReleaseThatGrantsAccess:
         numbers = new if ending == "approved" else old
         assert access() == [("Active", phone, [DEFAULT]) for phone in numbers]
 
-    def test_it_moves_everyone_into_one_company(self, pin, phones, release, access, approve):
+    def test_moves_past_the_limit_are_held(self, pin, phones, release, access, approve):
         old, there = list(phones.values()), [("developer-manager", b.OTHER_COMPANY)]
 
         release(
@@ -336,7 +340,9 @@ class TestWhileItIsOpen:
         assert (pin.user(b.OTHER_USER)["phone_number"], pin.letters()) == (b.PHONE, [])
         assert pin.user()["status"] == "Archived" or pin.user()["phone_number"] is None
 
-    def test_all_skips_it_and_a_resend_or_an_import_stays_held(self, sync, pin, cli, api):
+    def test_all_skips_a_held_letter_and_a_resend_or_an_import_stays_held(
+        self, sync, pin, cli, api
+    ):
         sync.together(deletion := b.user_deleted(2))
         pin.update_user(local_status="Blocked")
         for action in ("replay", "discard"):
@@ -347,7 +353,7 @@ class TestWhileItIsOpen:
             sync.together(deletion, source=source)
             assert standing(pin) == HELD_DELETION
 
-    def test_a_replay_by_its_code_approves_it(self, sync, pin, cli):
+    def test_a_replay_by_its_code_approves_a_held_change(self, sync, pin, cli):
         sync.together(b.user_deleted(2))
         cli("dlq", "replay", "--code", "HELD")
         assert pin.user()["status"] == "Blocked"
@@ -356,7 +362,7 @@ class TestWhileItIsOpen:
         sync.together(b.user(3))
         assert pin.user()["status"] == "Active"
 
-    def test_a_discard_rejects_it_and_lifts_its_own_block_only(self, sync, pin, cli):
+    def test_a_discard_rejects_a_held_change_and_lifts_its_own_block_only(self, sync, pin, cli):
         sync.one_by_one(b.user_deleted(2), b.user_deleted(3))
         first, second = (each["id"] for each in pin.letters())
         cli("dlq", "discard", first, "--reason", "a mistake")
@@ -368,7 +374,7 @@ class TestWhileItIsOpen:
         cli("dlq", "discard", "--code", "HELD", "--reason", "a mistake")
         assert pin.user()["status"] == "Blocked"
 
-    def test_it_cannot_be_closed_while_a_letter_is_held_and_closing_counts_afresh(
+    def test_the_incident_cannot_be_closed_while_a_letter_is_held_and_closing_counts_afresh(
         self, sync, pin, cli, signed_in
     ):
         close = ("incidents", "close", "--kind", "MASS_CHANGE", "--reason", "mended")

@@ -13,7 +13,7 @@ NARROWED = [("foreman", PROJECT), ("moderator", None)]
 
 @pytest.fixture
 def restore(sync, pin, cli, database):
-    """The user's default role has been narrowed by hand. It restores from just after that."""
+    """Narrow the user's roles by hand, and return a function that restores from just after that."""
     sync.together(b.tenant(), b.tenant(id=b.OTHER_COMPANY), b.user())
     revoke(database, "developer-manager")
     pin.grant("foreman", "Project", PROJECT)

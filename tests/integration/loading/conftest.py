@@ -36,7 +36,7 @@ def cli(capsys, monkeypatch):
 
 @pytest.fixture
 def worker(sync):
-    """Does the due work in the background, for a command that waits."""
+    """Do the due work in the background, for a command that waits."""
     stop = threading.Event()
 
     def work():

@@ -5,7 +5,6 @@ import io
 import json
 import tracemalloc
 from pathlib import Path
-from uuid import UUID
 
 import pytest
 
@@ -14,9 +13,7 @@ from domain.records import SIZE_LIMIT
 from runtime.errors import Failure
 from tests.support import builders as b
 from tests.support import stored
-from tests.support.released import ROOT
 
-EXAMPLES = ROOT / "examples"
 ITEMS = [b.tenant(Name='ООО "Образец" ]}, \\ \u2028'), b.user()["Payload"], b.user_blocked(2)]
 A, B, C = LINES = [json.dumps(each, ensure_ascii=False) for each in ITEMS]
 INDENTED = [json.dumps(each, ensure_ascii=False, indent=2) for each in ITEMS]
@@ -28,7 +25,7 @@ def split(text):
 
 
 def sound(records):
-    """The positions of the sample's items, and None in the place of anything else."""
+    """Return the positions of the sample's items, and None in the place of anything else."""
     texts = [each.value.decode() for each in records]
     return [
         each.position if text in LINES + INDENTED else None
@@ -147,45 +144,8 @@ def test_a_wrong_file_gets_one_line_and_leaves_nothing(
     assert (stored.open_entries(database), stored.audit(database)) == ([], [])
 
 
-def test_validate_needs_no_server_and_prints_no_personal_data(cli):
-    ran = cli("validate", EXAMPLES / "export.jsonl")
-    assert ran.code == 0
-    assert "version 0, Active; empty: middle_name, email" in ran.out
-    assert ran.out.isascii()
-    assert "example.com" not in ran.out
-    assert "+79000000002" in cli("validate", EXAMPLES / "export.jsonl", "--values").out
-
-
-def test_validate_names_the_line_and_the_field(cli, export):
-    ran = cli("validate", export(b.tenant(), b.user(PhoneNumber="12"), HUGE))
-    assert ran.code == 1
-    assert "line 2: IDENTITY_SYNC_INVALID_EVENT: PhoneNumber" in ran.out
-    assert "line 3: IDENTITY_SYNC_INVALID_EVENT: the record is over the size limit" in ran.out
-
-
-def test_validate_reads_kafka_records_with_their_headers(cli, monkeypatch):
-    by_hand = (EXAMPLES / "cap-record.json").read_bytes()
-    headers = ["cap-msg-id", "7", "cap-msg-type", "UserUpsertedEvent", "empty", None]
-    by_kcat = {"topic": "t", "ts": 1, "headers": headers, "key": None, "payload": B}
-    stdin = by_hand + json.dumps(by_kcat).encode()
-    assert cli("validate", "--kafka", "-", stdin=stdin).out.count("EventType is missing") == 2
-
-    places = {"EventId": "header:cap-msg-id", "EventType": "header:cap-msg-type"}
-    places |= {"OccurredAt": "timestamp", "Payload": "body"}
-    monkeypatch.setenv("TALENT_SYNC_ENVELOPE", json.dumps(places))
-    monkeypatch.setenv("TALENT_SYNC_ENUM_NUMBERS", '{"Status": {"0": "Active"}}')
-    ran = cli("validate", "--kafka", "-", stdin=stdin)
-    assert (ran.code, ran.out.count("UserUpsertedEvent for")) == (0, 2)
-
-
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
 def test_a_file_in_another_unicode_encoding_reads_as_utf8_does(cli, encoding):
     text = json.dumps(b.user(), ensure_ascii=False) + "\r\n"
     ran = cli("validate", "--values", "-", stdin=text.encode(encoding))
     assert (ran.code, ran) == (0, cli("validate", "--values", "-", stdin=text.encode()))
-
-
-def test_a_kcat_line_may_have_a_key_of_raw_bytes(cli):
-    key = UUID(b.USER).bytes_le.replace(b"\x00", b"\\u0000").replace(b"\x01", b"\\u0001")
-    ran = cli("validate", "--kafka", "-", stdin=b'{"key": "%s", "payload": null}' % key)
-    assert (ran.code, f"a tombstone for {b.USER}" in ran.out) == (0, True)

@@ -17,7 +17,7 @@ def user(version=1, **fields):
 
 @pytest.fixture
 def drift(cli, export):
-    """As (kind, id, fields), for an export of the company and these items."""
+    """Return a function that verifies the company and its items, and gives each (kind, id, fields)."""
 
     def run(*items, tenant=TENANT, options=()):
         ran = cli("verify", export(tenant, *items), "--json", *options)
@@ -30,7 +30,7 @@ def drift(cli, export):
 
 @pytest.fixture
 def mended(drift, sync):
-    """The drift that was found, once a repair has left none."""
+    """Return a function like `drift` that also repairs, and checks that no drift is left."""
 
     def run(*items, **keywords):
         found = drift(*items, **keywords, options=["--repair"])

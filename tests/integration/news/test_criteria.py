@@ -16,7 +16,7 @@ from tests.support.news_messages import (
 )
 
 
-def test_first_sync(news: News) -> None:
+def test_the_first_sync_stores_every_field(news: News) -> None:
     news.receive(user(3, Status="Invited", AvatarFileId=FILE), company(2, LogoFileId=FILE))
 
     assert has(
@@ -40,7 +40,7 @@ def test_first_sync(news: News) -> None:
     assert news.counted("applied") == {"author": 1, "company": 1}
 
 
-def test_monotonicity(news: News) -> None:
+def test_a_version_that_is_not_higher_changes_nothing(news: News) -> None:
     news.receive(user(5), company(5))
     before = news.author(), news.company()
 
@@ -50,7 +50,7 @@ def test_monotonicity(news: News) -> None:
     assert news.counted("stale") == {"author": 2, "company": 1}
 
 
-def test_author_blocking(news: News) -> None:
+def test_a_blocked_author_keeps_the_name_and_the_posts(news: News) -> None:
     news.receive(user(1), company(1))
     before = news.author()
 
@@ -63,7 +63,7 @@ def test_author_blocking(news: News) -> None:
     assert signature.author.display_name == "Имя Фамилия"
 
 
-def test_company_suspension(news: News) -> None:
+def test_a_suspended_companys_posts_leave_the_public_feed(news: News) -> None:
     news.receive(user(1), company(1))
     assert news.signature().public
 
@@ -74,7 +74,7 @@ def test_company_suspension(news: News) -> None:
     assert news.author()["status"] == "Active"
 
 
-def test_unknown_enum(news: News) -> None:
+def test_an_unknown_enum_gets_the_safest_value_and_a_warning(news: News) -> None:
     news.receive(user(Type="Notary", Status="Dormant"), company(Status="Dormant"))
 
     assert has(news.author(), type="Agent", status="Blocked")
@@ -84,7 +84,7 @@ def test_unknown_enum(news: News) -> None:
     assert warned == {"user_type", "user_status", "company_status"}
 
 
-def test_source_deletion_without_cascade(news: News) -> None:
+def test_a_deletion_keeps_the_replica_and_does_not_cascade(news: News) -> None:
     colleague = uuid4()
     news.receive(user(1), user(1, colleague), company(1))
 
@@ -95,7 +95,7 @@ def test_source_deletion_without_cascade(news: News) -> None:
     assert has(news.author(colleague), status="Active", company_id=COMPANY)
 
 
-def test_pii_is_not_replicated(news: News) -> None:
+def test_no_phone_or_email_is_stored_or_logged(news: News) -> None:
     first = user(1)
     news.receive(
         first,

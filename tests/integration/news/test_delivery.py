@@ -36,7 +36,7 @@ def receive_in_random_batches(news: News, dice: random.Random, bodies: list[Body
 
 
 def take_replicas(news: News) -> list[dict[str, object]]:
-    """The rows without their time of writing. It empties the context for the next round."""
+    """Return the replicas without their time of writing, and empty the tables for the next round."""
     rows = [read(id) | {"updated_at": None} for id in IDS for read in (news.author, news.company)]
     for table in ("author_replicas", "company_replicas", "seen_messages", "rejected_messages"):
         news.db.run(f"DELETE FROM news.{table}")

@@ -152,7 +152,7 @@ def test_r5_a_row_that_pin_created_is_never_taken_over(sync, pin):
     assert pin.letter_codes() == ["ID_CONFLICT"] * 3
 
 
-def test_r5_nor_one_that_pin_creates_while_the_sync_works(sync, pin, database):
+def test_r5_a_row_that_pin_creates_while_the_sync_works_is_never_taken_over(sync, pin, database):
     sync.store(b.user())
     with ThreadPoolExecutor(1) as pool:
         with database.engine.begin() as registering:

@@ -15,7 +15,7 @@ from tests.support.pure import a_company, a_user
         ("Deleted", "Archived", "Archived"),
     ],
 )
-def test_status_table_for_new_and_existing_entities(talent, company, user):
+def test_talents_status_maps_to_pins_for_new_and_existing_entities(talent, company, user):
     assert a_company(b.tenant(Status=talent)).row.status == company
     assert a_company(b.tenant(), b.tenant(2, Status=talent)).row.status == company
     assert a_user(b.user(Status=talent)).row.status == user

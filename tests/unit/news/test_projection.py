@@ -24,7 +24,7 @@ NOW = datetime(2027, 1, 1, tzinfo=UTC)
 
 
 def after(*bodies: Body) -> tuple[dict[str, object], Projected]:
-    """The replica, and what the last event did to it."""
+    """Project the events, and return the replica and what the last event did to it."""
     kind = Kind.COMPANY if is_about_a_company(bodies[0]) else Kind.AUTHOR
     readings = [read(kind, encode(body), {}, NOW) for body in bodies]
     assert [reading.rejection for reading in readings if reading.rejection] == []
