@@ -75,8 +75,10 @@ FORGETTABLE = (
     " AND coalesce(reason, '') NOT IN ('superseded', 'tombstone')"
 )
 EFFECTS = "(changes->>'effects')"
-# A change of access, other than an ordinary creation.
-NOTABLE = f"""{EFFECTS} NOT IN ('["created"]', '["created","roles_granted"]')"""
+# A change of access, other than an ordinary creation. Every new row is tested, so no JSON is parsed.
+NOTABLE = """strpos(CAST(changes AS text), '"effects"') > 0
+    AND strpos(CAST(changes AS text), '"effects":["created"]') = 0
+    AND strpos(CAST(changes AS text), '"effects":["created","roles_granted"]') = 0"""
 NEVER_APPLIED = "code IS NOT NULL AND state <> 'applied' AND event IS NOT NULL"
 
 set_aside = Table(

@@ -197,7 +197,7 @@ CREATE INDEX ix_history_correlation_id ON sync.history (hashtext(correlation_id)
 """
 
 JOURNAL = """
-CREATE INDEX ix_history_notable ON sync.history ((changes->>'effects'), finished_at) WHERE changes->>'effects' NOT IN ('["created"]', '["created","roles_granted"]');
+CREATE INDEX ix_history_notable ON sync.history ((changes->>'effects'), finished_at) WHERE strpos(CAST(changes AS text), '"effects"') > 0 AND strpos(CAST(changes AS text), '"effects":["created"]') = 0 AND strpos(CAST(changes AS text), '"effects":["created","roles_granted"]') = 0;
 CREATE INDEX ix_history_search ON sync.history USING gin ((ARRAY[hashtext(event->>'id'), hashtext(event->>'correlation_id'), hashtext(event->'user'->>'phone_number'), hashtext(lower(event->'user'->>'email'))]))
     WHERE code IS NOT NULL AND state <> 'applied' AND event IS NOT NULL;
 CREATE TABLE sync.journal (
