@@ -1,6 +1,6 @@
 """Loads what the rules need to preview entries. It writes nothing and locks nothing."""
 
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 from uuid import UUID
@@ -16,7 +16,7 @@ from domain.entities import SYNC_SOURCE
 from domain.entries import Entry, by_aggregate
 from domain.events import AggregateType, Code
 from domain.preview import Trial
-from domain.safeguards.mass_change import ChangeCount, may_release_number
+from domain.safeguards.mass_change import ChangeCount
 from domain.status import AggregateState
 from domain.users import RelatedRows, UserReplica, number_in_use
 from runtime.settings import Work
@@ -67,9 +67,10 @@ class Preview:
             else CompanyReplica(rows.get(key), states.get(key, _NEW), set())
             for key in entries
         }
-        at_risk = [key for key, each in made.items() if each.may_lose_access(involved[key])]
         if kind == "User":
-            self._load_around(connection, made, involved, at_risk)
+            at_risk = self._load_related(connection, made, involved)
+        else:
+            at_risk = [key for key, each in made.items() if each.may_lose_access(involved[key])]
         counted = [key for key in at_risk if any(map(_may_count, involved[key]))]
         if counted and (limit := Work.load().mass_change_limit):
             self._count = self._count or mass_change.peek_count(connection, limit)
@@ -119,29 +120,16 @@ class Preview:
                 self._released.add(number)
             replica.freed.clear()
 
-    def _load_around(
-        self,
-        connection: Connection,
-        users: Mapping[UUID, UserReplica],
-        entries: Mapping[UUID, Sequence[Entry]],
-        at_risk: Collection[UUID],
-    ) -> None:
-        """Load the companies, the holders of numbers and the roles that these users' entries need."""
-        companies, numbers = set(), set()
-        for key, own in entries.items():
-            for fields in (each.event.user for each in own if each.event.user):
-                companies.add(fields.company_id)
-                if fields.phone_number != number_in_use(users[key].row):
-                    numbers.add(fields.phone_number)
-        stored = replicas.related_rows(
-            connection,
-            [each for each in companies if each and each not in self._companies],
-            [each for each in numbers if each and each not in self._released],
-            [key for key in at_risk if any(may_release_number(e.event) for e in entries[key])],
-        )
+    def _load_related(
+        self, connection: Connection, users: Mapping[UUID, UserReplica], entries: replicas.Entries
+    ) -> list[UUID]:
+        """Load what the entries need and no earlier batch has changed. Return the users at risk."""
+        needs = replicas.needs_of(users, entries)
+        companies, numbers = needs.companies - self._companies, needs.numbers - self._released
+        stored = replicas.related_rows(connection, companies, numbers, needs.holdable)
         self._companies.update(stored.companies)
         self._related.holders.update(stored.holders)
         self._related.claimed = {*self._related.claimed, *stored.claimed}
-        losing_roles = [key for key in at_risk if users[key].may_lose_roles(entries[key])]
-        for key, live in roles.live(connection, losing_roles).items():
+        for key, live in roles.live(connection, needs.losing_roles).items():
             users[key].roles = live
+        return needs.at_risk

@@ -6,7 +6,7 @@ An aggregate is left out if other code holds such a row.
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from msgspec import Struct
@@ -64,19 +64,37 @@ def _load_companies(connection: Connection, entries: Entries, states: States) ->
     )
 
 
-def _load_users(connection: Connection, entries: Entries, states: States) -> Loaded:
-    rows, busy = USERS.try_lock(connection, entries)
-    related, users = RelatedRows(), {}
-    companies, numbers, at_risk = set(), set(), {}
-    for key, own in entries.items():
-        users[key] = user = UserReplica(rows.get(key), states[key], related)
+class Needs(NamedTuple):
+    """What the rules must know to judge some users' entries, beside those users' own rows."""
+
+    companies: set[UUID]
+    numbers: set[str]  # Those that a user wants, and does not have yet.
+    at_risk: list[UUID]  # The users whose access could change.
+    holdable: list[UUID]  # Those of them who could release a number.
+    losing_roles: list[UUID]
+
+
+def needs_of(users: Mapping[UUID, UserReplica], entries: Entries) -> Needs:
+    companies, numbers, at_risk = set(), set(), []
+    for key, user in users.items():
+        own = entries[key]
         if user.row and user.may_lose_access(own):
-            at_risk[key] = own
+            at_risk.append(key)
         for entry in own:
             if (fields := entry.event.user) and fields.company_id:
                 companies.add(fields.company_id)
             if fields and fields.phone_number not in (None, number_in_use(user.row)):
                 numbers.add(fields.phone_number or "")
+    holdable = [key for key in at_risk if any(may_release_number(e.event) for e in entries[key])]
+    losing_roles = [key for key in at_risk if users[key].may_lose_roles(entries[key])]
+    return Needs(companies, numbers, at_risk, holdable, losing_roles)
+
+
+def _load_users(connection: Connection, entries: Entries, states: States) -> Loaded:
+    rows, busy = USERS.try_lock(connection, entries)
+    related = RelatedRows()
+    users = {key: UserReplica(rows.get(key), states[key], related) for key in entries}
+    companies, numbers, at_risk, holdable, losing_roles = needs_of(users, entries)
     related.holders = _holders(connection, numbers)
 
     # A user who joins a company needs this lock for the foreign key.
@@ -89,12 +107,8 @@ def _load_users(connection: Connection, entries: Entries, states: States) -> Loa
         if user.may_join(entries[key]) & busy_companies:
             busy.add(key)
 
-    holdable = [
-        key for key, own in at_risk.items() if any(may_release_number(each.event) for each in own)
-    ]
     related.claimed = _claimed(connection, holdable)
     busy |= _try_lock_sessions(connection, at_risk)
-    losing_roles = [key for key, own in at_risk.items() if users[key].may_lose_roles(own)]
     live, with_busy_roles = roles.try_lock_live(connection, losing_roles)
     for role in live:
         users[role.user_id].roles.append(role)
@@ -102,7 +116,7 @@ def _load_users(connection: Connection, entries: Entries, states: States) -> Loa
     for key in (busy := busy | with_busy_roles):
         del users[key]
     awaited = (companies - related.companies) | {each.id for each in related.holders.values()}
-    return Loaded(users, busy, at_risk.keys() - busy, awaited)
+    return Loaded(users, busy, set(at_risk) - busy, awaited)
 
 
 def _try_lock_sessions(connection: Connection, ids: Collection[UUID]) -> set[UUID]:

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from db.bulk import as_array, load, new_ids, run, try_lock_rows, unnested, uuid_array
+from db.bulk import as_array, fetch, load, new_ids, run, try_lock_rows, unnested, uuid_array
 from domain.entities import SYSTEM, Role, RoleChange
 from domain.role_recovery import Assignment
 
@@ -100,7 +100,7 @@ def users_with_revoked_roles(
         ORDER BY user_id LIMIT :limit
     """
     values = {"since": since, "until": until, "after": after, "limit": limit}
-    return list(run(connection, query, only=as_array(only), **values).scalars())
+    return [key for (key,) in fetch(connection, query, only=as_array(only), **values)]
 
 
 def assignments(connection: Connection, ids: Collection[UUID]) -> dict[UUID, list[Assignment]]:

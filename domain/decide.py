@@ -98,8 +98,9 @@ class Decider:
             self.aside.add(outcome.entry)
         if count and stood:
             count.add(key, stood, mass_change.counted(stood, mass_change.standing(replica)))
-        closed = self.outcomes[first:]
-        replica.state = contradictions.hear(outcome, closed, replica.state, row_before, replica.row)
+        if not replica.only_effects:
+            closed, state = self.outcomes[first:], replica.state
+            replica.state = contradictions.hear(outcome, closed, state, row_before, replica.row)
         self.outcomes.append(outcome)
 
     def _judge(self, entry: Entry) -> Outcome:

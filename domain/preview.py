@@ -49,6 +49,10 @@ class Trial:
         for each in entries:
             if each.state != "pending":
                 self._keep(each, self._aside)
+        # Talent's last word bears on later entries only during an accept, and after one.
+        self.replica.only_effects = self.replica.state.abandoned is None and all(
+            each.authority != "accepted" for each in due
+        )
         for outcome in decide(self.replica, due, list(self._aside.values()), _RETRIES, count):
             self._keep(outcome.entry, self._aside)
             self._keep(outcome.entry, self._stuck)

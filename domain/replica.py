@@ -21,6 +21,7 @@ class Replica(ABC, Generic[Row]):
     """Takes events, and gathers the new row, the new state and the messages to publish."""
 
     BLOCKED: ClassVar[str]  # The entity's status while it is blocked.
+    only_effects = False  # A preview sets this, and so needs no messages and no contradictions.
 
     def __init__(self, row: Row | None, state: AggregateState) -> None:
         self.row = self.stored_row = row
@@ -123,6 +124,6 @@ class Replica(ABC, Generic[Row]):
         payloads += self._follow_change(row, state, cause)
         self.row = row
         trace = (cause.correlation_id, cause.traceparent) if cause else (None, None)
-        for payload in payloads:
+        for payload in () if self.only_effects else payloads:
             self.messages.append(message(row, payload, *trace))
         return replace(state, left_archived=row.status == ARCHIVED)
