@@ -19,12 +19,11 @@ from tests.support.deployment import Deployment
 from tests.support.forking import ForkServer
 from tests.support.inline import InlineSync
 from tests.support.pin import Pin
-from tests.support.plans import EMPTIED_ROWS
 from tests.support.processes import running
 from tests.support.released import check_out
 from tests.support.webhook import Webhook, running_webhook
 
-pytest_plugins = ["tests.support.faces", "tests.support.registry"]
+pytest_plugins = ["tests.support.faces", "tests.support.plans", "tests.support.registry"]
 
 _LOG_TAIL_LINES = 30
 
@@ -192,25 +191,3 @@ def export(tmp_path):
         return path
 
     return write
-
-
-@pytest.fixture(params=["none", "from when the tables were empty", "from emptied queues", "fresh"])
-def analyze(request, database):
-    """Call it once the tables are filled, and the planner has that kind of statistics."""
-    tables = "SELECT relid::regclass::text AS name FROM pg_stat_user_tables"
-    for table in database.rows(tables):
-        database.run(f"ALTER TABLE {table['name']} SET (autovacuum_enabled = off)")
-    if "emptied" in request.param:  # Pages with no rows, which makes any size look like none.
-        database.run(f"""
-            INSERT INTO sync.queue (key, aggregate_type, aggregate_id, urgent, entry, record)
-            SELECT gen_random_uuid(), '', gen_random_uuid(), true, '', ''
-            FROM generate_series(1, {EMPTIED_ROWS});
-            INSERT INTO sync.set_aside (id, key, aggregate_type, aggregate_id, received_at, origin, authority,
-                position, state, rank)
-            SELECT id, key, '', aggregate_id, now(), '', '', '', '', 0 FROM sync.queue;
-            DELETE FROM sync.queue;
-            DELETE FROM sync.set_aside
-        """)
-    if "empt" in request.param:
-        database.run("ANALYZE")
-    return lambda: request.param == "fresh" and database.run("ANALYZE")

@@ -167,8 +167,11 @@ def make_overdue(db, aggregate_id, seconds):
 
 
 def make_tasks_look_lost(db):
-    """Make the set-aside entries that are due overdue, so that the next sweep sends their tasks."""
-    db.run("UPDATE sync.set_aside SET due_at = due_at - interval '1 minute' WHERE due_at <= now()")
+    """Make the entries that are due a minute overdue, so that the next sweep sends their tasks."""
+    earlier = "- interval '1 minute'"
+    for table in _OPEN_TABLES:
+        times = f"due_at = due_at {earlier}, received_at = received_at {earlier}"
+        db.run(f"UPDATE {table} SET {times} WHERE due_at <= now()")
 
 
 def give_up_waiting(db):

@@ -45,6 +45,7 @@ def test_row_level_security_is_an_outage_that_names_the_policy(deployment, limit
         "Active",
     )
     deployment.db.run(f"ALTER ROLE {limited} BYPASSRLS")
+    stored.make_tasks_look_lost(deployment.db)
     wait_for(lambda: pin.user(key)["status"] == "Blocked")
     assert (pin.sessions(key), pin.letters()) == (["Revoked"], [])
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import builders as b
-from tests.support import triggers
+from tests.support import stored, triggers
 from tests.support.waiting import wait_for
 
 QUICK = {"retry_base_seconds": 0.05, "retry_attempts": 1}
@@ -73,5 +73,6 @@ def test_a_refusal_of_any_row_is_a_named_outage_that_uses_no_attempt(
     doctor = deployment.cli("doctor")
     assert (status()["healthy"], doctor.returncode, named in doctor.stdout) == (False, 1, True)
     deployment.db.run(mends.format(user=limited))
+    stored.make_tasks_look_lost(deployment.db)
     wait_for(lambda: blocked() == 20)
     assert (deployment.answer("dlq", "list"), '"waiting"' in deployment.logs()) == ([], False)
