@@ -116,8 +116,6 @@ def test_the_services_carry_an_event_and_pass_their_health_checks(services, depl
         for role in roles:
             form, program, *check = services[role.name]["healthcheck"]["test"]
             done = deployment.cli(*check, *(["--port", role.port] if role.port else []))
-            assert (form, program, done.stdout) == (
-                "CMD",
-                "talent-sync",
-                f"{role.name} is alive.\n",
-            )
+            assert form == "CMD"
+            assert program == "talent-sync"
+            assert done.stdout == f"{role.name} is alive.\n"

@@ -106,10 +106,8 @@ def test_records_that_refill_a_log_after_an_unclean_election_are_read_and_are_a_
         wait_for(lambda: all_have(5, "status = 'Blocked'"))
         for each in (running, stopped):
             [gap] = Pin(each.db).incidents()
-            assert (
-                gap["kind"],
-                "cut back to 5 after it had been read up to 8" in gap["detail"],
-            ) == ("GAP", True)
+            assert gap["kind"] == "GAP"
+            assert "cut back to 5 after it had been read up to 8" in gap["detail"]
 
 
 def test_the_operators_commands_and_flower_work_on_the_replicated_servers(deployment):

@@ -100,11 +100,9 @@ def test_each_level_signs_in_does_what_it_may_outlives_its_token_and_signs_out(
 ):
     leaver = b.new_id()
     sync.one_by_one(b.user(id=leaver, PhoneNumber=b.new_phone()), b.user_deleted(2, id=leaver))
-    person, taking, erasing = (
-        f"aggregates/User/{leaver}",
-        f"do/take-number?id={conflict}&holder={b.INVESTOR}",
-        f"do/erase?ids={leaver}",
-    )
+    person = f"aggregates/User/{leaver}"
+    taking = f"do/take-number?id={conflict}&holder={b.INVESTOR}"
+    erasing = f"do/erase?ids={leaver}"
     phone = pin.user(leaver)["phone_number"]
     subjects = {name: keycloak.add_user(name, group) for name, group in GROUPS.items()}
     reader, agent, administrator = pages = [sign_in(new_page(), name, person) for name in GROUPS]

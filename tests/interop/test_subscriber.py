@@ -48,10 +48,8 @@ def test_migrate_waits_for_the_subscriber_which_then_follows_the_sync(
         wait_for(lambda: Pin(reports).user(old.PHONELESS))
 
         refused = cli("migrate")
-        assert (refused.code, "the publication reports has identity.users" in refused.err) == (
-            1,
-            True,
-        )
+        assert refused.code == 1
+        assert "the publication reports has identity.users" in refused.err
         reports.run("\n".join(re.findall("ALTER TABLE .*", refused.err)))
         assert cli("migrate", "--subscribers-ready").code == 0
         sync.together(old.user(old.PHONELESS, PhoneNumber=None, Status="Blocked"))

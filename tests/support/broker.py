@@ -17,20 +17,16 @@ def configure(deployment, topic, **settings):
         ConfigEntry(name.replace("_", "."), str(value), incremental_operation=AlterConfigOpType.SET)
         for name, value in settings.items()
     ]
-    admin, resource = (
-        deployment.kafka.admin(),
-        ConfigResource("topic", topic, incremental_configs=entries),
-    )
+    admin = deployment.kafka.admin()
+    resource = ConfigResource("topic", topic, incremental_configs=entries)
     admin.incremental_alter_configs([resource])[resource].result()
 
 
 def expire(deployment, topic):
     """Remove all that the topic holds, as retention would."""
     configure(deployment, topic, cleanup_policy="compact,delete")
-    admin, places = (
-        deployment.kafka.admin(),
-        [TopicPartition(*place, end) for place, end in deployment.ends(topic).items()],
-    )
+    admin = deployment.kafka.admin()
+    places = [TopicPartition(*place, end) for place, end in deployment.ends(topic).items()]
 
     def removed():
         with suppress(KafkaException):  # The broker learns of the new policy a moment later.

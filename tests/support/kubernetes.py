@@ -156,10 +156,8 @@ class LocalPod(Process):
 
     def __init__(self, pod, secrets_by_name, folder):
         [self.container] = pod["spec"]["containers"]
-        name, volumes = (
-            self.container["name"],
-            {each["name"]: each for each in pod["spec"]["volumes"]},
-        )
+        name = self.container["name"]
+        volumes = {each["name"]: each for each in pod["spec"]["volumes"]}
         self.root = folder / name
         mounts = {
             each["mountPath"]: volumes[each["name"]] for each in self.container["volumeMounts"]

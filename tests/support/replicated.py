@@ -99,10 +99,8 @@ class ReplicatedPostgres(Postgres):
             *(f"--host={HOST}", f"--port={self.copy_of.port}", "--username=postgres"),
             *("--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"),
         ]
-        env, handles = (
-            self._options["env"] | {"PGPASSWORD": self.password},
-            self._options["pass_fds"],
-        )
+        env = self._options["env"] | {"PGPASSWORD": self.password}
+        handles = self._options["pass_fds"]
         Process(
             "pg_basebackup", command, self.log, env=env, user=self._user, pass_fds=handles
         ).run()

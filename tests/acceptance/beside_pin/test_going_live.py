@@ -125,10 +125,8 @@ def test_the_page_leads_from_pins_tables_to_a_running_sync_and_back(unmigrated):
     wait_for(lambda: signature(old.SAME)[1] == "Blocked")
 
     assert "first_name" not in pin.user(old.RENAMED)
-    assert (pin.user(old.RENAMED)["name_last_name"], pin.user(old.NEW)["name_first_name"]) == (
-        "Новая",
-        "Образец",
-    )
+    assert pin.user(old.RENAMED)["name_last_name"] == "Новая"
+    assert pin.user(old.NEW)["name_first_name"] == "Образец"
     for id, was in before.items():
         now = pin.user(str(id))
         for column in ("password_hash", "is_two_factor_enabled", "created_at", "registered_via"):
@@ -138,10 +136,8 @@ def test_the_page_leads_from_pins_tables_to_a_running_sync_and_back(unmigrated):
             and now["concurrency_stamp"] != was["concurrency_stamp"]
         )
     company = pin.company()
-    assert (company["description"], company["workspace_settings"]) == (
-        "PIN wrote this",
-        {"theme": "dark"},
-    )
+    assert company["description"] == "PIN wrote this"
+    assert company["workspace_settings"] == {"theme": "dark"}
     assert (company["slug"], company["requisites_inn"]) == (b.COMPANY, "0274000001")
     live = "SELECT user_id::text FROM identity.role_assignments WHERE status = 'Active' ORDER BY 1"
     assert [row["user_id"] for row in db.rows(live)] == sorted(

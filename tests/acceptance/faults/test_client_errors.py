@@ -15,10 +15,8 @@ def test_a_timeout_while_taking_partitions_is_recognised_however_the_client_rais
     deployment, monkeypatch
 ):
     monkeypatch.setenv(f"{PREFIX}KAFKA_BOOTSTRAP_SERVERS", deployment.kafka.bootstrap_servers)
-    consumer, topic = (
-        clients.consumer(deployment.topics.bridge_group),
-        deployment.topics.users_topic,
-    )
+    consumer = clients.consumer(deployment.topics.bridge_group)
+    topic = deployment.topics.users_topic
 
     def on_assign(client, _partitions):
         deployment.kafka.freeze()

@@ -160,11 +160,9 @@ def test_the_sweeper_sends_nothing_for_work_that_is_merely_queued(deployment, pi
 
     wait_for(lambda: deployment.redis.llen("sync") > 2)
     [newest, *older] = deployment.redis.lrange("sync", 0, -1)
-    assert (b.COMPANY.encode() in newest, b.OTHER_COMPANY.encode() in newest, len(older)) == (
-        True,
-        False,
-        2,
-    )
+    assert b.COMPANY.encode() in newest
+    assert b.OTHER_COMPANY.encode() not in newest
+    assert len(older) == 2
 
 
 def test_a_bridge_notices_an_emptied_database_before_it_has_told_kafka_any_offset(

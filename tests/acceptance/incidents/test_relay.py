@@ -33,11 +33,9 @@ def insert(deployment, count, size, keys=(b.INVESTOR,)):
 
 def first_deliveries(deployment):
     """Return each key's Versions, which must be in order, and how many messages came again."""
-    records, versions, seen = (
-        deployment.published(deployment.topics.pin_users_topic),
-        defaultdict(list),
-        set(),
-    )
+    records = deployment.published(deployment.topics.pin_users_topic)
+    versions = defaultdict(list)
+    seen = set()
     for each in records:
         if each.headers["MessageId"] not in seen:
             versions[each.key].append(each.body["Payload"]["Version"])

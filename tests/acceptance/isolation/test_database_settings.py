@@ -39,11 +39,9 @@ def test_row_level_security_is_an_outage_that_names_the_policy(deployment, limit
     named = "identity.refresh_sessions (policy own_sessions)"
     wait_for(lambda: named in deployment.cli("status").stdout)
     doctor = deployment.cli("doctor")
-    assert (doctor.returncode, named in doctor.stdout, pin.user(key)["status"]) == (
-        1,
-        True,
-        "Active",
-    )
+    assert doctor.returncode == 1
+    assert named in doctor.stdout
+    assert pin.user(key)["status"] == "Active"
     deployment.db.run(f"ALTER ROLE {limited} BYPASSRLS")
     stored.make_tasks_look_lost(deployment.db)
     wait_for(lambda: pin.user(key)["status"] == "Blocked")

@@ -65,10 +65,8 @@ def test_a_queue_that_no_worker_serves_is_named_as_a_stopped_role_is(deployment,
     only.kill()
     stored.make_worker_look_killed(deployment.db, pid)
 
-    assert (status()["healthy"], findings(status)) == (
-        False,
-        "Not running: a worker for the queue sync.",
-    )
+    assert status()["healthy"] is False
+    assert findings(status) == "Not running: a worker for the queue sync."
     assert 'talent_sync_queue_workers{queue="sync"} 0.0' in metrics(deployment)
     assert 'talent_sync_queue_workers{queue="dlq"} 1.0' in metrics(deployment)
 

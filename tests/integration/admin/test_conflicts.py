@@ -87,10 +87,8 @@ def test_no_number_is_taken_for_a_user_whom_pin_has_blocked_or_who_has_a_queued_
     sync.store(b.user_deleted(3))
     assert "has yet to try" in take(api, letter["id"]).json()["detail"]
     sync.work()
-    assert (take(api, letter["id"]).status_code, pin.user(b.INVESTOR)["phone_number"]) == (
-        404,
-        b.PHONE,
-    )
+    assert take(api, letter["id"]).status_code == 404
+    assert pin.user(b.INVESTOR)["phone_number"] == b.PHONE
 
 
 def test_the_number_is_taken_only_from_the_holder_who_was_shown(

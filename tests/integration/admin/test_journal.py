@@ -53,11 +53,9 @@ def test_each_change_has_its_event_its_times_and_its_effects_until_journal_days(
         .isoformat()
         .startswith("2026-12-01T06:30:00.12345")
     )
-    assert (len(journal()), len(journal("--effect", "phone_changed")), is_masked(str(old))) == (
-        4,
-        1,
-        True,
-    )
+    assert len(journal()) == 4
+    assert len(journal("--effect", "phone_changed")) == 1
+    assert is_masked(str(old))
     stored.age(database, "finished entries", by="341 days")
     prune()
     assert journal() == []

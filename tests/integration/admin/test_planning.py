@@ -127,10 +127,8 @@ def test_held_changes_are_approved_and_rejected_in_those_words(
 
     assert effects(approving) == {key: {"deleted", "roles_revoked"} for key in held}
     assert effects(rejecting) == {key: {"unblocked"} for key in held}
-    assert (approving["summary"], rejecting["summary"]) == (
-        "Would approve 3 held changes.",
-        "Would reject 3 held changes.",
-    )
+    assert approving["summary"] == "Would approve 3 held changes."
+    assert rejecting["summary"] == "Would reject 3 held changes."
     assert "Reason is missing" in console.do("replay", code="HELD").text
     assert cli("dlq", "replay", "--code", "HELD", stdin=Terminal("y\n")).code == 2
     assert len(pin.letters()) == 3
@@ -177,12 +175,10 @@ def test_restoring_leaves_out_and_names_whoever_is_archived_or_has_changed(
     done = confirm(plan, *command)
 
     assert (list(effects(plan)), left_out(plan)) == ([first], [second])
-    assert (done["users"], left_out(done), pin.roles(first), pin.roles(second)) == (
-        0,
-        [first],
-        [],
-        [],
-    )
+    assert done["users"] == 0
+    assert left_out(done) == [first]
+    assert pin.roles(first) == []
+    assert pin.roles(second) == []
 
 
 def test_an_accept_names_the_word_and_leaves_out_one_that_came_later(
@@ -240,12 +236,10 @@ def test_a_form_that_was_edited_after_its_preview_does_nothing(console, archived
         "/do/erase", ids=b.OTHER_USER, confirmation=token, checked="on", reason="x"
     ).text
 
-    assert ("nothing was done" in page, b.OTHER_USER in page, b.USER in page, trail()) == (
-        True,
-        True,
-        False,
-        [],
-    )
+    assert "nothing was done" in page
+    assert b.OTHER_USER in page
+    assert b.USER not in page
+    assert trail() == []
     assert b.USER in console.get(f"/previews/{token}.csv").text
 
 

@@ -99,10 +99,8 @@ def test_a_user_whom_the_database_refuses_is_named_and_stops_no_other(sync, pin,
 
     done = republish()
 
-    assert (done.users, done.refused) == (
-        8,
-        {UUID(ids[3]): "PostgreSQL raised CheckViolation on trap"},
-    )
+    assert done.users == 8
+    assert done.refused == {UUID(ids[3]): "PostgreSQL raised CheckViolation on trap"}
     assert [pin.user(id)["version"] > 1 for id in ids] == [id != ids[3] for id in ids]
 
 

@@ -105,11 +105,9 @@ def test_every_column_may_have_another_name_and_every_write_is_stamped(
 
     sync.one_by_one(b.tenant(), b.tenant(id=b.OTHER_COMPANY, Name="Другая"), b.user())
     created = row()
-    assert (created["PinFirstName"], created["Writes"], row("role_assignments")["Writes"]) == (
-        "Образец",
-        1,
-        1,
-    )
+    assert created["PinFirstName"] == "Образец"
+    assert created["Writes"] == 1
+    assert row("role_assignments")["Writes"] == 1
     database.run(
         'INSERT INTO identity.refresh_sessions ("PinUserId", "PinStatus", "Writes", "At", "Stamp") '
         "VALUES (:id, 'Active', 1, now(), '')",
@@ -120,10 +118,8 @@ def test_every_column_may_have_another_name_and_every_write_is_stamped(
     sync.one_by_one(b.user(2, TenantId=b.OTHER_COMPANY, Status="Blocked"), b.tenant_blocked(2))
     assert (row()["PinStatus"], row()["Writes"]) == ("Blocked", 2)
     assert row()["Stamp"] != created["Stamp"] and row()["At"] > created["At"]
-    assert (row("refresh_sessions")["PinStatus"], row("refresh_sessions")["Writes"]) == (
-        "Revoked",
-        2,
-    )
+    assert row("refresh_sessions")["PinStatus"] == "Revoked"
+    assert row("refresh_sessions")["Writes"] == 2
     assert row("role_assignments", '"PinRevokedAt" IS NOT NULL')["Writes"] == 2
     with pytest.raises(DBAPIError, match="Talent restricts"):
         database.run("""UPDATE identity.users SET "PinStatus" = 'Active'""")

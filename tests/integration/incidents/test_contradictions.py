@@ -59,11 +59,9 @@ def test_a_block_under_a_bogus_version_is_an_incident_and_accepting_it_blocks(
     assert (incident["kind"], incident["external_id"]) == ("CONTRADICTION", b.USER)
     assert (pin.user()["status"], pin.state(), pin.history()[-1]) == ("Active", state, "stale")
     accept()
-    assert (pin.user()["status"], pin.user()["replica_version"], pin.sessions()) == (
-        "Blocked",
-        3,
-        ["Revoked"],
-    )
+    assert pin.user()["status"] == "Blocked"
+    assert pin.user()["replica_version"] == 3
+    assert pin.sessions() == ["Revoked"]
     assert (pin.state()["last_applied_version"], pin.incidents()) == (3, [])
     sync.together(b.user(4, at=LATER, Email=None))
     assert (pin.user()["status"], pin.user()["email"]) == ("Active", None)
@@ -110,11 +108,9 @@ def test_an_accepted_snapshot_that_must_wait_lets_the_next_events_apply(sync, pi
     sync.one_by_one(b.user(HUGE), b.user(2, at=LATER, TenantId=(late := b.new_id())))
     accept()
     sync.one_by_one(b.user_blocked(3, at=LATER), b.tenant(id=late))
-    assert (pin.user()["status"], str(pin.user()["company_id"]), pin.incidents()) == (
-        "Blocked",
-        late,
-        [],
-    )
+    assert pin.user()["status"] == "Blocked"
+    assert str(pin.user()["company_id"]) == late
+    assert pin.incidents() == []
 
 
 def test_even_when_accepted_only_a_snapshot_restores(sync, pin, accept):
@@ -158,11 +154,9 @@ def test_a_record_from_before_the_accepted_ones_never_applies_again(
     if not pruned_before:
         sync.together(event)
 
-    assert (pin.user()["status"], pin.user()["replica_version"], pin.incidents()) == (
-        "Blocked",
-        3,
-        [],
-    )
+    assert pin.user()["status"] == "Blocked"
+    assert pin.user()["replica_version"] == 3
+    assert pin.incidents() == []
 
 
 @pytest.mark.parametrize("deliver", ["together", "one_by_one"])
@@ -275,10 +269,8 @@ def test_an_old_export_does_not_undo_an_accepted_block_and_verify_reports_it(
     assert (pin.user()["status"], pin.user()["replica_version"]) == ("Blocked", 8)
     assert pin.history()[-1] == "abandoned"
     ran = cli("verify", export(last_night["Payload"]), "--only", b.USER, "--json")
-    assert (ran.code, [each["external_id"] for each in json.loads(ran.out)["items"]]) == (
-        1,
-        [b.USER],
-    )
+    assert ran.code == 1
+    assert [each["external_id"] for each in json.loads(ran.out)["items"]] == [b.USER]
     sync.together(b.user_unblocked(9, at=LATER))
     assert (pin.user()["status"], pin.incidents()) == ("Invited", [])
 
@@ -371,11 +363,9 @@ def test_a_move_that_status_events_overtook_is_an_incident_and_accepting_it_keep
     accept()
 
     row = pin.user()
-    assert (row["status"], row["phone_number"], row["replica_version"]) == (
-        status,
-        b.OTHER_PHONE,
-        4,
-    )
+    assert row["status"] == status
+    assert row["phone_number"] == b.OTHER_PHONE
+    assert row["replica_version"] == 4
     assert (pin.roles(), pin.incidents()) == ([("developer-manager", b.OTHER_COMPANY)], [])
 
 

@@ -251,11 +251,9 @@ def test_only_talents_api_can_show_that_pin_was_ahead_before_the_run(
 
     ran = cli("verify", "--from-api", talent.url, "--repair")
 
-    assert (ran.code, ran.out.split()[:3], "Stored 0" in ran.out) == (
-        1,
-        ["ahead", "User", b.USER],
-        True,
-    )
+    assert ran.code == 1
+    assert ran.out.split()[:3] == ["ahead", "User", b.USER]
+    assert "Stored 0" in ran.out
     assert cli("verify", export(TENANT, user(3))).code == 0
     pin.db.run(
         "UPDATE identity.talent_sync_states SET updated_at = now() + interval '1 minute'"

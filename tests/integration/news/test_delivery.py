@@ -113,12 +113,10 @@ def test_a_batch_that_is_rolled_back_leaves_no_trace(news: News) -> None:
     batch = news.batch(user(), b"?")
     with engine().connect() as connection:
         store(connection, batch)
-    assert (news.author(), news.rejections(), news.counted("applied"), news.logged()) == (
-        {},
-        [],
-        {},
-        [],
-    )
+    assert news.author() == {}
+    assert news.rejections() == []
+    assert news.counted("applied") == {}
+    assert news.logged() == []
 
     news.receive(*batch.messages)
 

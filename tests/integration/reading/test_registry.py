@@ -67,11 +67,9 @@ def test_an_unspecified_enum_is_unknown(write):
 
 
 def test_the_type_may_be_the_records_name(registry):
-    client, snapshot, block = (
-        registry.client(),
-        s.prefixed(b.user()["Payload"]),
-        b.user_blocked(2)["Payload"],
-    )
+    client = registry.client()
+    snapshot = s.prefixed(b.user()["Payload"])
+    block = b.user_blocked(2)["Payload"]
     union = s.avro_serializer(client, [s.SNAPSHOT, s.BLOCK])
     written = [
         (s.avro_serializer(client, s.SNAPSHOT)(snapshot), "Upserted"),
@@ -108,10 +106,8 @@ def test_avros_logical_types_mean_what_they_say(registry, logical, value):
 
     event = read(data, envelope=BY_NAME | {"OccurredAt": "body:At"})
 
-    assert (str(event.aggregate_id), event.occurred_at) == (
-        b.USER,
-        datetime(2025, 12, 29, 9, 20, tzinfo=UTC),
-    )
+    assert str(event.aggregate_id) == b.USER
+    assert event.occurred_at == datetime(2025, 12, 29, 9, 20, tzinfo=UTC)
 
 
 def test_a_time_that_cannot_be_does_not_lose_a_block(registry):
@@ -210,10 +206,8 @@ def test_one_schema_that_the_registry_refuses_spoils_only_its_own_records(regist
     registry.refused[int.from_bytes(refused[1:5])] = status
 
     flaw = read(refused).flaw
-    assert (
-        f"refused by the schema registry (HTTP {status})" in flaw.detail,
-        flaw.needs_schema,
-    ) == (True, True)
+    assert f"refused by the schema registry (HTTP {status})" in flaw.detail
+    assert flaw.needs_schema is True
     registry.requests.clear()
     assert (read(refused).flaw, registry.requests) == (flaw, [])
     assert read(served).flaw is None

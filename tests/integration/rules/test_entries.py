@@ -20,19 +20,15 @@ def test_a_set_aside_snapshot_holds_up_neither_its_neighbours_nor_its_later_even
         b.user_blocked(3),
         b.user(id=b.OTHER_USER, PhoneNumber=None),
     )
-    assert (pin.history(), pin.history(b.OTHER_USER)) == (
-        ["applied", "dead", "applied"],
-        ["applied"],
-    )
+    assert pin.history() == ["applied", "dead", "applied"]
+    assert pin.history(b.OTHER_USER) == ["applied"]
 
 
 def test_conflict_outranks_other_dead_letters_in_the_sync_state(sync, pin):
     pin.add_investor(b.PHONE)
     sync.one_by_one(b.user(), b.envelope("UserRenamedEvent", {"Id": b.USER}))
-    assert (pin.state()["status"], pin.letter_codes()) == (
-        "Conflict",
-        ["PHONE_CONFLICT", "UNKNOWN_EVENT"],
-    )
+    assert pin.state()["status"] == "Conflict"
+    assert pin.letter_codes() == ["PHONE_CONFLICT", "UNKNOWN_EVENT"]
     sync.together(b.user(2, PhoneNumber=None))
     assert pin.state()["status"] == "DeadLettered"
     assert pin.state()["last_error"].startswith("IDENTITY_SYNC_UNKNOWN_EVENT")
@@ -42,10 +38,8 @@ def test_an_unreadable_record_belongs_to_the_aggregate_that_its_key_names(sync, 
     sync.together(junk := record(b"{", key=b.USER, headers=(("origin", b"x"),)))
     [letter] = pin.letters()
     assert Record.unpack(bytes(letter["record"])) == junk
-    assert (pin.state()["last_event_id"], pin.state()["last_event_at"]) == (
-        UUID(ZEROS),
-        letter["received_at"],
-    )
+    assert pin.state()["last_event_id"] == UUID(ZEROS)
+    assert pin.state()["last_event_at"] == letter["received_at"]
 
 
 def test_an_unreadable_record_that_names_nobody_has_no_sync_state(sync, pin):
@@ -107,11 +101,9 @@ def test_a_block_with_a_bad_envelope_is_a_dead_letter_and_applies_at_once(
     sync.together(b.user())
     pin.sign_in()
     sync.together(build(2) | bad)
-    assert (pin.user()["status"], pin.sessions(), pin.letter_codes()) == (
-        status,
-        ["Revoked"],
-        ["INVALID_EVENT"],
-    )
+    assert pin.user()["status"] == status
+    assert pin.sessions() == ["Revoked"]
+    assert pin.letter_codes() == ["INVALID_EVENT"]
     assert next(iter(bad)) in pin.state()["last_error"]
     sync.together(b.user(3))
     assert (pin.user()["status"], pin.letters()) == ("Active", [])

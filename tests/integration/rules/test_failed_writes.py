@@ -45,10 +45,8 @@ def test_a_row_that_pin_keeps_locked_holds_up_only_its_own_events_and_uses_no_at
         other_code.execute(text("UPDATE identity.users SET status = 'Active'"))
         commits = sync.task("User", b.USER, b.OTHER_USER)
     assert [commit.put_off for commit in commits] == [{UUID(b.USER)}]
-    assert (pin.history(), pin.history(b.OTHER_USER)) == (
-        ["applied", "pending", "pending"],
-        ["applied"],
-    )
+    assert pin.history() == ["applied", "pending", "pending"]
+    assert pin.history(b.OTHER_USER) == ["applied"]
     sync.retry()
     assert (pin.history(), pin.user()["status"]) == (["applied"] * 3, "Active")
 

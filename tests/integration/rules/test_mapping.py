@@ -136,11 +136,9 @@ def test_r5_a_sign_in_that_commits_while_the_sync_works_is_not_undone(sync, pin,
         signing_in.execute(text("UPDATE identity.users SET status = 'Active', version = 9"))
         sync.work()
     sync.retry()
-    assert (pin.user()["status"], pin.user()["email"], pin.user()["version"]) == (
-        "Active",
-        None,
-        10,
-    )
+    assert pin.user()["status"] == "Active"
+    assert pin.user()["email"] is None
+    assert pin.user()["version"] == 10
 
 
 def test_r5_a_row_that_pin_created_is_never_taken_over(sync, pin):
@@ -164,11 +162,9 @@ def test_r5_a_row_that_pin_creates_while_the_sync_works_is_never_taken_over(sync
             working = pool.submit(sync.work)
             wait_for(lambda: database.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
         working.result()
-    assert (pin.user()["sync_source"], pin.roles(), pin.letter_codes()) == (
-        None,
-        [],
-        ["ID_CONFLICT"],
-    )
+    assert pin.user()["sync_source"] is None
+    assert pin.roles() == []
+    assert pin.letter_codes() == ["ID_CONFLICT"]
 
 
 def test_r7_deletion_archives_and_removes_no_row(sync, pin):

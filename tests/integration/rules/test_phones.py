@@ -74,10 +74,8 @@ def test_a_user_who_is_deleted_no_longer_waits_for_a_number(sync, pin):
 def test_two_users_swap_numbers(sync, pin, deliver):
     sync.together(b.user(), colleague(PhoneNumber=b.OTHER_PHONE))
     getattr(sync, deliver)(b.user(2, PhoneNumber=b.OTHER_PHONE), colleague(2))
-    assert (pin.user()["phone_number"], pin.user(b.OTHER_USER)["phone_number"]) == (
-        b.OTHER_PHONE,
-        b.PHONE,
-    )
+    assert pin.user()["phone_number"] == b.OTHER_PHONE
+    assert pin.user(b.OTHER_USER)["phone_number"] == b.PHONE
 
 
 def test_a_restored_user_does_not_take_back_a_number_that_has_a_new_owner(sync, pin):

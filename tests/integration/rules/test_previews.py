@@ -27,10 +27,8 @@ def preview(*items):
         connection.exec_driver_sql("SET TRANSACTION READ ONLY")
         for kind in ("Tenant", "User"):
             due = entries.by_aggregate(each for each in new if each.event.aggregate_type == kind)
-            rows, states = (
-                entities.of_type(kind).read(connection, due),
-                aggregates.read(connection, kind, due),
-            )
+            rows = entities.of_type(kind).read(connection, due)
+            states = aggregates.read(connection, kind, due)
             found |= previewer.add(connection, kind, due, rows, states)
     return {str(key): set(each) for key, each in (found | dict(previewer.finish())).items()}
 

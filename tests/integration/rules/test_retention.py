@@ -36,11 +36,9 @@ def test_recent_rows_open_letters_waiting_events_and_unsent_rows_stay(sync, pin,
     prune()
     assert pin.history(b.COMPANY) == ["applied"]
     grow_old_and_prune(database)
-    assert (pin.history(), pin.history(b.OTHER_USER), pin.history(b.COMPANY)) == (
-        ["dead"],
-        ["waiting"],
-        ["applied"],
-    )
+    assert pin.history() == ["dead"]
+    assert pin.history(b.OTHER_USER) == ["waiting"]
+    assert pin.history(b.COMPANY) == ["applied"]
     assert [each["event"] for each in stored.entries(database, aggregate_id=b.COMPANY)] == [None]
     assert all(each["record"] for each in stored.open_entries(database))
     assert len(pin.outbox(b.COMPANY)) == 1

@@ -38,11 +38,9 @@ def test_the_companys_arrival_applies_whatever_waited_even_as_a_dead_letter(sync
     sync.together(b.user(TenantId=MISSING))
     sync.retry(retries)
     sync.together(b.tenant(id=MISSING))
-    assert (pin.user()["status"], pin.state()["status"], pin.state()["last_error"]) == (
-        "Invited",
-        "Synced",
-        None,
-    )
+    assert pin.user()["status"] == "Invited"
+    assert pin.state()["status"] == "Synced"
+    assert pin.state()["last_error"] is None
 
 
 def test_a_duplicate_task_uses_no_attempt(sync, database):

@@ -88,11 +88,9 @@ def test_a_set_aside_snapshot_takes_the_old_phone_and_company_at_once():
 def test_an_unreadable_phone_or_company_is_not_clearly_another():
     user = a_user(b.user())
     assert user.gets(b.user(2, TenantId="?", PhoneNumber="123")) == ["INVALID_EVENT"]
-    assert (user.row.phone_number, str(user.row.company_id), user.published()) == (
-        b.PHONE,
-        b.COMPANY,
-        [],
-    )
+    assert user.row.phone_number == b.PHONE
+    assert str(user.row.company_id) == b.COMPANY
+    assert user.published() == []
 
 
 def test_a_set_aside_snapshot_keeps_its_place():
@@ -103,11 +101,9 @@ def test_a_set_aside_snapshot_keeps_its_place():
     ]
     del user.replica.related.holders[b.OTHER_PHONE]
     assert user.retries() == ["updated"]
-    assert (user.row.phone_number, user.row.status, user.row.replica_version) == (
-        b.OTHER_PHONE,
-        "Blocked",
-        3,
-    )
+    assert user.row.phone_number == b.OTHER_PHONE
+    assert user.row.status == "Blocked"
+    assert user.row.replica_version == 3
 
 
 def test_a_newer_snapshot_supersedes_even_if_it_is_set_aside_itself():

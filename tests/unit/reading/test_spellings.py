@@ -157,12 +157,10 @@ def test_a_reference_to_another_object_is_not_an_empty_one():
 
 def test_a_member_with_a_leading_underscore_replaces_no_field():
     event = read(b.tenant(Status="Blocked", Name="Ольха", _status="active", **{"__name": "cdc"}))
-    assert (event.status, event.tenant.name, event.flaw, event.mismatch) == (
-        "Blocked",
-        "Ольха",
-        None,
-        None,
-    )
+    assert event.status == "Blocked"
+    assert event.tenant.name == "Ольха"
+    assert event.flaw is None
+    assert event.mismatch is None
 
 
 def test_the_exact_spelling_wins_in_either_order():
