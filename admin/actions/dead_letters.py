@@ -73,8 +73,8 @@ def by_cause() -> list[CauseGroup]:
     """Count the open dead letters by code, with what to do about each code."""
     with transaction() as connection:
         return [
-            CauseGroup(each.code, each.count, each.oldest, each.newest, *CAUSES[each.code])
-            for each in dlq.tallies(connection)
+            CauseGroup(Code(code), count, oldest, newest, *CAUSES[Code(code)])
+            for code, count, oldest, newest in dlq.tallies(connection)
         ]
 
 

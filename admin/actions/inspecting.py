@@ -67,9 +67,10 @@ class Inspection:
     events_left_out: int  # Older events, which are kept but not listed.
 
 
-def inspect(kind: AggregateType, key: UUID) -> Inspection:
-    """Describe a user or a company, with names, phones and emails masked."""
-    return _inspect(kind, key, revealed=False)
+def inspect(kind: AggregateType, key: UUID, viewer: Actor | None = None) -> Inspection:
+    """Describe a user or a company. It is masked, unless the viewer's request has just revealed it."""
+    revealed = viewer and audit.has_just_revealed(viewer, aggregate_type=kind, id=str(key))
+    return _inspect(kind, key, bool(revealed))
 
 
 @needs(Level.CARE)
@@ -83,11 +84,6 @@ def reveal(kind: AggregateType, key: UUID, actor: Actor, reason: str | None) -> 
     with transaction() as connection:
         audit.record(connection, actor, "reveal", reason, **details)
     return found
-
-
-def as_revealed(kind: AggregateType, key: UUID, actor: Actor) -> Inspection:
-    """Inspect unmasked if the actor's request has just revealed this aggregate, and otherwise masked."""
-    return _inspect(kind, key, audit.has_just_revealed(actor, aggregate_type=kind, id=str(key)))
 
 
 def sync_state(kind: AggregateType, key: UUID) -> SyncStateRow:

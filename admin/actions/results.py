@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 from uuid import UUID
 
@@ -12,7 +12,7 @@ from admin.actions.refusals import NotFound, is_possible_id
 from db import audit
 from db.audit import AuditEntry
 from db.engine import transaction
-from db.reports.entries import Fate, fates
+from db.reports.entries import Fate, FateGroup, fates
 from domain.events import Code
 
 FATES: dict[Fate, str] = {
@@ -50,14 +50,6 @@ def phrase(task: str, count: int, mood: Literal["do", "did", "would"] = "do") ->
     verb, past, noun, _ = _TASKS[task]
     verbs = {"do": verb, "did": past, "would": f"Would {verb.lower()}"}
     return f"{verbs[mood]} {counted(count, noun)}"
-
-
-@dataclass(frozen=True)
-class FateGroup:
-    fate: Fate
-    why: str | None
-    count: int
-    first_ids: list[int]
 
 
 @dataclass(frozen=True)
@@ -106,7 +98,7 @@ def result(entry: AuditEntry) -> Result:
     with transaction() as connection:
         tallies = fates(connection, entry)
     groups = [
-        FateGroup(each.fate, _explain(each.cause), each.count, each.first_ids)
+        replace(each, why=_explain(each.why))
         for fate in FATES
         for each in tallies
         if each.fate == fate

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 from operator import attrgetter
-from typing import Any
+from typing import Any, get_args
 from uuid import UUID
 
 from sqlalchemy import Connection
@@ -23,7 +23,7 @@ from db.setup import adoption, takeover
 from db.setup.takeover import BlocksBy
 from db.tables import identity
 from domain.changes import LOSSES
-from domain.drift import drift
+from domain.drift import DriftKind, drift
 from domain.entries import Arrival
 from domain.events import AGGREGATE_TYPES, NIL, AggregateType
 from domain.preview import is_routine
@@ -63,7 +63,7 @@ class Comparison:
         self._store, self._preview = ExportStore(), Preview()
         self._waiting: dict[UUID, Finding] = {}  # These users' effects depend on other users.
         self._losing: dict[AggregateType, set[UUID]] = {"Tenant": set(), "User": set()}
-        self.found: Counter[str] = Counter()
+        self.found: Counter[str] = Counter(dict.fromkeys(get_args(DriftKind), 0))
         self.effects: Counter[str] = Counter()
         self.adopted_blocks = 0
 
@@ -178,7 +178,7 @@ class Comparison:
     def _record(self) -> None:
         try:
             with transaction() as connection:
-                verifications.add(connection, self.found)
+                verifications.add(connection, +self.found)
         except Refused as refusal:  # Reading is all that a preview needs.
             self.notify(f"This run is not recorded in the metrics: {refusal}.")
 

@@ -1,7 +1,7 @@
 """Checks each request's token before its body is read, and limits the size of the body."""
 
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.routing import APIRoute
@@ -11,9 +11,11 @@ from starlette.types import Message
 from admin import tokens
 from admin.actions import audit
 from admin.api import problems
-from admin.permissions import Level, level_of
+from admin.permissions import Level, level_of, needs
 
 BODY_LIMIT = 1024 * 1024
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 _bearer = HTTPBearer(bearerFormat="JWT", auto_error=False)
 
@@ -55,11 +57,17 @@ class GuardedRoute(APIRoute):
         return guarded
 
 
-def api_router(tag: str) -> APIRouter:
+class Router(APIRouter):
+    def view(self, path: str) -> Callable[[Endpoint], Endpoint]:
+        """Declare a GET route that any reader may use. It must show no unmasked personal data."""
+        return lambda endpoint: self.get(path)(needs(Level.READ)(endpoint))
+
+
+def api_router(tag: str) -> Router:
     """Return a router under /api/v1 whose routes are guarded, and document their errors."""
     schema = {"schema": {"$ref": "#/components/schemas/Problem"}}
     failure = {"model": problems.Problem, "content": {problems.MEDIA_TYPE: schema}}
-    return APIRouter(
+    return Router(
         prefix="/api/v1",
         tags=[tag],
         route_class=GuardedRoute,

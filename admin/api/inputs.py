@@ -3,25 +3,39 @@
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from fastapi import Query
+from fastapi import Depends, Query
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StringConstraints
 
 from admin.actions.display import QUERIES
 from admin.actions.refusals import LARGEST_ID, is_number
+from db.listing import PAGE_SIZE
 from db.reports.journal import CURSOR_PATTERN
 from domain.sync_state import SyncStatus
 
 _BlankIsAbsent = BeforeValidator(lambda value: None if value == "" else value)
 
-Limit = Annotated[int, Query(ge=1, le=1_000)]
-_CURSOR = "The `next_cursor` of the page before."
 Number = Annotated[int, Field(ge=0, le=LARGEST_ID)]
 Line = Annotated[str, Field(pattern=CURSOR_PATTERN)]
-Cursor = Annotated[Number | None, Query(description=_CURSOR), _BlankIsAbsent]
-LineCursor = Annotated[Line | None, Query(description=_CURSOR), _BlankIsAbsent]
 Filter = Annotated[str | None, Query(), _BlankIsAbsent]
-IdCursor = Annotated[UUID | None, Query(description=_CURSOR), _BlankIsAbsent]
 StatusFilter = Annotated[SyncStatus | None, Query(), _BlankIsAbsent]
+
+
+def _paging(kind: Any) -> Any:
+    """Return the dependency that reads a list's `limit`, and its `cursor` of this type."""
+    cursors = Query(description="The `next_cursor` of the page before.")
+
+    async def place(
+        cursor: Annotated[kind | None, cursors, _BlankIsAbsent] = None,
+        limit: Annotated[int, Query(ge=1, le=1_000)] = PAGE_SIZE,
+    ) -> tuple[object, int]:
+        return cursor, limit
+
+    return Depends(place)
+
+
+ByNumber = Annotated[tuple[object, int], _paging(Number)]
+ByLine = Annotated[tuple[object, int], _paging(Line)]
+ById = Annotated[tuple[object, int], _paging(UUID)]
 
 
 def _digits_as_number(value: object) -> object:

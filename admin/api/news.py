@@ -32,7 +32,7 @@ class Signatures(BaseModel):
 @router.post("/news/signatures")
 @needs(Level.TOKEN)
 async def sign_posts(given: Posts) -> Signatures:
-    """Who signs each post, and whether a public feed may show it, in the order given."""
+    """Say who signs each post, and whether a public feed may show it, in the order given."""
     posts = [news.Post(each.author_user_id, each.author_company_id) for each in given.posts]
     return Signatures(posts=await to_thread.run_sync(_sign, posts, limiter=_threads))
 

@@ -24,10 +24,10 @@ from admin.actions.settling import Accept, Close, Settlement
 from admin.actions.take_number import Taken, TakeNumber
 from admin.api import inputs
 from admin.api.guard import Actor, api_router
-from admin.api.inputs import Cursor, Filter, IdCursor, Limit, LineCursor, StatusFilter
+from admin.api.inputs import ById, ByLine, ByNumber, Filter, StatusFilter
 from admin.permissions import Level, needs
 from db.audit import AuditEntry
-from db.listing import PAGE_SIZE, Page
+from db.listing import Page
 from db.reports import dlq, lookup
 from db.reports.dlq import Stuck
 from db.reports.journal import Change
@@ -43,23 +43,18 @@ def _perform(action: Action[Answer], given: inputs.Act, actor: Actor) -> Answer:
     return planning.run(action, actor, given.reason, given.confirmation)
 
 
-@router.get("/status")
-@needs(Level.READ)
+@router.view("/status")
 def get_status() -> status.Status:
     """Say whether the sync is healthy, how far behind it is, and what needs a person."""
     return status.status()
 
 
-@router.get("/sync-states")
-@needs(Level.READ)
-def list_sync_states(
-    status: StatusFilter = None, cursor: IdCursor = None, limit: Limit = PAGE_SIZE
-) -> Page[SyncStateRow]:
-    return lookup.sync_states(status).page(cursor, limit)
+@router.view("/sync-states")
+def list_sync_states(place: ById, status: StatusFilter = None) -> Page[SyncStateRow]:
+    return lookup.sync_states(status).page(*place)
 
 
-@router.get("/sync-states/{aggregate_type}/{id}")
-@needs(Level.READ)
+@router.view("/sync-states/{aggregate_type}/{id}")
 def get_sync_state(aggregate_type: AggregateType, id: UUID) -> SyncStateRow:
     return inspecting.sync_state(aggregate_type, id)
 
@@ -75,20 +70,15 @@ def resolve_sync_state(
     return _perform(kind(aggregate=(aggregate_type, id)), given, actor)
 
 
-@router.get("/dead-letters")
-@needs(Level.READ)
+@router.view("/dead-letters")
 def list_dead_letters(
-    code: Filter = None,
-    possible_blocks: bool = False,
-    cursor: Cursor = None,
-    limit: Limit = PAGE_SIZE,
+    place: ByNumber, code: Filter = None, possible_blocks: bool = False
 ) -> Page[Stuck]:
     """List the open dead letters, oldest first. The code's prefix may be left out."""
-    return dead_letters.listed(code, possible_blocks).page(cursor, limit)
+    return dead_letters.listed(code, possible_blocks).page(*place)
 
 
-@router.get("/dead-letters/causes")
-@needs(Level.READ)
+@router.view("/dead-letters/causes")
 def list_causes() -> Page[dead_letters.CauseGroup]:
     """Count the open dead letters by code, and say what to do about each."""
     return Page(dead_letters.by_cause(), None)
@@ -111,18 +101,16 @@ def discard_dead_letters(given: inputs.Discard, actor: Actor) -> Resolution:
     return _perform(Discard(given.ids, given.code, all=given.all), given, actor)
 
 
-@router.get("/dead-letters/{id}")
-@needs(Level.READ)
+@router.view("/dead-letters/{id}")
 def get_dead_letter(id: int) -> dead_letters.DeadLetterStory:
     """Show one dead letter, open or closed, with who acted on it, when and why."""
     return dead_letters.story(id)
 
 
-@router.get("/waiting")
-@needs(Level.READ)
-def list_waiting(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[Stuck]:
+@router.view("/waiting")
+def list_waiting(place: ByNumber) -> Page[Stuck]:
     """List the events that are being retried."""
-    return dlq.waiting().page(cursor, limit)
+    return dlq.waiting().page(*place)
 
 
 @router.post("/dead-letters/{id}/reveal")
@@ -132,22 +120,18 @@ def reveal_dead_letter(id: int, given: inputs.Reasoned, actor: Actor) -> dead_le
     return dead_letters.reveal(id, actor, given.reason)
 
 
-@router.get("/incidents")
-@needs(Level.READ)
+@router.view("/incidents")
 def list_incidents(
-    kind: Filter = None, closed: bool = False, cursor: Cursor = None, limit: Limit = PAGE_SIZE
+    place: ByNumber, kind: Filter = None, closed: bool = False
 ) -> Page[incidents.IncidentStory]:
     """List the open incidents, oldest first, or the closed ones, newest first."""
-    return incidents.listed(kind, closed).page(cursor, limit)
+    return incidents.listed(kind, closed).page(*place)
 
 
-@router.get("/incidents/mass-change/people")
-@needs(Level.READ)
-def list_mass_change(
-    effect: Filter = None, cursor: IdCursor = None, limit: Limit = PAGE_SIZE
-) -> Page[people.Person]:
+@router.view("/incidents/mass-change/people")
+def list_mass_change(place: ById, effect: Filter = None) -> Page[people.Person]:
     """List everyone in the open mass change. `roles_revoked` finds those who still lack their roles."""
-    return incidents.in_mass_change(effect).page(cursor, limit)
+    return incidents.in_mass_change(effect).page(*place)
 
 
 @router.post("/incidents/close")
@@ -179,11 +163,10 @@ def erase_users(given: inputs.Erase, actor: Actor) -> Erasure:
     return _perform(Erase(given.user_ids), given, actor)
 
 
-@router.get("/conflicts")
-@needs(Level.READ)
-def list_conflicts(cursor: Cursor = None, limit: Limit = PAGE_SIZE) -> Page[conflicts.Conflict]:
+@router.view("/conflicts")
+def list_conflicts(place: ByNumber) -> Page[conflicts.Conflict]:
     """List the phone conflicts with both accounts, masked. A `waiting` one is no dead letter yet."""
-    return conflicts.listed().page(cursor, limit)
+    return conflicts.listed().page(*place)
 
 
 @router.post("/conflicts/{id}/take-number")
@@ -200,26 +183,21 @@ def search_aggregates(given: inputs.Search) -> people.Matches:
     return people.find(given.query)
 
 
-@router.get("/aggregates/awaiting-snapshot")
-@needs(Level.READ)
-def list_awaiting(cursor: IdCursor = None, limit: Limit = PAGE_SIZE) -> Page[Awaiting]:
-    return lookup.awaiting().page(cursor, limit)
+@router.view("/aggregates/awaiting-snapshot")
+def list_awaiting(place: ById) -> Page[Awaiting]:
+    return lookup.awaiting().page(*place)
 
 
-@router.get("/aggregates/{aggregate_type}/{id}")
-@needs(Level.READ)
+@router.view("/aggregates/{aggregate_type}/{id}")
 def inspect_aggregate(aggregate_type: AggregateType, id: UUID) -> inspecting.Inspection:
     """Show a user or a company, masked: what is in its way, its row, its sync state and its events."""
     return inspecting.inspect(aggregate_type, id)
 
 
-@router.get("/aggregates/Tenant/{id}/users")
-@needs(Level.READ)
-def list_users(
-    id: UUID, stuck: bool = False, cursor: IdCursor = None, limit: Limit = PAGE_SIZE
-) -> Page[people.Match]:
+@router.view("/aggregates/Tenant/{id}/users")
+def list_users(id: UUID, place: ById, stuck: bool = False) -> Page[people.Match]:
     """List a company's users, and those who wait to join. `stuck` keeps those with a set-aside event."""
-    return people.users_of(id, stuck).page(cursor, limit)
+    return people.users_of(id, stuck).page(*place)
 
 
 @router.post("/aggregates/{aggregate_type}/{id}/reveal")
@@ -231,35 +209,27 @@ def reveal_aggregate(
     return inspecting.reveal(aggregate_type, id, actor, given.reason)
 
 
-@router.get("/changes")
-@needs(Level.READ)
+@router.view("/changes")
 def list_changes(
+    place: ByLine,
     since: Filter = None,
     until: Filter = None,
     effect: Filter = None,
     about: Filter = None,
-    cursor: LineCursor = None,
-    limit: Limit = PAGE_SIZE,
 ) -> Page[Change]:
     """List the journal, oldest first. The times are ISO 8601, and `about` is a user's or a company's id."""
-    return journal.changes(since, until, effect, about).page(cursor, limit)
+    return journal.changes(since, until, effect, about).page(*place)
 
 
-@router.get("/audit")
-@needs(Level.READ)
+@router.view("/audit")
 def list_audit(
-    actor: str | None = None,
-    action: str | None = None,
-    about: str | None = None,
-    cursor: Cursor = None,
-    limit: Limit = PAGE_SIZE,
+    place: ByNumber, actor: str | None = None, action: str | None = None, about: str | None = None
 ) -> Page[AuditEntry]:
     """List who did what, when and why, newest first. `about` is a letter's, incident's or user's id."""
-    return audit.trail(actor, action, about).page(cursor, limit)
+    return audit.trail(actor, action, about).page(*place)
 
 
-@router.get("/audit/{id}")
-@needs(Level.READ)
+@router.view("/audit/{id}")
 def get_audit_entry(id: int) -> results.AuditedRequest:
     """Show one audit entry. For a replay, count the events that applied, failed again or still wait."""
     return results.request(id)

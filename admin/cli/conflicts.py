@@ -6,15 +6,12 @@ from uuid import UUID
 import typer
 
 from admin.cli.acting import AnyAction, acts
-from admin.cli.terminal import AsJson, heading, say, start_listing, table
+from admin.cli.terminal import AsJson, group, heading, say, start_listing, table
 
 if TYPE_CHECKING:
     from admin.actions.conflicts import Conflict
 
-app = typer.Typer(
-    help="See and settle phone conflicts.\n\nExample: talent-sync conflicts list",
-    no_args_is_help=True,
-)
+app = group("See and settle phone conflicts.", "conflicts list")
 
 _COMPARED = ("id", "type", "status", "first_name", "last_name", "phone_number", "email")
 

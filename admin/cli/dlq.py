@@ -14,6 +14,7 @@ from admin.cli.terminal import (
     Wait,
     Yes,
     fields,
+    group,
     heading,
     note,
     print_json,
@@ -25,10 +26,7 @@ from admin.cli.terminal import (
 if TYPE_CHECKING:
     from admin.actions.results import Result
 
-app = typer.Typer(
-    help="List, replay and discard dead letters.\n\nExample: talent-sync dlq causes",
-    no_args_is_help=True,
-)
+app = group("List, replay and discard dead letters.", "dlq causes")
 
 Id = Annotated[int, typer.Argument(metavar="ID", help="A dead letter's id.")]
 Ids = Annotated[list[int] | None, typer.Argument(metavar="ID", help="Dead letters' ids.")]
@@ -66,15 +64,9 @@ def causes(as_json: AsJson = False) -> None:
     """
     from admin.actions import dead_letters
 
-    groups = dead_letters.by_cause()
-    if as_json:
-        print_json(groups)
-    elif not groups:
-        say("No open dead letters.")
-    else:
-        for group in groups:
-            heading(f"{group.code}: {group.count:,}")
-            fields({"Cause": group.title, "Since": group.oldest, "What to do": group.advice})
+    for each in start_listing(dead_letters.by_cause(), as_json, "No open dead letters.") or ():
+        heading(f"{each.code}: {each.count:,}")
+        fields({"Cause": each.title, "Since": each.oldest, "What to do": each.advice})
 
 
 @app.command()

@@ -5,15 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from admin.cli.acting import AnyAction, acts, print_operators, print_people
-from admin.cli.terminal import AsJson, fields, heading, print_json, say, start_listing, table
+from admin.cli.terminal import AsJson, fields, group, heading, print_json, say, start_listing, table
 
 if TYPE_CHECKING:
     from admin.actions.incidents import IncidentStory
 
-app = typer.Typer(
-    help="List, close and accept incidents.\n\nExample: talent-sync incidents list",
-    no_args_is_help=True,
-)
+app = group("List, close and accept incidents.", "incidents list")
 
 Ids = Annotated[list[int] | None, typer.Argument(metavar="ID", help="Incidents' ids.")]
 Kind = Annotated[str | None, typer.Option(help="Those of this kind, such as GAP.")]

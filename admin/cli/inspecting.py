@@ -1,9 +1,8 @@
 """Defines the `inspect` and `changes` commands."""
 
 import sys
-from enum import StrEnum
 from operator import attrgetter
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -13,6 +12,7 @@ from admin.cli.conflicts import print_conflict
 from admin.cli.terminal import (
     AsJson,
     Reason,
+    Since,
     fields,
     heading,
     print_json,
@@ -29,16 +29,11 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-class Kind(StrEnum):
-    TENANT = "Tenant"
-    USER = "User"
-
-
 @app.command()
 def inspect(
     query: Annotated[str, typer.Argument(metavar="QUERY", help=QUERIES)],
     kind: Annotated[
-        Kind | None,
+        Literal["Tenant", "User"] | None,
         typer.Option("--type", case_sensitive=False, help="If a tenant and a user share the id."),
     ] = None,
     reveal: Annotated[
@@ -129,7 +124,7 @@ def _print_inspection(found: "Inspection") -> None:
 
 @app.command()
 def changes(
-    since: Annotated[str, typer.Option(metavar="TIME", help="ISO 8601. Without a zone it is UTC.")],
+    since: Since,
     until: Annotated[str | None, typer.Option(metavar="TIME")] = None,
     effect: Annotated[str | None, typer.Option(help="Only this effect, such as blocked.")] = None,
     about: Annotated[

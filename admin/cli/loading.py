@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_DRIFT_KINDS = ("missing", "behind", "differs", "absent", "ahead", "adopted")
-
 _FILE_HELP = "JSON Lines or one JSON array, or - for stdin."
 File = Annotated[str | None, typer.Argument(metavar="FILE", help=_FILE_HELP)]
 AllowHttp = Annotated[
@@ -138,7 +136,7 @@ def verify(
             tell(f"Stored {run.stored} for the workers to repair.")
             if wait:
                 _wait_for_workers(run, patience, tell)
-    if comparison.found or counts["bad"]:
+    if comparison.found.total() or counts["bad"]:
         raise typer.Exit(1)
 
 
@@ -282,8 +280,8 @@ def _print_drift(comparison: "Comparison", counts: Counter[str]) -> None:
         say("  ".join(part for part in parts if part))
     say(_summarise_counts(counts))
     found = comparison.found
-    kinds = [kind for kind in _DRIFT_KINDS if found[kind] or kind not in ("ahead", "adopted")]
-    say(f"Drift: {', '.join(f'{kind} {found[kind]}' for kind in kinds)}." if found else "No drift.")
+    kinds = [f"{kind} {n}" for kind, n in found.items() if n or kind not in ("ahead", "adopted")]
+    say(f"Drift: {', '.join(kinds)}." if found.total() else "No drift.")
     if effects := [f"{name} {count}" for name, count in sorted(comparison.effects.items())]:
         say(f"Effects: {', '.join(effects)}.")
     if comparison.adopted_blocks:
@@ -297,6 +295,5 @@ def _print_drift_as_json(comparison: "Comparison", counts: Counter[str]) -> None
     print('{"items": [', end="")
     for index, each in enumerate(comparison.findings()):
         sys.stdout.write(f"{',' if index else ''}\n {encode(each).decode()}")
-    totals = {"read": counts.total(), "bad": counts["bad"]}
-    totals |= {kind: comparison.found[kind] for kind in _DRIFT_KINDS}
+    totals = {"read": counts.total(), "bad": counts["bad"], **comparison.found}
     print(f'\n], "counts": {json.dumps(totals)}, "effects": {json.dumps(comparison.effects)}}}')

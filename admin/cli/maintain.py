@@ -7,13 +7,11 @@ from uuid import UUID
 import typer
 
 from admin.cli.acting import print_people
-from admin.cli.terminal import AsJson, DryRun, Reason, note, print_json
+from admin.cli.terminal import AsJson, DryRun, Reason, group, note, print_json
 from runtime.errors import WrongCall
 
 app = typer.Typer()
-topics = typer.Typer(
-    help="Manage the outgoing topics.\n\nExample: talent-sync topics create", no_args_is_help=True
-)
+topics = group("Manage the outgoing topics.", "topics create")
 app.add_typer(topics, name="topics")
 
 

@@ -6,12 +6,10 @@ from uuid import UUID
 import typer
 
 from admin.cli.acting import AnyAction, acts
+from admin.cli.terminal import Since, group
 
 app = typer.Typer()
-roles = typer.Typer(
-    help="Give back roles that the sync revoked.\n\nExample: talent-sync roles restore --help",
-    no_args_is_help=True,
-)
+roles = group("Give back roles that the sync revoked.", "roles restore --help")
 app.add_typer(roles, name="roles")
 
 
@@ -32,7 +30,7 @@ def erase(
 @roles.command()
 @acts
 def restore(
-    since: Annotated[str, typer.Option(metavar="TIME", help="ISO 8601. Without a zone it is UTC.")],
+    since: Since,
     ids: Annotated[list[UUID] | None, typer.Argument(metavar="USER_ID", help="Only these.")] = None,
 ) -> AnyAction:
     """Give each user the roles that it had before the sync first revoked one after that time.

@@ -21,7 +21,13 @@ Patience = Annotated[
 Confirmation = Annotated[
     str | None, typer.Option(metavar="ID", help="A dry run's, to do only what that run showed.")
 ]
+Since = Annotated[str, typer.Option(metavar="TIME", help="ISO 8601. Without a zone it is UTC.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask, even on a terminal.")]
+
+
+def group(does: str, example: str) -> typer.Typer:
+    """Return a group of commands, such as `dlq`, which prints its help if it is called alone."""
+    return typer.Typer(help=f"{does}\n\nExample: talent-sync {example}", no_args_is_help=True)
 
 
 def may_ask(yes: bool) -> bool:
@@ -63,11 +69,14 @@ def fields(values: Mapping[str, object]) -> None:
 
 
 def print_json(value: object) -> None:
+    for line in _as_json(value, indent=2).split("\n"):
+        say(line)
+
+
+def _as_json(value: object, indent: int | None = None) -> str:
     import msgspec
 
-    document = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=2)
-    for line in document.split("\n"):
-        say(line)
+    return json.dumps(msgspec.to_builtins(value), ensure_ascii=False, indent=indent)
 
 
 def start_listing(listed: Iterable[Item], as_json: bool, if_none: str) -> Iterator[Item] | None:
@@ -81,11 +90,8 @@ def start_listing(listed: Iterable[Item], as_json: bool, if_none: str) -> Iterat
         return None
     if not as_json:
         return chain([first], items)
-    import msgspec
-
     for index, item in enumerate(chain([first], items)):
-        line = json.dumps(msgspec.to_builtins(item), ensure_ascii=False)
-        print(",\n " if index else "[\n ", _escaped(line), end="")
+        print(",\n " if index else "[\n ", _escaped(_as_json(item)), end="")
     print("\n]")
     return None
 

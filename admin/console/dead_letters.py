@@ -1,6 +1,5 @@
 """Serves the pages for dead letters, waiting events, held changes, phone conflicts and incidents."""
 
-from dataclasses import replace
 from uuid import UUID
 
 from fastapi import Request, Response
@@ -10,16 +9,15 @@ from admin.actions.refusals import checked_code
 from admin.api.guard import Actor
 from admin.api.inputs import Filter
 from admin.console.rendering import Cursors, IdCursors, paged, redirect, render
-from admin.console.session import Text, operator_router
-from admin.permissions import Level, level_of, needs
+from admin.console.session import Text, operator_router, revealed_to
+from admin.permissions import needs
 from db.reports import dlq
 from domain.events import Code
 
 router = operator_router()
 
 
-@router.get("/dead-letters")
-@needs(Level.READ)
+@router.view("/dead-letters")
 def dead_letter_list(
     request: Request, cursor: Cursors, code: Filter = None, possible_blocks: bool = False
 ) -> Response:
@@ -34,14 +32,12 @@ def dead_letter_list(
     )
 
 
-@router.get("/waiting")
-@needs(Level.READ)
+@router.view("/waiting")
 def waiting(request: Request, cursor: Cursors) -> Response:
     return render(request, "waiting", page=paged(request, dlq.waiting(), cursor))
 
 
-@router.get("/held")
-@needs(Level.READ)
+@router.view("/held")
 def held(request: Request, cursor: Cursors) -> Response:
     return render(
         request,
@@ -51,12 +47,10 @@ def held(request: Request, cursor: Cursors) -> Response:
     )
 
 
-@router.get("/dead-letters/{id}")
-@needs(Level.READ)
+@router.view("/dead-letters/{id}")
 def dead_letter(request: Request, id: int, actor: Actor, shown: UUID | None = None) -> Response:
-    original = None
-    if shown and request.state.caller.level >= level_of(dead_letters.reveal):
-        original = dead_letters.as_revealed(id, replace(actor, request_id=shown))
+    viewer = revealed_to(request, actor, shown, dead_letters.reveal)
+    original = dead_letters.as_revealed(id, viewer) if viewer else None
     return render(request, "dead_letter", letter=dead_letters.story(id), original=original)
 
 
@@ -67,21 +61,18 @@ def reveal(id: int, actor: Actor, reason: Text = "") -> Response:
     return redirect(f"/dead-letters/{id}?shown={actor.request_id}")
 
 
-@router.get("/conflicts")
-@needs(Level.READ)
+@router.view("/conflicts")
 def open_conflicts(request: Request, cursor: Cursors) -> Response:
     return render(request, "conflicts", page=paged(request, conflicts.listed(), cursor))
 
 
-@router.get("/incidents")
-@needs(Level.READ)
+@router.view("/incidents")
 def incident_list(request: Request, cursor: Cursors, closed: bool = False) -> Response:
     page = paged(request, incidents.listed(closed=closed, most_people=0), cursor)
     return render(request, "incidents", page=page, closed=closed)
 
 
-@router.get("/incidents/{id}")
-@needs(Level.READ)
+@router.view("/incidents/{id}")
 def incident(request: Request, id: int, cursor: IdCursors, effect: Filter = None) -> Response:
     it, actions = incidents.story(id)
     lists = it.began_at and {

@@ -6,19 +6,21 @@ The token comes from a sign-on proxy with each request, or is kept in a session.
 import hmac
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from threading import Lock
 from typing import Annotated, TypeVar
 from urllib.parse import urlencode
+from uuid import UUID
 
 from anyio import CapacityLimiter, to_thread
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from admin import provider, tokens
 from admin.actions import audit
 from admin.actions.audit import Actor
 from admin.actions.refusals import NotFound, NotNow
-from admin.api.guard import GuardedRoute, bearer_token
+from admin.api.guard import GuardedRoute, Router, bearer_token
 from admin.console import browser
 from admin.console.rendering import redirect, render_problem
 from admin.permissions import Level, level_of
@@ -183,5 +185,11 @@ def run_once(actor: Actor, act: Callable[[], str | None], otherwise: str) -> Res
     return redirect(f"/audit/{entry.id}" if entry else otherwise, notice)
 
 
-def operator_router() -> APIRouter:
-    return APIRouter(route_class=Page, include_in_schema=False)
+def revealed_to(request: Request, actor: Actor, shown: UUID | None, reveal: object) -> Actor | None:
+    """Return the operator as the maker of the request that `shown` names, if they may still `reveal`."""
+    may_reveal = request.state.caller.level >= level_of(reveal)
+    return replace(actor, request_id=shown) if shown and may_reveal else None
+
+
+def operator_router() -> Router:
+    return Router(route_class=Page, include_in_schema=False)

@@ -6,10 +6,9 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from msgspec import Struct
 from sqlalchemy import Connection
 
-from db.bulk import as_array, fetch, load, run
+from db.bulk import as_array, fetch, run
 from db.listing import Listing, where
 from db.reports.overview import MAY_HIDE_A_BLOCK
 from domain.events import NIL, Aggregate, AggregateType, Code
@@ -29,13 +28,6 @@ class Stuck:
     since: datetime  # When it became a dead letter, or began to wait.
     dead_at: datetime | None
     due_at: datetime | None  # When it is tried again.
-
-
-class Tally(Struct, frozen=True):
-    code: Code
-    count: int
-    oldest: datetime
-    newest: datetime
 
 
 @dataclass(frozen=True)
@@ -109,13 +101,13 @@ def with_other_entries(
     return [key for (key,) in rows]
 
 
-def tallies(connection: Connection) -> list[Tally]:
-    """Count the open dead letters by code, the most frequent first."""
+def tallies(connection: Connection) -> list[tuple[str, int, datetime, datetime]]:
+    """Return each code's count of open dead letters, and its oldest and newest. The largest is first."""
     query = """
-        SELECT code, count(*), min(dead_at) AS oldest, max(dead_at) AS newest
-        FROM sync.set_aside WHERE state = 'dead' GROUP BY code ORDER BY count DESC, code
+        SELECT code, count(*), min(dead_at), max(dead_at) FROM sync.set_aside WHERE state = 'dead'
+        GROUP BY code ORDER BY count DESC, code
     """
-    return load(connection, Tally, query)
+    return fetch(connection, query)
 
 
 def claims(user_id: UUID | None = None) -> Listing[Any]:

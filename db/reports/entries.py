@@ -70,9 +70,10 @@ class _WithEvent(Struct):
     event: Event
 
 
-class FateTally(Struct, frozen=True):
+@dataclass(frozen=True)
+class FateGroup:
     fate: Fate
-    cause: str | None  # A code, or the reason for a skip.
+    why: str | None
     count: int
     first_ids: list[int]
 
@@ -168,8 +169,11 @@ def ever_dead(connection: Connection, ids: Collection[int]) -> set[int]:
     return set(run(connection, query, ids=as_array(ids)).scalars())
 
 
-def fates(connection: Connection, entry: AuditEntry) -> list[FateTally]:
-    """Count the fates of the events that a request handed back. A replaced one counts as its successor."""
+def fates(connection: Connection, entry: AuditEntry) -> list[FateGroup]:
+    """Count the fates of the events that a request handed back. A replaced one counts as its successor.
+
+    `why` is still a code, or the reason for a skip.
+    """
     parts, parameters = audit.of_request(entry)
     query = f"""
         WITH handed AS (
@@ -180,13 +184,13 @@ def fates(connection: Connection, entry: AuditEntry) -> list[FateTally]:
         SELECT
             CASE state WHEN 'dead' THEN 'failed_again' WHEN 'pending' THEN 'queued'
                 WHEN 'replayed' THEN 'queued' ELSE state END AS fate,
-            CASE WHEN state IN ('dead', 'waiting') THEN code ELSE reason END AS cause,
+            CASE WHEN state IN ('dead', 'waiting') THEN code ELSE reason END AS why,
             count(*), (array_agg(id ORDER BY id))[1:10] AS first_ids
         FROM handed, LATERAL ({_with_id("handed_id")}) entry
         WHERE NOT (replaces AND reason IS NOT DISTINCT FROM 'replaced')
-        GROUP BY fate, cause ORDER BY count DESC
+        GROUP BY fate, why ORDER BY count DESC
     """
-    return load(connection, FateTally, query, **parameters)
+    return load(connection, FateGroup, query, **parameters)
 
 
 def count_unfinished_imports(connection: Connection) -> int:
