@@ -107,9 +107,8 @@ def _ceilings(spread: Start) -> Figures:
     with spread() as system:
         system.replace_roles("bridge", "worker", "beat")
         system.run_backlog(USERS, 0)
-        system.db.run(
-            "UPDATE identity.users SET status = 'Active'"
-        )  # Only then does a block count.
+        # A block counts only if the user has signed in.
+        system.db.run("UPDATE identity.users SET status = 'Active'")
         keys = (workloads.key("user", number) for number in range(USERS))
 
         def at_each_distance(name: str, measure: Callable[[int], float]) -> None:

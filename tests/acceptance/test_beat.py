@@ -1,3 +1,5 @@
+"""Beat keeps ticking, and does not flood a queue that nobody serves."""
+
 import signal
 import sys
 

@@ -1,3 +1,5 @@
+"""The local servers keep their data, name why they fail, and leave no process behind."""
+
 import signal
 import socket
 import subprocess

@@ -1,3 +1,5 @@
+"""`up` and `send`, as a newcomer runs them."""
+
 import json
 import re
 import signal

@@ -1,3 +1,5 @@
+"""The Kafka client's awkward errors end as named outages."""
+
 import time
 from datetime import timedelta
 

@@ -170,14 +170,14 @@ def test_a_bridge_notices_an_emptied_database_before_it_has_told_kafka_any_offse
 ):
     for name, value in deployment.env.items():
         monkeypatch.setenv(name, value)
-    topic, bookmarks = deployment.topics.users_topic, PositionTracker("bridge", "")
+    topic, tracker = deployment.topics.users_topic, PositionTracker("bridge", "")
     consumer, admin = clients.consumer(deployment.topics.bridge_group), clients.admin()
     partitions = [TopicPartition(topic, 0)]
-    bookmarks.take_up(consumer, admin, partitions, kept=())
-    bookmarks.advanced({(topic, 0): 5}, {(topic, 0): 0})
+    tracker.take_up(consumer, admin, partitions, kept=())
+    tracker.advanced({(topic, 0): 5}, {(topic, 0): 0})
     stored.forget_positions(deployment.db, "bridge")
 
-    bookmarks.take_up(consumer, admin, partitions, kept=())
+    tracker.take_up(consumer, admin, partitions, kept=())
 
     consumer.close()
     assert [each["kind"] for each in stored.incidents(deployment.db)] == ["RESTORED"]

@@ -1,3 +1,5 @@
+"""A worker goes on taking tasks after the faults that would stop a plain Celery one."""
+
 import time
 from threading import Thread
 

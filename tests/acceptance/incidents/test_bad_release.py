@@ -93,16 +93,15 @@ def test_600_mistaken_deletions_end_with_everyone_as_before(story, deployment, p
     story.close_the_incident()
 
 
-def test_a_dropped_phone_field_ends_with_everyone_as_before(story, deployment, pin):
+def test_a_dropped_phone_field_ends_with_everyone_as_before(story, deployment, pin, export):
     dropped = story.snapshots(2)
     for each in dropped:
         del each["Payload"]["PhoneNumber"]
     deployment.send(*dropped[:500])
     wait_for(lambda: len(pin.letters()) + story.count("phone_number IS NULL") == 500)
-    (export := deployment.folder / "export.json").write_text(json.dumps([b.tenant(), *dropped]))
 
     with_phones = story.count("phone_number IS NOT NULL")
-    repair = deployment.cli("verify", export, "--repair", "--wait")
+    repair = deployment.cli("verify", export(b.tenant(), *dropped), "--repair", "--wait")
 
     assert f"People who would lose access by this repair: {with_phones}." in repair.stdout
     assert story.count("phone_number IS NULL AND status = 'Active'") == 100

@@ -5,8 +5,7 @@ from collections import defaultdict
 import pytest
 
 from devstack.kafka import Kafka
-from tasks.periodic import prune
-from tests.support import broker, stored
+from tests.support import broker
 from tests.support import builders as b
 from tests.support.deployment import Deployment
 from tests.support.pin import Pin
@@ -76,15 +75,6 @@ def test_a_topic_with_a_low_size_limit_takes_every_row_once(deployment, pin, lim
     wait_for(pin.quiet)
     versions, again = first_deliveries(deployment)
     assert (sum(map(len, versions.values())), again < 300, pin.incidents()) == (3_000, True, [])
-
-
-def test_a_parked_row_is_pruned_only_once_its_incident_is_closed(database, pin):
-    stored.add_parked_message(database, age="15 days")
-    prune()
-    assert len(stored.parked_messages(database)) == 1
-    stored.close_incidents(database)
-    prune()
-    assert stored.parked_messages(database) == []
 
 
 @pytest.fixture(scope="module")

@@ -96,3 +96,17 @@ def test_an_unknown_phone_region_is_refused(monkeypatch):
     monkeypatch.setenv("TALENT_SYNC_PHONE_REGION", "Russia")
     with pytest.raises(WrongCall, match="TALENT_SYNC_PHONE_REGION is wrong"):
         Reading.load()
+
+
+def test_an_option_that_only_a_consumer_refuses_fails_the_settings_check(deployment):
+    options = {"group.protocol": "consumer", "session.timeout.ms": 10_000}
+    refused = deployment.cli("bridge", kafka_options=options)
+    assert (refused.returncode, "session.timeout.ms" in refused.stderr) == (2, True)
+    assert "session.timeout.ms" in deployment.cli("doctor", kafka_options=options).stdout
+
+
+@pytest.mark.parametrize("mechanism", ["GSSAPI", "AWS_MSK_IAM"])
+def test_a_kind_of_sign_in_that_is_not_supported_is_refused_at_the_start(deployment, mechanism):
+    options = {"security.protocol": "SASL_SSL", "sasl.mechanism": mechanism}
+    refused = deployment.cli("bridge", kafka_options=options)
+    assert (refused.returncode, mechanism in refused.stderr) == (2, True)

@@ -57,9 +57,8 @@ def test_429_5xx_and_a_timeout_are_retried_after_the_time_asked(fetch, talent, m
     ran = fetch("--dry-run")
     causes = [json.loads(line)["cause"] for line in ran.err.splitlines()]
     assert causes == ["ReadTimeout", "HTTP 503", "HTTP 429"]
-    assert (
-        time.monotonic() - began >= 1 + 0.5 + 1 + 4
-    )  # The timeout, two pauses of its own, and the one asked.
+    # The timeout, two pauses of its own, and the one asked. A slow machine only adds to them.
+    assert time.monotonic() - began >= 1 + 0.5 + 1 + 4
     assert (ran.code, "tenants 1" in ran.out) == (0, True)
 
 
@@ -131,9 +130,8 @@ def test_a_last_page_needs_no_cursor(fetch, talent):
 def test_the_token_goes_unencrypted_only_to_loopback_unless_that_is_allowed(
     cli, talent, database, monkeypatch, command
 ):
-    url = talent.url.replace(
-        "127.0.0.1", "0.0.0.0"
-    )  # The same server, by an address that is not loopback.
+    # This reaches the same server, by an address that is not loopback.
+    url = talent.url.replace("127.0.0.1", "0.0.0.0")
     monkeypatch.setenv("no_proxy", "*")
 
     refused = cli(command, "--from-api", url)

@@ -255,7 +255,6 @@ def test_only_talents_api_can_show_that_pin_was_ahead_before_the_run(
     assert ran.out.split()[:3] == ["ahead", "User", b.USER]
     assert "Stored 0" in ran.out
     assert cli("verify", export(TENANT, user(3))).code == 0
-    pin.db.run(
-        "UPDATE identity.talent_sync_states SET updated_at = now() + interval '1 minute'"
-    )  # During it.
+    # A change during the run may be newer than Talent's answer.
+    pin.db.run("UPDATE identity.talent_sync_states SET updated_at = now() + interval '1 minute'")
     assert cli("verify", "--from-api", talent.url).code == 0

@@ -1,3 +1,5 @@
+"""Which events grant or revoke a user's roles, and end the sessions."""
+
 import pytest
 
 from tests.support import builders as b

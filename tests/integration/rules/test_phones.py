@@ -1,3 +1,5 @@
+"""R6: a phone number has one live owner, and a second claim waits or goes to care."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest

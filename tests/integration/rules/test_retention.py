@@ -1,3 +1,5 @@
+"""What pruning removes, and what it must leave."""
+
 from tasks.periodic import prune
 from tests.support import builders as b
 from tests.support import stored
@@ -61,3 +63,12 @@ def test_pruned_events_that_come_again_are_harmless(sync, pin, database):
     sync.one_by_one(*records)
     assert (pin.user(), pin.outbox()) == before
     assert (pin.sessions(), pin.letters()) == (["Active"], [])
+
+
+def test_a_parked_row_is_pruned_only_once_its_incident_is_closed(database, pin):
+    stored.add_parked_message(database, age="15 days")
+    prune()
+    assert len(stored.parked_messages(database)) == 1
+    stored.close_incidents(database)
+    prune()
+    assert stored.parked_messages(database) == []

@@ -1,3 +1,5 @@
+"""Which messages an event publishes, and under which Versions."""
+
 import json
 
 from tests.support import builders as b

@@ -1,3 +1,5 @@
+"""When an entry is tried again, and when it becomes a dead letter."""
+
 import dataclasses
 from datetime import UTC, datetime
 from uuid import UUID

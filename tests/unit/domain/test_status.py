@@ -1,3 +1,5 @@
+"""The status follows from Talent's Versions, and never lifts what PIN imposed."""
+
 import itertools
 from uuid import UUID
 

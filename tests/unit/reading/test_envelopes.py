@@ -22,10 +22,8 @@ RECIPES = {
 ID, TIME = b.new_id(), "2026-12-01T06:30:00Z"
 PAYLOAD = b.user(3)["Payload"]
 CAMEL = renamed(PAYLOAD, camel_case)
-NUMBERED, CAMEL_NUMBERED = (
-    PAYLOAD | {"Status": 0},
-    CAMEL | {"status": 0},
-)  # As .NET writes by default.
+# By default, .NET writes an enum as its number.
+NUMBERED, CAMEL_NUMBERED = PAYLOAD | {"Status": 0}, CAMEL | {"status": 0}
 URN = "urn:message:Talent.Events:UserUpsertedEvent"
 
 # The body, the headers, and the EventId and CorrelationId that they carry.

@@ -1,3 +1,5 @@
+"""Each event has one log line, of a bounded size."""
+
 import json
 
 from domain.entries import Entry, finish

@@ -55,9 +55,8 @@ def test_the_shortcut_for_mobile_numbers_agrees_with_the_library(digits, region)
 @settings(derandomize=True, database=None, deadline=None, max_examples=500)
 @given(st.from_regex(r"(\+7|7|8|)[ -]?\(?9[0-9]{2}\)?([ -]?[0-9]{2,3}){3}", fullmatch=True))
 def test_the_shortcut_for_national_spellings_agrees_with_the_library(written):
-    assert normalise(written, "RU") == normalise(
-        f"{written} ", "RU"
-    )  # A last space is no shortcut.
+    # A space at the end turns the shortcut off.
+    assert normalise(written, "RU") == normalise(f"{written} ", "RU")
 
 
 @pytest.mark.parametrize(

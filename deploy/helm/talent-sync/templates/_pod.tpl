@@ -3,14 +3,14 @@
 {{ ternary .Release.Name (printf "%s-talent-sync" .Release.Name) (contains "talent-sync" .Release.Name) | trunc 42 | trimSuffix "-" }}
 {{- end }}
 
-{{/* These two take a list: the chart's context, and the component's name. */}}
+{{/* The labels that select a component's pods. It takes a list: the chart's context, and the component's name. */}}
 {{- define "talent-sync.selector" -}}
 app.kubernetes.io/name: talent-sync
 app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
-{{/* It ends among the labels, so that the caller can add more. */}}
+{{/* An object's name and labels, from the same list. It ends among the labels, so that the caller can add more. */}}
 {{- define "talent-sync.metadata" -}}
 {{- $top := first . -}}
 name: {{ include "talent-sync.name" $top }}-{{ index . 1 }}
