@@ -20,11 +20,15 @@ Json = dict[str, Any]
 
 _SCHEMAS = "#/components/schemas/"
 _TRACEPARENT = {"type": "string", "description": "W3C trace context, passed on from the cause."}
-_OWN_STATUS = {
+_OUTGOING = {
     outgoing.OWN_STATUS_HEADER: {
         "type": "string",
         "description": "While the entity is restricted, the status that PIN alone gives it.",
-    }
+    },
+    outgoing.PUBLISHED_HEADER: {
+        "type": "string",
+        "description": "How many messages came before this batch. The sync notices a restore by it.",
+    },
 }
 _KEY = {"type": "string", "format": "uuid", "description": "The entity's id."}
 _DESCRIPTION = (
@@ -111,7 +115,7 @@ def document() -> Json:
             body["properties"][field]["const"] = value
         schemas.update(found)
         channels[topic][name] = {"$ref": f"#/components/messages/{name}"}
-        optional = {"traceparent": _TRACEPARENT} | (_OWN_STATUS if topic in topics.outgoing else {})
+        optional = {"traceparent": _TRACEPARENT} | (_OUTGOING if topic in topics.outgoing else {})
         messages[name] = {
             "name": name,
             "headers": {

@@ -1,4 +1,4 @@
-"""Shares settings through the database: the bridge's for reading records, and those of `migrate`."""
+"""Shares a note for each owner: the bridge's reading settings, those of `migrate`, and the relay's."""
 
 import json
 from typing import Any

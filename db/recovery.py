@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from db import queue
 from db.bulk import as_array, as_json, fetch, load, run
+from runtime.metrics import PUBLISHED
 
 Step = Literal[
     "topics",
@@ -39,17 +40,29 @@ class Recovery(Struct, frozen=True):
 class Standing(NamedTuple):
     """Holds what the relay must know before it sends a batch."""
 
-    server_started_at: datetime  # It changes with every failover.
+    incarnation: str  # It changes when the server starts, and when the tables are restored.
+    is_checked: bool  # Whether `restore_check` has looked at this incarnation.
+    published: int  # How many messages Kafka has acknowledged.
     step: Step | None  # The step of the recovery, if one is under way,
     seconds: float  # and how long ago the restore was noticed.
 
 
 def standing(connection: Connection) -> Standing:
     query = """
-        SELECT pg_postmaster_start_time(), step, coalesce(date_part('epoch', now() - noticed_at), 0)
-        FROM (SELECT) one LEFT JOIN ops.recovery ON true
+        SELECT incarnation,
+            EXISTS (SELECT FROM sync.reading_settings WHERE role = 'relay' AND settings ? incarnation),
+            (SELECT coalesce(sum(value), 0)::bigint FROM ops.counters WHERE name = :counter),
+            step, coalesce(date_part('epoch', now() - noticed_at), 0)
+        FROM concat(pg_postmaster_start_time(), ' ', pg_relation_filepath('identity.outbox')) incarnation
+        LEFT JOIN ops.recovery ON true
     """
-    return Standing(*fetch(connection, query)[0])
+    return Standing(*fetch(connection, query, counter=PUBLISHED.name)[0])
+
+
+def last_published_at(connection: Connection) -> datetime:
+    """Return the time of the last batch that this database knows to have been sent."""
+    at: datetime = fetch(connection, "SELECT coalesce(max(at), 'epoch') FROM sync.published")[0][0]
+    return at
 
 
 def lock(connection: Connection) -> Recovery | None:

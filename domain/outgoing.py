@@ -13,6 +13,7 @@ CONTRACT_VERSION = 1
 RESTRICTED = ("Blocked", "Suspended", "Archived")
 BLOCK_EVENTS = {"UserBlockedKafkaEvent": "Blocked", "CompanySuspendedKafkaEvent": "Suspended"}
 OWN_STATUS_HEADER = "OwnStatus"
+PUBLISHED_HEADER = "PublishedBefore"
 
 Body = TypeVar("Body")
 

@@ -14,6 +14,7 @@ from db.outbox import Unsent
 from domain.outgoing import (
     CONTRACT_VERSION,
     OWN_STATUS_HEADER,
+    PUBLISHED_HEADER,
     Envelope,
     UserAccessChangedKafkaEvent,
     aggregate_type_of,
@@ -58,6 +59,7 @@ class Publisher:
         self._too_large: dict[str, tuple[int, float]] = {}  # By topic: a refused size, and when.
         self._failed: list[tuple[Unsent, KafkaError, Message]] = []
         self._delivery = Delivery()
+        self._published = b""  # How many messages came before this batch, for `restore_check`.
 
     def connect(self) -> Producer:
         """Make the producer if there is none. Call this early: it takes half a second to get its id."""
@@ -66,9 +68,11 @@ class Publisher:
             self._has_checked_topics = False
         return self._producer
 
-    def publish(self, rows: list[Unsent], still_waiting: Callable[[], object]) -> Delivery:
+    def publish(
+        self, rows: list[Unsent], published: int, still_waiting: Callable[[], object]
+    ) -> Delivery:
         """Send the rows, and wait for Kafka's answer to each, calling `still_waiting` every few seconds."""
-        self._failed, self._delivery = [], Delivery()
+        self._failed, self._delivery, self._published = [], Delivery(), b"%d" % published
         if not rows:
             return self._delivery
         try:
@@ -106,6 +110,7 @@ class Publisher:
         headers: list[tuple[str, str | bytes | None]] = [
             ("MessageId", row.event_id),
             ("EventType", row.event_type),
+            (PUBLISHED_HEADER, self._published),
         ]
         if row.own_status:
             headers.append((OWN_STATUS_HEADER, row.own_status))

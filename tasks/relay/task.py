@@ -6,15 +6,14 @@ from uuid import UUID
 
 from celery import signals
 
-from db import counters, incidents, outbox
+from db import counters, incidents, outbox, recovery
 from db.bulk import try_lock
 from db.engine import after_commit, transaction
 from db.incidents import Evidence
 from db.outbox import Unsent
 from domain.outgoing import aggregate_type_of
 from runtime import metrics, tracing
-from tasks.relay import withholding
-from tasks.relay.failover_check import FailoverCheck
+from tasks.relay import restore_check, withholding
 from tasks.relay.publishing import Publisher
 from tasks.running import guarded, health, one_turn
 from worker import queues
@@ -24,7 +23,7 @@ BATCH_SIZE = 2_000
 FEW_MESSAGES = 100
 SHARED_RELAY_SECONDS = 0.25
 
-_publisher, _failover_check = Publisher(), FailoverCheck()
+_publisher = Publisher()
 _backoff, _ = health("relay")
 _shared_relay_at = 0.0  # When the relay that this process last delayed will start.
 
@@ -78,7 +77,10 @@ def _send_batch() -> bool:
         has_lock = try_lock(connection, "relay")
         rows = outbox.unsent(connection, BATCH_SIZE) if has_lock else []
         # Look after reading the rows. A restore is noted before any row of its re-read is written.
-        standing = _failover_check.run(connection)
+        standing = recovery.standing(connection)
+        if has_lock and not standing.is_checked:
+            restore_check.run(connection, standing)
+            return True
         if withholding.must_wait(standing):
             after_commit(connection, lambda: queues.send("recover"))
             return False
@@ -89,9 +91,10 @@ def _send_batch() -> bool:
         (rows, withheld), began = withholding.sift(connection, rows, standing), time.time_ns()
         if withheld:
             outbox.remove(connection, withheld)
-        _failover_check.remember(rows)
         # Asking for the lock again keeps the transaction from being ended as idle.
-        delivery = _publisher.publish(rows, still_waiting=lambda: try_lock(connection, "relay"))
+        delivery = _publisher.publish(
+            rows, standing.published, still_waiting=lambda: try_lock(connection, "relay")
+        )
         if delivery.unpublishable:
             outbox.park(connection, [row.id for row, _ in delivery.unpublishable])
             incidents.open_(connection, [_evidence(*each) for each in delivery.unpublishable])

@@ -1,15 +1,16 @@
 """PIN's own blocks and erasures come back after a restore, from PIN's own topics."""
 
 import json
+from collections import Counter
 
 import pytest
 from sqlalchemy import text
 
-from db import incidents, outbox
+from db import incidents
+from db.bulk import lock
 from db.engine import transaction
 from db.incidents import Evidence
 from devstack.process import start_all, stop_all
-from tasks.relay.failover_check import FailoverCheck
 from tests.support import builders as b
 from tests.support import stored
 from tests.support.backups import back_up, restore
@@ -157,22 +158,73 @@ def test_an_incident_is_logged_only_once_it_has_been_committed(database, capsys)
     assert json.loads(capsys.readouterr().err)["detail"] == "committed"
 
 
-def test_the_relay_keeps_its_evidence_of_a_failover_through_a_rollback(
-    sync, pin, database, postgres
+@pytest.mark.slow
+@pytest.mark.parametrize("keeps_running", [False, True])
+def test_a_worker_without_a_bridge_sends_none_of_a_backups_rows_that_pin_has_outdated(
+    deployment, pin, keeps_running
 ):
-    check = FailoverCheck()
-    sync.together(b.tenant())
-    with transaction() as connection:
-        check.run(connection)
-        check.remember(outbox.unsent(connection, 10))
-    database.run("DELETE FROM identity.outbox")  # The next server never had that commit.
-    postgres.stop()
-    postgres.start()
+    topic, erased = deployment.topics.pin_users_topic, b.OTHER_USER
 
-    with transaction() as connection:
-        check.run(connection)
-        connection.rollback()
-    with transaction() as connection:
-        check.run(connection)
+    def pin_sets(status, key):
+        deployment.db.run("SELECT identity.set_user_status(:id, :to)", id=key, to=status)
 
+    bridge, *roles = deployment.start("bridge", "worker", "beat")
+    deployment.send(b.tenant(), b.user(), b.user(id=erased, PhoneNumber=b.THIRD_PHONE))
+    wait_for(lambda: pin.user() and pin.user(erased) and pin.quiet())
+    bridge.stop()
+    pin.add_investor(b.OTHER_PHONE)
+    with deployment.db.engine.begin() as connection:
+        lock(connection, "relay")
+        for key in (b.USER, erased):
+            pin_sets("Active", key)
+        backup = back_up(deployment)
+    pin_sets("Blocked", b.USER)
+    pin_sets("Archived", erased)
+    assert deployment.cli("erase", erased, "--reason", "asked").returncode == 0
+    wait_for(pin.quiet)
+    before = Counter(each.value for each in deployment.published(topic))
+    stop_all([] if keeps_running else roles)
+
+    restore(deployment, backup)
+    start_all([] if keeps_running else roles)
+    pin_sets("Blocked", b.INVESTOR)
+
+    wait_for(pin.quiet)
+    since = Counter(each.value for each in deployment.published(topic)) - before
+    assert [json.loads(each)["Payload"]["UserId"] for each in since] == [b.INVESTOR] * 2
     assert pin.incident_kinds() == ["RESTORED"]
+    bridge.start()
+    wait_for(lambda: not stored.is_recovering(deployment.db) and pin.quiet())
+    assert (pin.user()["status"], pin.user(erased)["phone_number"]) == ("Blocked", None)
+
+    stored.close_incidents(deployment.db)
+    deployment.postgres.stop()
+    deployment.postgres.start()
+    pin_sets("Active", b.INVESTOR)
+    wait_for(pin.quiet)
+    assert pin.incidents() == []
+
+
+@pytest.mark.slow
+def test_a_restart_is_no_restore_though_a_relay_died_before_it_noted_what_it_had_sent(
+    deployment, pin
+):
+    topic = deployment.topics.pin_users_topic
+    for key in (b.INVESTOR, b.USER):
+        pin.add_investor(None, key)
+        deployment.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=key)
+    deployment.db.run("ALTER TABLE ops.counters ADD CONSTRAINT dies CHECK (value < 0)")
+    [worker, _] = deployment.start("worker", "beat")
+    wait_for(lambda: deployment.published(topic))
+    worker.stop()
+    deployment.db.run("ALTER TABLE ops.counters DROP CONSTRAINT dies")
+    assert deployment.cli("erase", b.INVESTOR, "--reason", "asked").returncode == 0
+    others = b.envelope("UserBlockedKafkaEvent", {"UserId": b.USER, "Version": 7})
+    deployment.send_raw(topic, b.USER, json.dumps(others))
+    deployment.postgres.stop()
+    deployment.postgres.start()
+
+    worker.start()
+
+    wait_for(pin.quiet)
+    assert pin.incidents() == []

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import time
+from unittest.mock import ANY
 
 import httpx
 import pytest
@@ -82,6 +83,7 @@ def test_a_tenant_comes_out_as_a_company_event(deployment):
     assert record.headers == {
         "MessageId": body["EventId"],
         "EventType": "CompanyUpsertedKafkaEvent",
+        "PublishedBefore": ANY,
         "traceparent": TRACEPARENT,
     }
     assert body["EventId"] != event["EventId"]

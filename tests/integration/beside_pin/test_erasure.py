@@ -7,9 +7,6 @@ from uuid import UUID
 import pytest
 from msgspec.structs import replace
 
-from db import outbox
-from db.engine import transaction
-from tasks.relay.failover_check import FailoverCheck
 from tests.support import builders as b
 from tests.support import stored
 from tests.support.inline import record
@@ -227,22 +224,6 @@ def test_a_held_deletion_is_approved_first(sync, pin, cli, setting):
 
     assert "is held" in cli("erase", b.USER, "--reason", "asked").err
     assert pin.letter_codes() == ["HELD"]
-
-
-def test_the_relay_does_not_take_an_erasure_for_lost_commits(cli, sync, postgres, pin):
-    sync.one_by_one(b.tenant(), b.user(), b.user_deleted(2))
-    check = FailoverCheck()
-    with transaction() as connection:
-        check.run(connection)
-        check.remember(outbox.unsent(connection, 100))
-    assert cli("erase", b.USER, "--reason", "a request").code == 0
-
-    postgres.stop()
-    postgres.start()
-    with transaction() as connection:
-        check.run(connection)
-
-    assert pin.incidents() == []
 
 
 def test_a_pending_record_under_the_users_key_that_names_another_id_loses_its_bytes(
