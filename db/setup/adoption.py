@@ -25,13 +25,16 @@ from runtime.settings import PREFIX, PinTables
 
 # The requirement defines these too, so an older sync may have made them.
 _ALSO_ADOPTED = ("talent_sync_states", "author_replicas", "company_replicas")
-# The sync's own numbers are always E.164. A condition must name no column of PIN's, or PostgreSQL
-# would not let PIN widen it, and no function of ours, or every writer would need EXECUTE.
+# A trigger's condition must name no column of PIN's, or PostgreSQL would not let PIN widen it, and no
+# function of ours, or every writer would need EXECUTE.
 _OTHERS = "current_setting('talent_sync.is_sync', true) IS DISTINCT FROM 'on'"
-_RESTRICTED = "OLD.talent_status = NEW.talent_status OR NEW.blocked_at_adoption"
+_GUARDED = f"{_OTHERS} OR OLD.talent_status = NEW.talent_status OR NEW.blocked_at_adoption"
 _TRIGGERS = (
-    (companies, "talent_restricts_company", "UPDATE", _RESTRICTED, "guard_company"),
-    (users, "talent_restricts_user", "UPDATE", _RESTRICTED, "guard_user"),
+    (companies, "talent_restricts_company", "UPDATE", _GUARDED, "guard_company"),
+    (users, "talent_restricts_user", "UPDATE", _GUARDED, "guard_user"),
+    (companies, "older_sync_adds_company", "INSERT", _OTHERS, "guard_company"),
+    (users, "older_sync_adds_user", "INSERT", _OTHERS, "guard_user"),
+    (users, "block_ends_sessions", "UPDATE", _OTHERS, "sign_out_blocked"),
     (users, "new_phone_is_e164", "INSERT", _OTHERS, "check_phone"),
     (users, "changed_phone_is_e164", "UPDATE", _OTHERS, "check_phone"),
 )
@@ -227,13 +230,13 @@ def _warnings(table: Table, stored: Stored, pin: PinColumns) -> Iterator[str]:
 def carry_out(connection: Connection, changes: Iterable[Change], pin: PinColumns) -> None:
     """Replace the functions of the triggers on PIN's tables, and make the planned changes."""
     run_script(connection, "triggers.sql", pin, "users")
-    for table, entity, blocked in (
-        ("users", "user", "Blocked"),
-        ("companies", "company", "Suspended"),
+    for table, entity, new, blocked in (
+        ("users", "user", "Invited", "Blocked"),
+        ("companies", "company", "Active", "Suspended"),
     ):
         stamps = ", ".join(["updated_at", "concurrency_stamp", *pin.stamps.get(table, ())])
         guard = _script("guard.sql").format(
-            table=table, entity=entity, blocked=blocked, stamps=stamps
+            table=table, entity=entity, new=new, blocked=blocked, stamps=stamps
         )
         execute(connection, replace(pin, stamps={}).spell(guard, table))
     execute(connection, *(each.statement for each in changes))

@@ -5,7 +5,7 @@ A row does not say who imposed its block, so the operator does (`--blocks-by`). 
 can lift only its own part, and `blocked_at_adoption` marks PIN's part as an assumption.
 
 The older sync is in charge from `migrate` until a bridge starts, and again after a rollback. For that
-long, `sync.reading_settings` has the row `adoption`, and the guard lets that sync lift Talent's blocks.
+long, `sync.reading_settings` has the row `adoption`, and the guard takes that sync's writes as Talent's.
 """
 
 import time

@@ -22,3 +22,17 @@ BEGIN
     END IF;
     RETURN NULL;
 END $$;
+
+-- Signs out a user whom other code blocks or archives. That code may have no privilege on the sessions.
+CREATE OR REPLACE FUNCTION identity.sign_out_blocked() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    who uuid := NEW.@id;
+BEGIN
+    IF NEW.@status IN ('Blocked', 'Archived') AND NEW.@status <> OLD.@status THEN
+        UPDATE identity.refresh_sessions s SET @status = 'Revoked', @revoked_at = now()
+        WHERE s.@user_id = who AND s.@status = 'Active';
+    END IF;
+    RETURN NULL;
+END $$;

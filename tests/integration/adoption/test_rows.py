@@ -1,5 +1,6 @@
 """What becomes of the rows that an older sync wrote, and the preview of that."""
 
+import itertools
 import json
 import secrets
 
@@ -197,19 +198,20 @@ def test_what_the_older_sync_writes_after_migrate_is_taken_over_too(bridged, mig
     bridged.run(write, status="Active", id=old.WAS_BLOCKED)
     bridged.run(write, status="Blocked", id=old.SAME)
     old.add_user(bridged, old.NEW, "Blocked")
+    bridged.run("SELECT identity.set_user_status(:id, 'Blocked')", id=old.MOVED)
+    bridged.run(write, status="Blocked", id=old.MOVED)
 
     with transaction() as connection:
         takeover.before_first_read(connection)
+    sync.together(b.user_unblocked(7, old.MOVED))
     sync.together(b.user_unblocked(6, old.WAS_BLOCKED), b.user_blocked(6, old.SAME))
     sync.together(
         old.user(old.WAS_BLOCKED, 7), b.user_unblocked(7, old.NEW), b.user_unblocked(7, old.SAME)
     )
 
-    assert [pin.user(id)["status"] for id in (old.WAS_BLOCKED, old.NEW)] == ["Active", "Invited"]
-    assert (pin.user(old.SAME)["status"], pin.user(old.SAME)["blocked_at_adoption"]) == (
-        "Blocked",
-        True,
-    )
+    statuses = [pin.user(id)["status"] for id in (old.WAS_BLOCKED, old.NEW, old.SAME, old.MOVED)]
+    assert statuses == ["Active", "Invited", "Active", "Blocked"]
+    assert pin.user(old.MOVED)["blocked_at_adoption"]
     assert pin.incidents() == []
     assert migrate() == "The database is up to date.\n"
 
@@ -257,6 +259,31 @@ def test_only_an_older_sync_that_is_in_charge_lifts_talents_block(bridged, migra
     with pytest.raises(DBAPIError, match="Talent restricts"):
         bridged.run(LIFT, id=old.MOVED)
     sync.together(b.user_blocked(8, old.SAME))
+    assert pin.user(old.SAME)["status"] == "Active"
+
+
+def test_the_older_sync_lifts_its_own_blocks_and_never_pins(bridged, migrate, pin):
+    versions = itertools.count(6)
+
+    def older_sync_sets(status, *ids):
+        write = "UPDATE identity.users SET status = :status, replica_version = :new WHERE id = :id"
+        for id in ids:
+            bridged.run(write, status=status, new=next(versions), id=id)
+
+    migrate()
+    old.add_user(bridged, old.NEW, "Blocked")
+    older_sync_sets("Blocked", old.MOVED, old.RENAMED)
+    older_sync_sets("Archived", old.DELETED)
+    bridged.run("UPDATE identity.users SET status = 'Blocked' WHERE id = :id", id=old.SAME)
+    bridged.run("SELECT identity.set_user_status(:id, 'Blocked')", id=old.MOVED)
+    pins, talents = (old.SAME, old.MOVED, old.WAS_BLOCKED), (old.NEW, old.RENAMED, old.DELETED)
+
+    for status in ("Active", "Archived", "Blocked", "Active", "Active"):
+        older_sync_sets(status, *pins, *talents)
+
+    assert [pin.user(id)["status"] for id in pins + talents] == ["Blocked"] * 3 + ["Active"] * 3
+    assert pin.user(old.WAS_BLOCKED)["blocked_at_adoption"]
+    bridged.run("UPDATE identity.users SET status = 'Active' WHERE id = :id", id=old.SAME)
     assert pin.user(old.SAME)["status"] == "Active"
 
 

@@ -187,6 +187,19 @@ def test_a_plain_update_blocks_as_pin_even_while_talent_blocks_too(sync, pin):
     assert (pin.company()["status"], pin.company()["suspension_reason"]) == ("Suspended", "Fraud")
 
 
+@pytest.mark.parametrize("status", ["Blocked", "Archived"])
+def test_a_plain_update_that_blocks_revokes_the_sessions_for_good(pin, status):
+    pin.add_investor(b.OTHER_PHONE)
+    pin.sign_in(b.INVESTOR)
+    pin.update_user(b.INVESTOR, status="Active", password_hash="new")
+    assert pin.sessions(b.INVESTOR) == ["Active"]
+
+    for key in (b.USER, b.INVESTOR):
+        pin.update_user(key, status=status, password_hash="an ORM writes every column")
+        pin.update_user(key, status="Active")
+        assert pin.sessions(key) == ["Revoked"]
+
+
 @pytest.mark.parametrize("phone", ["89161234567", "+7 916 765-43-21", "", "+79167654321\n"])
 def test_a_new_number_must_be_e164(pin, phone):
     with pytest.raises(DBAPIError, match=r"not E\.164"):
