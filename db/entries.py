@@ -100,7 +100,7 @@ def save(
     keeping = [
         key
         for key, each in outcomes.items()
-        if (each.entry.is_open or each.entry.dead_at) and each.reason != "erased"
+        if each.entry.is_open or (each.entry.dead_at and each.reason != "erased")
     ]
     packed = _packed_records(connection, keeping)
 
@@ -157,6 +157,8 @@ def _history_row(outcome: Outcome, record: bytes | None) -> tuple[Any, ...]:
 
 def _set_aside_row(outcome: Outcome, record: bytes, moment: datetime) -> tuple[Any, ...]:
     entry = replace(outcome.entry, dead_at=moment) if outcome.is_new_dead_letter else outcome.entry
+    if outcome.reason == "erased":
+        record = Record.unpack(record).emptied().pack()
     return (
         *_shared_values(entry, record),
         entry.reuses_id,

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from uuid import UUID
 
-from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from db import entries, queue
@@ -79,11 +78,10 @@ def blank_pending_strays(connection: Connection, ids: Sequence[UUID]) -> None:
     strays = _strays(connection, ids, "sync.queue WHERE true", queue.EVENT)
     found = entries.records(connection, [each for own in strays.values() for each in own])
     for key, record in found.items():
-        empty = replace(record, value=b"", headers=(), decoded=None).pack()
         statement = (
             f"UPDATE sync.queue SET record = :empty WHERE ctid IN ({queue.with_ids('ctid')})"
         )
-        run(connection, statement, empty=empty, ids=as_array([key]))
+        run(connection, statement, empty=record.emptied().pack(), ids=as_array([key]))
 
 
 def _finished_strays(connection: Connection, ids: Sequence[UUID]) -> IdsByUser:

@@ -107,8 +107,8 @@ class Decider:
         """Skip a duplicate (R1) or a stale event (R2), and apply any other if nothing stops it."""
         if entry.authority == "accepted" and not self._rewind_for(entry):
             return finish(entry, "skipped", "stale")
-        if erasure.keeps_out(entry.event, self.replica, self.aside):
-            return finish(entry, "skipped", "erased")
+        if erased := erasure.keep_out(entry, self.replica, self.aside, self.retries):
+            return erased
 
         # R1. Its exception is an open dead letter: sending that again replays it, with the new body.
         resent = self.aside.letters_resent_as(entry.event)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from domain.events import AggregateType
 
@@ -66,6 +67,10 @@ class Record(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
             return False
         is_json = _JSON_OBJECT.match(framed.data) or _JSON_OBJECT.match(self.value)
         return not is_json and len(self.value) <= SIZE_LIMIT
+
+    def emptied(self) -> "Record":
+        """Return the record with only its key and its place, for an erasure."""
+        return replace(self, value=b"", headers=(), decoded=None)
 
     def pack(self) -> bytes:
         return msgpack.encode(self)

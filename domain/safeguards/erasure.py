@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from domain.companies import CompanyReplica
-from domain.entries import SetAside
+from domain.entries import Entry, Outcome, Retries, SetAside, finish, set_aside
 from domain.events import Event
 from domain.status import AggregateState
 from domain.users import UserReplica
@@ -27,12 +27,24 @@ def erased_state(state: AggregateState, highest: int) -> AggregateState:
     return replace(state, erased=highest, heard=heard)
 
 
-def keeps_out(event: Event, replica: CompanyReplica | UserReplica, aside: SetAside) -> bool:
-    """Return whether the event must be skipped as erased. Its block or deletion still applies."""
-    if not would_bring_back(event, replica.state):
-        return False
+def keep_out(
+    entry: Entry, replica: CompanyReplica | UserReplica, aside: SetAside, retries: Retries
+) -> Outcome | None:
+    """Return the outcome of an entry that must not be stored whole. Its block or deletion still applies.
+
+    It is skipped, unless it may hide a block. It is then a dead letter without its data.
+    """
+    event, state = entry.event, replica.state
+    if not would_bring_back(event, state):
+        return None
     if event.is_readable:
         replica.apply_restrictions(replace(event, user=None))
-        return True
-    # If a snapshot waits to bring the user back, an unreadable record may hide a block.
-    return not aside.newest_snapshot()
+    elif aside.newest_snapshot():  # It waits to bring the user back, so the data is here anyway.
+        return None
+    is_old = entry.repeat or entry.authority == "reread" or 0 <= event.version <= state.version
+    if is_old or event.status or not event.flaw or state.status != "Active":
+        return finish(entry, "skipped", "erased")
+    blank = replace(event, kind="Unreadable", user=None, mismatch=None)
+    return replace(
+        set_aside(replace(entry, event=blank), event.flaw, None, retries), reason="erased"
+    )

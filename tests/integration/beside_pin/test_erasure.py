@@ -214,6 +214,27 @@ def test_the_report_says_what_could_still_hold_or_bring_back_the_data(sync, pin,
     assert "has 1 pending event" in said and "Talent has not deleted" in said
 
 
+@pytest.mark.parametrize("fields", [{"Status": "Gone"}, {"Version": "x"}])
+def test_a_record_that_may_hide_a_block_of_an_erased_user_is_a_dead_letter_with_no_data(
+    sync, pin, cli, postgres, export, fields
+):
+    sync.one_by_one(b.tenant(), person(1))
+    pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.USER)
+    assert cli("erase", b.USER, "--reason", "asked").code == 0
+
+    sync.together(record(person(2, **fields), key=b.USER))
+
+    assert cli("dlq", "replay", "--all").code == 0
+    sync.work()
+    [letter] = cli("dlq", "list", "--possible-blocks", "--json").json
+    assert traces_in(dump(postgres, pin.db)) == []
+    body = export(b.user_blocked(2))
+    assert cli("dlq", "replay", letter["id"], "--body", body, "--reason", "a block").code == 0
+    sync.work()
+    assert pin.db.value("SELECT identity.set_user_status(:id, 'Active')", id=b.USER) == "Blocked"
+    assert pin.letters() == []
+
+
 def test_a_held_deletion_is_approved_first(sync, pin, cli, setting):
     setting("MASS_CHANGE_LIMIT", 1)
     sync.one_by_one(b.tenant(), person(1), b.user(id=b.OTHER_USER, PhoneNumber=None))
