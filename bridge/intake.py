@@ -10,10 +10,13 @@ from sqlalchemy import Connection
 from db import aggregates, entities, entries
 from domain import keys
 from domain.entries import Arrival, Authority, Origin, new_entry
+from domain.events import AggregateType, Mismatch
 from domain.records import Record
+from domain.wire import guesses
 from domain.wire.reader import Reader
 from domain.wire.spelling import WrongMapping
 from runtime.errors import WrongCall
+from runtime.logs import log
 from runtime.settings import PREFIX, Reading, SchemaRegistry
 from worker import queues
 
@@ -28,10 +31,19 @@ def reader(settings: Reading) -> Callable[[Record, Origin, Authority], Arrival]:
     read_event = event_reader(settings).read
 
     def read(record: Record, origin: Origin, authority: Authority) -> Arrival:
-        record = decoded(record)
-        return Arrival(record, new_entry(record, read_event(record), origin, authority))
+        event = read_event(record := decoded(record))
+        if event.mismatch:
+            _warn_of_renaming(event.aggregate_type, event.mismatch)
+        return Arrival(record, new_entry(record, event, origin, authority))
 
     return read
+
+
+@lru_cache(maxsize=256)
+def _warn_of_renaming(kind: AggregateType, mismatch: Mismatch) -> None:
+    """Log once what `unknown_fields` cannot refuse: a field that has had another name from the start."""
+    for field, path in guesses.renamed(kind, mismatch).items():
+        log.warning("a field seems renamed: set FIELDS or IGNORED_FIELDS", field=field, member=path)
 
 
 def event_reader(settings: Reading) -> Reader:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
-from domain.events import AggregateType, Kind
+from domain.events import AggregateType, Kind, Mismatch
 
 Meant = TypeVar("Meant")
 
@@ -61,6 +61,12 @@ def paths_of(aggregate: AggregateType, field: str, unknown: Iterable[str]) -> li
     """Return the unknown members that may be this field."""
     pattern = _FIELDS.get(field) or f"^(({_AGGREGATES[aggregate]}|aggregate)id|key|[gu]uid)"
     return [path for path in unknown if re.search(f"({pattern})$", _letters(path))]
+
+
+def renamed(aggregate: AggregateType, mismatch: Mismatch) -> dict[str, str]:
+    """Return each absent field that an unknown member seems to hold, with that member's path."""
+    found = {field: paths_of(aggregate, field, mismatch.unknown) for field in mismatch.absent}
+    return {field: paths[0] for field, paths in found.items() if paths}
 
 
 def _first_match(patterns: Mapping[Meant, str], name: str) -> Meant | None:

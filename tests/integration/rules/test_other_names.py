@@ -17,6 +17,23 @@ def replay(cli, sync, *more):
     return ran
 
 
+def test_a_field_that_was_renamed_from_the_start_is_named_once_and_a_repair_fills_it(
+    sync, pin, cli, export, setting
+):
+    user = b.user(HomePhone=b.PHONE, Hobby="chess")
+    del user["Payload"]["PhoneNumber"]
+    file = export(b.tenant(), user, user)
+
+    said = cli("import", file).err
+    sync.work()
+
+    assert said.count("seems renamed") == said.count('"PhoneNumber","member":"HomePhone"') == 1
+    setting("FIELDS", {"User": {"PhoneNumber": "HomePhone"}})
+    cli("verify", file, "--repair")
+    sync.work()
+    assert pin.user()["phone_number"] == b.PHONE
+
+
 def test_a_renamed_field_erases_nothing_and_applies_once_it_is_mapped(sync, pin, cli, setting):
     name = {"FirstName": "Вера", "Surname": "Примерова", "MiddleName": None}
     sync.one_by_one(b.user(), b.user(2, FullName=name))
