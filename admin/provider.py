@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import ssl
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,11 +18,14 @@ from authlib.integrations.httpx_client import OAuth2Client
 
 from runtime.errors import Failure, Outage
 from runtime.logs import log
-from runtime.settings import Admin
+from runtime.settings import NEEDS_TLS, Admin
+from runtime.urls import is_exposed
 
 TIMEOUT = 3  # Seconds, like the two below.
 KEYS_FRESH_FOR = 300
 RETRY_AFTER = 15
+
+_certificates = cache(httpx2.create_ssl_context)  # The system's. They are slow to load.
 
 # These errors of the token endpoint say nothing against the operator's session.
 _NOT_THE_OPERATOR = (
@@ -193,9 +195,7 @@ class Client:
         if not isinstance(url := self._endpoints.get(endpoint), str):
             raise Outage(f"{source} is missing")
         offered = str(self._endpoints.get("token_endpoint_auth_methods_supported"))
-        method = (
-            None  # Authlib then sends the secret, if there is one, in the Authorization header.
-        )
+        method = None  # Authlib then sends any secret in the Authorization header.
         if settings.oidc_client_secret and "_post" in offered and "_basic" not in offered:
             method = "client_secret_post"
         client = OAuth2Client(
@@ -206,11 +206,12 @@ class Client:
             scope=settings.oidc_scopes,
             code_challenge_method="S256",
             timeout=TIMEOUT,
-            verify=_system_certificates(),
+            verify=_certificates(),
             event_hooks={"response": [_raise_if_busy]},
         )
         try:
             with _reaching(source), client:
+                _require_tls(source, url)
                 yield client, url
         except OAuthError as error:
             if error.error in _NOT_THE_OPERATOR:
@@ -232,12 +233,16 @@ def _with_token(answer: dict[str, Any]) -> dict[str, Any]:
     return answer
 
 
+def _require_tls(source: str, url: object) -> None:
+    if is_exposed(str(url)) and not Admin.load().oidc_allow_http:
+        raise Outage(f"{source} leads to a wrong URL: {NEEDS_TLS}")
+
+
 def _document(url: str, source: str) -> dict[str, Any]:
-    with _reaching(source):
-        answer = httpx2.get(
-            url, timeout=TIMEOUT, follow_redirects=True, verify=_system_certificates()
-        )
-        return {**answer.raise_for_status().json()}
+    client = httpx2.Client(timeout=TIMEOUT, follow_redirects=True, verify=_certificates())
+    client.event_hooks["request"].append(lambda request: _require_tls(source, request.url))
+    with _reaching(source), client:
+        return {**client.get(url).raise_for_status().json()}
 
 
 @contextmanager
@@ -251,9 +256,3 @@ def _reaching(source: str) -> Iterator[None]:
         raise Outage(f"{source} is unavailable: {error or type(error).__name__}") from None
     except (ValueError, TypeError, RecursionError):
         raise Outage(f"{source} does not answer with a JSON object") from None
-
-
-@cache
-def _system_certificates() -> ssl.SSLContext:
-    """Return the system's trust store, where a company installs its own certificate authority."""
-    return ssl.create_default_context()

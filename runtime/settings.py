@@ -29,9 +29,10 @@ from pydantic_settings import (
 )
 
 from runtime.errors import MissingSetting, WrongCall
-from runtime.urls import postgres_options, redis_address
+from runtime.urls import is_exposed, postgres_options, redis_address
 
 PREFIX = "TALENT_SYNC_"
+NEEDS_TLS = "over http:// the network could sign anyone in: use https://, or set OIDC_ALLOW_HTTP"
 
 Json = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -264,6 +265,7 @@ class Admin(Settings):
     """Configures sign-in. Without a provider, a key set or a secret, everyone is refused."""
 
     jwt_secret: str | None = Field(None, repr=False)
+    oidc_allow_http: bool = False
     jwks_url: WebUrl | None = None
     oidc_issuer: WebUrl | None = None
     oidc_client_id: str | None = None
@@ -276,6 +278,13 @@ class Admin(Settings):
     jwt_actor_claim: str = "preferred_username"
     public_url: Annotated[WebUrl, AfterValidator(_check_public_url)] | None = None
     flower_url: WebUrl | None = None
+
+    @field_validator("jwks_url", "oidc_issuer")
+    @classmethod
+    def _require_tls(cls, url: str | None, info: ValidationInfo) -> str | None:
+        if url and is_exposed(url) and not info.data.get("oidc_allow_http"):
+            raise ValueError(NEEDS_TLS)
+        return url
 
     @field_validator("oidc_client_id")
     @classmethod

@@ -1,9 +1,11 @@
-"""Parses the URLs of PostgreSQL and Redis. No error quotes a URL, because it holds a password."""
+"""Parses and checks URLs. No error quotes a URL, because it may hold a password."""
 
 import re
 import ssl
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import ip_address
 from urllib.parse import parse_qsl, urlsplit
 
 _ENCODING_ADVICE = "percent-encode the user and the password: write @ as %40, / as %2F and % as %25"
@@ -20,6 +22,15 @@ _REDIS_OPTIONS: dict[str, Callable[[str], object]] = {
     "ssl_cert_reqs": lambda text: _CERTIFICATE_CHECKS[text.lower().removeprefix("cert_")],
     "ssl_check_hostname": lambda text: _SWITCH[text.lower()],
 }
+
+
+def is_exposed(url: str) -> bool:
+    """Return whether a request to this URL would leave the machine unencrypted."""
+    parts = urlsplit(url)
+    is_loopback = parts.hostname == "localhost"
+    with suppress(ValueError):
+        is_loopback = ip_address(parts.hostname or "").is_loopback
+    return parts.scheme == "http" and not is_loopback
 
 
 def postgres_options(url: str) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-import httpx
+import httpx2
 
 from db import incidents, notifications
 from db.engine import has_news_database, transaction
@@ -71,7 +71,7 @@ async def _post(url: str, due: list[Notification]) -> tuple[list[Notification], 
     """Call the webhook for one turn. Return the notifications that it took, and those that failed."""
     told: list[Notification] = []
     refused: list[Notification] = []
-    async with httpx.AsyncClient(timeout=None) as client:
+    async with httpx2.AsyncClient(timeout=None) as client:
         for (index, each), _ in zip(enumerate(due), one_turn(), strict=False):
             try:
                 # httpx's own timeout is for each read, which an answer that drips never passes.
@@ -82,7 +82,7 @@ async def _post(url: str, due: list[Notification]) -> tuple[list[Notification], 
                     ) as answer,
                 ):
                     pass
-            except (httpx.HTTPError, TimeoutError) as error:
+            except (httpx2.HTTPError, TimeoutError) as error:
                 # The error's text holds the URL, which is often a secret.
                 _webhook.failed(Outage(f"the webhook is unavailable: {type(error).__name__}"))
                 return told, refused + due[index:]

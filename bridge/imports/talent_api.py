@@ -5,10 +5,9 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from ipaddress import ip_address
+from email.utils import parsedate_to_datetime
 
-import httpx
-from httpx_retries import Retry, retry_request
+import httpx2
 
 from domain.events import AggregateType
 from domain.records import Record
@@ -16,6 +15,7 @@ from domain.wire.spelling import Flawed, members, quoted
 from runtime.errors import Failure, WrongCall
 from runtime.logs import log
 from runtime.settings import TalentApi
+from runtime.urls import is_exposed
 
 PAGE_SIZE = 500
 LONGEST_PAUSE_SECONDS = 300
@@ -27,11 +27,11 @@ _ENDPOINTS: dict[str, AggregateType] = {"tenants": "Tenant", "users": "User"}
 
 def checked_url(url: str, allow_http: bool) -> str:
     """Validate the API's URL. It goes into the audit trail, so it must not hold a password or a query."""
-    with suppress(httpx.InvalidURL):
-        parsed = httpx.URL(url)
+    with suppress(httpx2.InvalidURL):
+        parsed = httpx2.URL(url)
         plain = not (parsed.userinfo or parsed.query or parsed.fragment)
         if parsed.scheme in ("http", "https") and parsed.host and plain:
-            if parsed.scheme == "http" and not (allow_http or _is_loopback(parsed.host)):
+            if is_exposed(str(parsed)) and not allow_http:
                 raise WrongCall(
                     "an http:// URL would send the token unencrypted: use https://, or give --allow-http"
                 )
@@ -39,18 +39,12 @@ def checked_url(url: str, allow_http: bool) -> str:
     raise WrongCall("--from-api takes a URL such as https://HOST/api, with no password or query")
 
 
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
-
-
 def records(url: str) -> Iterator[Record]:
     """Yield a record for every tenant, and then for every user."""
     settings = TalentApi.load()
     headers = {"Authorization": f"Bearer {settings.talent_api_token}", "Accept": "application/json"}
     timeout = settings.talent_api_timeout_seconds
-    with httpx.Client(base_url=url, headers=headers, timeout=timeout) as client:
+    with httpx2.Client(base_url=url, headers=headers, timeout=timeout) as client:
         for endpoint, kind in _ENDPOINTS.items():
             for number, item in enumerate(_items(client, endpoint), 1):
                 # Write a lone surrogate as an escape, so that it spoils only its own field.
@@ -59,7 +53,7 @@ def records(url: str) -> Iterator[Record]:
                 yield Record(f"/{endpoint} item {number}", value, now, kind, imported=True)
 
 
-def _items(client: httpx.Client, endpoint: str) -> Iterator[object]:
+def _items(client: httpx2.Client, endpoint: str) -> Iterator[object]:
     """Yield the items of every page of one endpoint."""
     query: dict[str, str | int] = {"limit": PAGE_SIZE}
     followed = set()
@@ -102,40 +96,35 @@ def _may_have_next_page(page: dict[str, object], count: int) -> bool:
     return count >= PAGE_SIZE or any(value and _PAGING.search(name) for name, value in page.items())
 
 
-class _LoggedRetry(Retry):
-    def sleep(self, response: httpx.Response | Exception) -> None:
-        log.warning("retrying Talent's API", cause=_describe_failure(response))
-        super().sleep(response)
-
-
-def _describe_failure(answer: httpx.Response | Exception) -> str:
-    if isinstance(answer, httpx.Response):
-        return f"HTTP {answer.status_code}"
-    # Other errors may quote the request or the response, so give only their type.
-    return type(answer).__name__ + (f": {answer}" if isinstance(answer, httpx.ConnectError) else "")
-
-
-def _get(client: httpx.Client, endpoint: str, query: dict[str, str | int]) -> bytes:
+def _get(client: httpx2.Client, endpoint: str, query: dict[str, str | int]) -> bytes:
     """Fetch one page, and retry after network errors and temporary HTTP errors."""
-    retries = TalentApi.load().talent_api_retries
-    retry = _LoggedRetry(
-        total=retries,
-        status_forcelist=_RETRIED,
-        retry_on_exceptions=[httpx.RequestError],
-        backoff_factor=0.25,
-        backoff_jitter=0,
-        max_backoff_wait=LONGEST_PAUSE_SECONDS,
-    )
-    try:
-        response = retry_request(client, "GET", endpoint, params=query, retry=retry)
-    except httpx.RequestError as error:
-        trouble = _describe_failure(error)
-    else:
-        if response.is_success:
-            return response.content
-        trouble = _describe_failure(response)
-        if response.status_code in (401, 403):
-            raise Failure(f"Talent's API refused the token ({trouble}): check TALENT_API_TOKEN")
-        if response.status_code not in _RETRIED:
-            raise Failure(f"Talent's API answered /{endpoint} with {trouble}: check the URL")
-    raise Failure(f"Talent's API failed on /{endpoint}, in all {retries + 1} tries ({trouble})")
+    tries = TalentApi.load().talent_api_retries + 1
+    for number in range(1, tries + 1):
+        try:
+            response = client.get(endpoint, params=query)
+        except httpx2.RequestError as error:
+            # Other errors may quote the request or the response, so give only their type.
+            detail = f": {error}" if isinstance(error, httpx2.ConnectError) else ""
+            trouble, asked = type(error).__name__ + detail, 0.0
+        else:
+            if response.is_success:
+                return response.content
+            trouble, asked = f"HTTP {response.status_code}", _retry_after(response)
+            if response.status_code in (401, 403):
+                raise Failure(f"Talent's API refused the token ({trouble}): check TALENT_API_TOKEN")
+            if response.status_code not in _RETRIED:
+                raise Failure(f"Talent's API answered /{endpoint} with {trouble}: check the URL")
+        if number < tries:
+            log.warning("retrying Talent's API", cause=trouble)
+            time.sleep(min(asked or 0.25 * 2**number, LONGEST_PAUSE_SECONDS))
+    raise Failure(f"Talent's API failed on /{endpoint}, in all {tries} tries ({trouble})")
+
+
+def _retry_after(response: httpx2.Response) -> float:
+    """Return how many seconds the answer asks us to wait, or 0."""
+    asked: str = response.headers.get("Retry-After", "")
+    with suppress(ValueError, OverflowError):
+        if asked.isdigit():
+            return int(asked)
+        return max(0, parsedate_to_datetime(asked).timestamp() - time.time())
+    return 0

@@ -11,7 +11,7 @@ from admin.cli.main import app
 from devstack.roles import environment
 
 HEAVY = {
-    *("alembic", "celery", "confluent_kafka", "fastapi", "httpx", "jinja2", "jwt", "phonenumbers"),
+    *("alembic", "celery", "confluent_kafka", "fastapi", "httpx2", "jinja2", "jwt", "phonenumbers"),
     *("psycopg", "pydantic", "redis", "sqlalchemy"),
 }
 

@@ -268,6 +268,34 @@ def test_keys_without_an_issuer_are_a_wrong_setting(setting):
         Admin.load()
 
 
+@pytest.mark.parametrize("name", ["OIDC_ISSUER", "JWKS_URL"])
+def test_keys_come_unencrypted_only_from_loopback_unless_that_is_allowed(
+    stranger, provider, setting, monkeypatch, name
+):
+    monkeypatch.setenv("no_proxy", "*")
+    # The same server, by an address that is not loopback.
+    url = provider.issuer.replace("127.0.0.1", "0.0.0.0")
+    if name == "OIDC_ISSUER":
+        provider.issuer = url
+    setting(name, url + "/keys" * (name == "JWKS_URL"))
+    with pytest.raises(WrongCall, match=f"{name} is wrong.*OIDC_ALLOW_HTTP"):
+        Admin.load()
+
+    setting("OIDC_ALLOW_HTTP", "true")
+    assert stranger.get(STATUS, headers=provider.bearer()).status_code == 200
+
+
+def test_keys_are_not_fetched_from_an_unencrypted_address_that_the_provider_names(
+    provider, monkeypatch
+):
+    monkeypatch.setenv("no_proxy", "*")
+    keys = f"{provider.issuer}/keys".replace("127.0.0.1", "0.0.0.0")
+    provider.fault = (200, {"issuer": provider.issuer, "jwks_uri": keys})
+
+    assert "OIDC_ALLOW_HTTP" in sign_in_findings()
+    assert "keys" not in provider.asked
+
+
 def test_a_new_key_serves_at_once_and_the_withdrawn_one_stops(stranger, provider):
     old = provider.bearer()
     assert stranger.get(STATUS, headers=old).status_code == 200
