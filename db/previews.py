@@ -25,11 +25,6 @@ Effects = tuple[Effect, ...]
 _NEW = AggregateState()
 
 
-def _may_count(entry: Entry) -> bool:
-    """Return whether the entry could count in a mass change. An approved one has been counted."""
-    return entry.is_open and not (entry.approved and entry.is_held)
-
-
 class Preview:
     """Previews any number of batches as one change, so that each sees what the earlier ones did.
 
@@ -60,7 +55,10 @@ class Preview:
         given = [each.id for key in flagged for each in entries[key]]
         with_others = dlq.with_other_entries(connection, flagged, given)
         aside = by_aggregate(set_aside.of_aggregates(connection, kind, with_others))
-        involved = {key: [*own, *aside.get(key, ())] for key, own in entries.items()}
+        involved = {
+            key: [each for each in (*own, *aside.get(key, ())) if each.is_open]
+            for key, own in entries.items()
+        }
         made: dict[UUID, Any] = {
             key: UserReplica(rows.get(key), states.get(key, _NEW), self._related)
             if kind == "User"
@@ -71,7 +69,8 @@ class Preview:
             at_risk = self._load_related(connection, made, involved)
         else:
             at_risk = [key for key, each in made.items() if each.may_lose_access(involved[key])]
-        counted = [key for key in at_risk if any(map(_may_count, involved[key]))]
+        # An approved change has been counted already, when it was held.
+        counted = [key for key in at_risk if not all(e.approved and e.is_held for e in involved[key])]
         if counted and (limit := Work.load().mass_change_limit):
             self._count = self._count or mass_change.peek_count(connection, limit)
             self._established |= mass_change.established_among(connection, kind, counted)
