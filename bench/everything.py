@@ -20,6 +20,7 @@ from admin.api.app import create_app
 from admin.cli import main
 from bench import populating, workloads
 from bench.systems import Adopted, Figures, Product, running
+from devstack.process import stop_all
 from devstack.roles import ROLES
 from devstack.stack import Stack
 
@@ -56,7 +57,7 @@ _QUERIES = {
     "/audit": ["", "?about={user}"],
     "/sync-states": ["", "?status=Conflict"],
     "/do/replay": ["?id={letter}", "?code=UNKNOWN_ENUM", "?code=HELD"],
-    "/do/discard": ["?id={letter}", "?code=UNKNOWN_ENUM"],
+    "/do/discard": ["?id={letter}", "?code=UNKNOWN_ENUM", "?code=HELD"],
     "/do/take-number": ["?id={conflict}"],
     "/do/close": ["?kind=CONTRADICTION"],
     "/do/accept": ["?kind=CONTRADICTION"],
@@ -205,17 +206,25 @@ def commands(stack: Stack, users: int = 100_000) -> Figures:
     def ratio(rounds: int, call: Callable[[], object], base: Callable[[], object]) -> float:
         return statistics.median(_milliseconds(call) / _milliseconds(base) for _ in range(rounds))
 
-    with running(stack) as system:
-        system.run_backlog(users, 0)
-        events = [*workloads.companies(), *workloads.backlog(users, 0)]
+    def verify(version: int) -> float:
+        events = [*workloads.companies(), *(workloads.user(n, version) for n in range(users))]
         lines = (json.dumps(each["Payload"], ensure_ascii=False) + "\n" for each in events)
         (export := system.deployment.folder / "export.jsonl").write_text("".join(lines))
+        return ratio(3, run("verify", export), run("validate", export))
+
+    with running(stack) as system:
+        system.run_backlog(users, 0)
         run = partial(partial, _run, system)
         libraries = partial(
             subprocess.check_call, [sys.executable, "-c", "import sqlalchemy, psycopg"]
         )
-        return {
+        figures = {
             "status": ratio(9, run("status"), libraries),
             "inspect": ratio(9, run("inspect", "8 (916) 000-79-19"), libraries),
-            "verify": ratio(3, run("verify", export), run("validate", export)),
+            "verify": verify(1),
         }
+        stop_all(system.deployment.processes)
+        system.db.run(
+            "DROP SCHEMA sync, ops CASCADE"
+        )  # This leaves PIN's tables, as before `migrate`.
+        return figures | {"behind": verify(2)}

@@ -163,6 +163,10 @@ ROWS: list[Row] = [
     ),
     ("`inspect`, against the same", _number("commands.inspect", "{:.2f} times")),
     ("`verify` of 100,000 users, against `validate`", _number("commands.verify", "{:.2f} times")),
+    (
+        "The same before `migrate`, with every user behind",
+        _number("commands.behind", "{:.2f} times"),
+    ),
     *(
         (
             f"{far} ms to PostgreSQL, workers: {count}",

@@ -70,7 +70,9 @@ class Preview:
         else:
             at_risk = [key for key, each in made.items() if each.may_lose_access(involved[key])]
         # An approved change has been counted already, when it was held.
-        counted = [key for key in at_risk if not all(e.approved and e.is_held for e in involved[key])]
+        counted = [
+            key for key in at_risk if not all(e.approved and e.is_held for e in involved[key])
+        ]
         if counted and (limit := Work.load().mass_change_limit):
             self._count = self._count or mass_change.peek_count(connection, limit)
             self._established |= mass_change.established_among(connection, kind, counted)

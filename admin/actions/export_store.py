@@ -29,7 +29,7 @@ class Item(Struct, frozen=True, gc=False, array_like=True):
         return Entry(self.event, self.event.id, "", self.timestamp, "import", "correction")
 
 
-class Finding(Struct, gc=False):
+class Difference(Struct, gc=False):
     """Says how one aggregate differs, as its newest differing item shows, and what a repair would do."""
 
     drift: DriftKind
@@ -42,7 +42,7 @@ class Finding(Struct, gc=False):
     adopted_block: bool = False  # It stays blocked only because `migrate` found it so.
 
 
-_ITEMS, _FINDING = json.Decoder(list[Item]), json.Decoder(Finding)
+_ITEMS, _DIFFERENCE = json.Decoder(list[Item]), json.Decoder(Difference)
 
 
 class ExportStore:
@@ -50,7 +50,7 @@ class ExportStore:
         self._file, self._count = sqlite3.connect(""), 0
         self._file.executescript("""
             CREATE TABLE items (number INTEGER PRIMARY KEY, kind, id, phone, item, record);
-            CREATE TABLE findings (kind, id, finding);
+            CREATE TABLE differences (kind, id, difference);
             CREATE TABLE repairs (number);
         """)
 
@@ -101,13 +101,13 @@ class ExportStore:
             unseen.pop(seen, None)
         return list(unseen.values())
 
-    def add_findings(self, findings: Iterable[Finding]) -> None:
-        rows = ((it.aggregate_type, it.external_id.bytes, json.encode(it)) for it in findings)
-        self._file.executemany("INSERT INTO findings VALUES (?, ?, ?)", rows)
+    def add_differences(self, differences: Iterable[Difference]) -> None:
+        rows = ((it.aggregate_type, it.external_id.bytes, json.encode(it)) for it in differences)
+        self._file.executemany("INSERT INTO differences VALUES (?, ?, ?)", rows)
 
-    def findings(self) -> Iterator[Finding]:
-        rows = self._file.execute("SELECT finding FROM findings ORDER BY kind, id")
-        return (_FINDING.decode(finding) for (finding,) in rows)
+    def differences(self) -> Iterator[Difference]:
+        rows = self._file.execute("SELECT difference FROM differences ORDER BY kind, id")
+        return (_DIFFERENCE.decode(difference) for (difference,) in rows)
 
     def add_repairs(self, items: Iterable[Item]) -> None:
         self._file.executemany("INSERT INTO repairs VALUES (?)", ((each.number,) for each in items))

@@ -37,14 +37,14 @@ class Options:
 def migrate(options: Options, notify: Callable[[str], None]) -> list[str]:
     """Migrate every database, and return what was done to PIN's own tables, or in a dry run would be."""
     parts = _IDENTITY if has_news_database() else _IDENTITY + _NEWS
-    notes = _retry_on_lock(lambda connection: _prepare_upgrade(connection, options), notify)
-    notes += _retry_on_lock(lambda connection: bring_up_to_date(connection, parts, options), notify)
+    notes = _once_unlocked(lambda connection: _prepare_upgrade(connection, options), notify)
+    notes += _once_unlocked(lambda connection: bring_up_to_date(connection, parts, options), notify)
     if has_news_database():
-        notes += _retry_on_lock(lambda it: _migrate_news(it, options), notify, news=True)
+        notes += _once_unlocked(lambda it: _migrate_news(it, options), notify, news=True)
     return notes
 
 
-def _retry_on_lock(
+def _once_unlocked(
     step: Callable[[Connection], list[str]], notify: Callable[[str], None], news: bool = False
 ) -> list[str]:
     """Run the step in a transaction, and again for as long as it cannot have its locks."""

@@ -34,7 +34,7 @@ class Republished:
 
 
 @dataclass(frozen=True)
-class Preview:
+class ToRepublish:
     """Says whom `republish` would publish. It has no effect on any of them."""
 
     companies: int
@@ -43,7 +43,7 @@ class Preview:
     dry_run: bool = True
 
 
-def preview(ids: Sequence[UUID], everyone: bool) -> Preview:
+def preview(ids: Sequence[UUID], everyone: bool) -> ToRepublish:
     counts = dict.fromkeys(AGGREGATE_TYPES, 0)
     first: list[Person] = []
     for kind, batches in _chosen(ids, everyone).items():
@@ -51,7 +51,7 @@ def preview(ids: Sequence[UUID], everyone: bool) -> Preview:
             counts[kind] += len(batch)
             first += [Person(kind, key) for key in batch[: PEOPLE_LISTED - len(first)]]
     with transaction() as connection:
-        return Preview(counts["Tenant"], counts["User"], people.named(connection, first))
+        return ToRepublish(counts["Tenant"], counts["User"], people.named(connection, first))
 
 
 def republish(

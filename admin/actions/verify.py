@@ -10,7 +10,7 @@ from uuid import UUID
 
 from sqlalchemy import Connection
 
-from admin.actions.export_store import ExportStore, Finding, Item
+from admin.actions.export_store import Difference, ExportStore, Item
 from admin.actions.importing import Run
 from bridge import intake
 from db import aggregates, entities, replicas, schema, verifications
@@ -61,7 +61,7 @@ class Comparison:
                 self._unmigrated = _as_if_migrated(connection, blocks_by, notify)
         tune_garbage_collector()
         self._store, self._preview = ExportStore(), Preview()
-        self._waiting: dict[UUID, Finding] = {}  # These users' effects depend on other users.
+        self._waiting: dict[UUID, Difference] = {}  # These users' effects depend on other users.
         self._losing: dict[AggregateType, set[UUID]] = {"Tenant": set(), "User": set()}
         self.found: Counter[str] = Counter(dict.fromkeys(get_args(DriftKind), 0))
         self.effects: Counter[str] = Counter()
@@ -73,19 +73,19 @@ class Comparison:
     def add(self, batch: Sequence[Arrival]) -> None:
         self._store.add(batch, keep_records=self.repairable)
 
-    def findings(self) -> Iterator[Finding]:
+    def differences(self) -> Iterator[Difference]:
         """Yield the differences, and record the run if it covered everyone. Call after the last `add`."""
         shared_numbers = self._store.shared_numbers()
         for kind in AGGREGATE_TYPES:
             for page in self._store.pages(kind):
                 with self._reading() as connection:
-                    self._store.add_findings(self._compare(connection, kind, page))
+                    self._store.add_differences(self._compare(connection, kind, page))
                 self._preview.forget_numbers_but(shared_numbers)
             self._add_absent(kind)
         for key, effects in self._preview.finish():
             self._waiting[key].effects = effects
-        self._store.add_findings(self._waiting.values())
-        for each in self._store.findings():
+        self._store.add_differences(self._waiting.values())
+        for each in self._store.differences():
             self.found[each.drift] += 1
             self.adopted_blocks += each.adopted_block
             for effect in each.effects:
@@ -109,8 +109,8 @@ class Comparison:
 
     def _compare(
         self, connection: Connection, kind: AggregateType, page: Mapping[UUID, list[Item]]
-    ) -> list[Finding]:
-        """Return the findings of a page of aggregates, less those whose effects are not known yet."""
+    ) -> list[Difference]:
+        """Return the differences of a page of aggregates, less those whose effects are not known yet."""
         rows: Mapping[UUID, Any] = entities.of_type(kind).read(connection, page)
         states = aggregates.read(connection, kind, page)
         began = self.began
@@ -120,7 +120,7 @@ class Comparison:
         employers = {getattr(row, "company_id", None) or NIL for row in rows.values()}
         companies = replicas.related_rows(connection, employers, (), ()).companies
 
-        found: dict[UUID, Finding] = {}
+        found: dict[UUID, Difference] = {}
         tried: dict[UUID, list[Item]] = {}
         for key, items in page.items():
             row, state = rows.get(key), states.get(key, _NEW)
@@ -129,7 +129,9 @@ class Comparison:
                 event = item.event
                 if differs := drift(event, row, state, key in settled):
                     at = row and row.replica_version
-                    found[key] = Finding(differs.kind, kind, key, event.version, at, differs.fields)
+                    found[key] = Difference(
+                        differs.kind, kind, key, event.version, at, differs.fields
+                    )
                 # An adopted row takes even a snapshot that it equals, and the rules may refuse that.
                 is_doubtful = event.flaw or (event.user and event.user.company_id not in companies)
                 is_new = row and event.is_snapshot and event.version > state.snapshot
@@ -148,14 +150,16 @@ class Comparison:
         for key, items in tried.items():
             if key not in found and effects.get(key, True):
                 version = items[-1].event.version
-                found[key] = Finding("behind", kind, key, version, rows[key].replica_version)
+                found[key] = Difference("behind", kind, key, version, rows[key].replica_version)
         if self.repairable:
             self._store.add_repairs(each for key in tried if key in found for each in tried[key])
         for key in assumed:
             events = [each.event for each in page[key]]
             if reduce(AggregateState.after, events, states.get(key, _NEW)).status == "Active":
                 versions = (events[-1].version, rows[key].replica_version)
-                found.setdefault(key, Finding("adopted", kind, key, *versions)).adopted_block = True
+                found.setdefault(
+                    key, Difference("adopted", kind, key, *versions)
+                ).adopted_block = True
         for key in tried.keys() & found.keys():
             if key in effects:
                 found[key].effects = effects[key]
@@ -164,7 +168,7 @@ class Comparison:
         return list(found.values())
 
     def _add_absent(self, kind: AggregateType) -> None:
-        """Add a finding for each live replica that the export does not have."""
+        """Add a difference for each live replica that the export does not have."""
         after = NIL
         while True:
             with self._reading() as connection:
@@ -172,7 +176,9 @@ class Comparison:
             if not live:
                 return
             absent = self._store.lacks(kind, live)
-            self._store.add_findings(Finding("absent", kind, it, None, live[it]) for it in absent)
+            self._store.add_differences(
+                Difference("absent", kind, it, None, live[it]) for it in absent
+            )
             after = next(reversed(live))
 
     def _record(self) -> None:

@@ -271,7 +271,7 @@ def _print_bad_item(bad: "Arrival") -> None:
 
 
 def _print_drift(comparison: "Comparison", counts: Counter[str]) -> None:
-    for each in comparison.findings():
+    for each in comparison.differences():
         sides = {"Talent": each.talent_version, "PIN": each.pin_version}
         versions = ", ".join(f"{side} v{at}" for side, at in sides.items() if at is not None)
         line = f"{each.drift:8} {each.aggregate_type:6} {each.external_id}  {versions}"
@@ -289,11 +289,11 @@ def _print_drift(comparison: "Comparison", counts: Counter[str]) -> None:
 
 
 def _print_drift_as_json(comparison: "Comparison", counts: Counter[str]) -> None:
-    """Print one JSON document piece by piece, because there may be a million findings."""
+    """Print one JSON document piece by piece, because there may be a million differences."""
     from msgspec.json import encode
 
     print('{"items": [', end="")
-    for index, each in enumerate(comparison.findings()):
+    for index, each in enumerate(comparison.differences()):
         sys.stdout.write(f"{',' if index else ''}\n {encode(each).decode()}")
     totals = {"read": counts.total(), "bad": counts["bad"], **comparison.found}
     print(f'\n], "counts": {json.dumps(totals)}, "effects": {json.dumps(comparison.effects)}}}')

@@ -45,7 +45,7 @@ _provider_threads = CapacityLimiter(4)  # A renewal holds one of the pool's 15 c
 _request_locks = [Lock() for _ in range(64)]  # Two submissions of one form take the same lock.
 
 
-class Page(GuardedRoute):
+class PageRoute(GuardedRoute):
     """Guards a page: checks each form's origin and CSRF token, and sends a stranger to sign in."""
 
     async def identify(self, request: Request, needed: Level) -> tokens.Caller:
@@ -192,4 +192,4 @@ def revealed_to(request: Request, actor: Actor, shown: UUID | None, reveal: obje
 
 
 def operator_router() -> Router:
-    return Router(route_class=Page, include_in_schema=False)
+    return Router(route_class=PageRoute, include_in_schema=False)
