@@ -169,6 +169,7 @@ class Sync(RuleBasedStateMachine):
             self.model.sessions += 1
         else:
             self.pin.update_user(self.id, status=status)
+            self.model.sessions = 0
 
     @precondition(lambda self: self.model.row and self.model.status != "Archived")
     @rule(on_platform=st.booleans())
