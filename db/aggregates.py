@@ -24,13 +24,15 @@ _COLUMNS = {
     **{"awaiting": "bool", "restricted": "bool", "disputed_at": "timestamptz"},
 }
 
-# For a plain UPDATE, a planner without statistics may walk the whole table once for each row.
-_UPDATE = f"""
-    INSERT INTO sync.aggregates ({", ".join(_COLUMNS)})
-    SELECT unnest(:ids), :kind, CAST(unnest(:states) AS json), unnest(CAST(:awaiting AS bool[])),
-        unnest(CAST(:restricted AS bool[])), unnest(CAST(:at AS timestamptz[]))
-    ON CONFLICT (id, type) DO UPDATE SET (state, awaiting, restricted, disputed_at)
-        = (excluded.state, excluded.awaiting, excluded.restricted, excluded.disputed_at)
+# Given `= :kind`, a planner without statistics may walk every row of that type.
+_UPDATE = """
+    UPDATE sync.aggregates old SET (state, awaiting, restricted, disputed_at)
+        = (CAST(new.state AS json), new.awaiting, new.restricted, new.disputed_at)
+    FROM (
+        SELECT unnest(:ids), unnest(:states), unnest(CAST(:awaiting AS bool[])),
+            unnest(CAST(:restricted AS bool[])), unnest(CAST(:at AS timestamptz[]))
+    ) new (id, state, awaiting, restricted, disputed_at)
+    WHERE old.id = new.id AND old.type IS NOT DISTINCT FROM :kind
 """
 
 

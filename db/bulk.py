@@ -89,9 +89,18 @@ def unnested(
     types: Mapping[str, str], rows: Iterable[Sequence[Any]]
 ) -> tuple[str, dict[str, bytes]]:
     """Return SQL for a table named `new` with these column types and rows, and its parameters."""
-    arrays = ", ".join(f"CAST(:{name} AS {kind}[])" for name, kind in types.items())
     columns = map(as_array, zip(*rows, strict=True))
-    return f"unnest({arrays}) new ({', '.join(types)})", dict(zip(types, columns, strict=True))
+    table = _as_table(types, (f":{name}" for name in types))
+    return table, dict(zip(types, columns, strict=True))
+
+
+def _as_table(types: Mapping[str, str], arrays: Iterable[str], source: str = "") -> str:
+    # After FROM, `unnest` would first copy each array into a store of its own.
+    columns = (
+        f"unnest(CAST({array} AS {kind}[])) AS {name}"
+        for array, (name, kind) in zip(arrays, types.items(), strict=True)
+    )
+    return f"(SELECT {', '.join(columns)} {source}) new"
 
 
 def new_ids(count: int) -> list[bytes]:
@@ -208,8 +217,8 @@ def write_quietly(
     `{new}` in the statement stands for the rows, as a table named `new`. Return how many it wrote.
     """
     # Without the subquery, the planner would copy all the data once for each column, and parse it too.
-    arrays = ", ".join(f"arrays[{n}]::{kind}[]" for n, kind in enumerate(types.values(), 1))
-    new = f"(SELECT $1 AS arrays OFFSET 0) given, unnest({arrays}) new ({', '.join(types)})"
+    arrays = (f"arrays[{n + 1}]" for n in range(len(types)))
+    new = _as_table(types, arrays, "FROM (SELECT $1 AS arrays OFFSET 0) given")
     statement = _spelled(connection, statement.format(new=new))
     columns = text_array([_array_literal(column) for column in zip(*rows, strict=True)])
     query = "SELECT * FROM sync.write_quietly(:statement, :columns)"

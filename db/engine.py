@@ -1,6 +1,7 @@
 """The connection pool, and the one way to open a transaction."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -41,6 +42,9 @@ _LOG_SETTINGS = ["log_parameter_max_length", "auto_explain.log_parameter_max_len
 # whole queue to take its head.
 _BY_INDEX = {f"enable_{way}": "off" for way in ("seqscan", "hashjoin", "mergejoin")}
 
+# A kept plan may date from when a table was small, so it is kept only this long.
+_PLAN_SECONDS = 2
+
 _pools: dict[str, Engine] = {}
 
 
@@ -49,7 +53,6 @@ def _connection_options(database_url: str) -> dict[str, Any]:
     several = "," in options.get("host", "") + options.get("hostaddr", "")
     # Left alone, libpq takes the first server that answers, which may be a standby.
     defaults = _TIMEOUTS | ({"target_session_attrs": "read-write"} if several else {})
-    # A prepared statement is session state.
     return {**defaults, **options, "prepare_threshold": None, "client_encoding": "utf8"}
 
 
@@ -71,6 +74,7 @@ def connect(database_url: str | Callable[[], str]) -> Engine:
         url = database_url() if callable(database_url) else database_url
         connection = psycopg.connect(**given | _connection_options(url))
         record.info["log_settings"] = _allowed_log_settings(connection)
+        record.info["is_direct"] = _is_direct(connection)
         return connection
 
     return pool
@@ -85,6 +89,13 @@ def _allowed_log_settings(connection: "psycopg.Connection[Any]") -> dict[str, st
     """
     with connection.transaction():
         return {name: "0" for (name,) in connection.execute(query, [_LOG_SETTINGS])}
+
+
+def _is_direct(connection: "psycopg.Connection[Any]") -> bool:
+    """Return whether the session is ours alone. A pooler such as PgBouncer makes up a process id."""
+    with connection.transaction():
+        [(server_pid,)] = connection.execute("SELECT pg_backend_pid()")
+    return bool(server_pid == connection.info.backend_pid)
 
 
 def has_news_database() -> bool:
@@ -129,11 +140,14 @@ def transaction(
     bitmaps: bool = False,
     one_snapshot: bool = False,
     any_revision: bool = False,
+    reuse_plans: bool = False,
 ) -> Iterator[Connection]:
     """Open a transaction that commits when the block ends. Only with `scans` may it read whole tables.
 
     A GIN index needs `bitmaps`. With `one_snapshot`, all its queries see the same moment. Without
     `any_revision`, it raises a WrongSchema unless the database is at this release's revision.
+    With `reuse_plans`, its plans ignore the parameters' values, and a direct connection keeps them.
+    Its queries must then cast PIN's text columns, or they would fail once PIN has widened one.
     """
     # These cannot wait for the query that sets the others, since that takes a lock and a snapshot.
     first = "SET LOCAL transaction_isolation = 'repeatable read'; " if one_snapshot else ""
@@ -141,11 +155,14 @@ def transaction(
     settings = _SETTINGS | ({} if scans else _BY_INDEX)
     if not (scans or bitmaps):
         settings["enable_bitmapscan"] = "off"
+    if reuse_plans:
+        settings["plan_cache_mode"] = "force_generic_plan"
     with (
         _translating(),
         nullcontext(on) if on else engine(news).connect() as connection,
         connection.begin() as begun,
     ):
+        first += _keep_plans(connection, reuse_plans and connection.info["is_direct"])
         _set_up(connection, first, settings | connection.info["log_settings"], any_revision)
         connection.info["after_commit"] = callbacks = list[Callable[[], object]]()
         yield connection
@@ -155,15 +172,27 @@ def transaction(
         callback()
 
 
+def _driver(connection: Connection) -> "psycopg.Connection[Any]":
+    return cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
+
+
+def _keep_plans(connection: Connection, keep: bool) -> str:
+    """Turn prepared statements on or off, and return the SQL that drops their plans once they are old."""
+    _driver(connection).prepare_threshold = 1 if keep else None
+    if not keep or time.monotonic() < connection.info.get("plans_expire", 0):
+        return ""
+    connection.info["plans_expire"] = time.monotonic() + _PLAN_SECONDS
+    return "; DISCARD PLANS"
+
+
 def _set_up(
     connection: Connection, first: str, settings: dict[str, str], any_revision: bool
 ) -> None:
     """Apply a new transaction's settings and check the revision, in one round trip."""
     calls = ", ".join(f"set_config('{name}', '{value}', true)" for name, value in settings.items())
     query = calls if any_revision else f"version_num, {calls} FROM {schema.REVISION_TABLE}"
-    driver = cast("psycopg.Connection[Any]", connection.connection.dbapi_connection)
     try:
-        results = driver.execute(f"{first}; SELECT {query}")
+        results = _driver(connection).execute(f"{first}; SELECT {query}", prepare=False)
     except psycopg.errors.LockNotAvailable:
         raise Migrating("the database is being migrated") from None
     if not any_revision:

@@ -54,7 +54,7 @@ def _load_companies(connection: Connection, entries: Entries, states: States) ->
         if entry.event.tenant and entry.event.tenant.name
         for slug in slug_choices(entry.event.tenant.name, key)
     }
-    query = "SELECT slug FROM identity.companies WHERE slug = ANY(:slugs)"
+    query = "SELECT slug::text FROM identity.companies WHERE slug = ANY(:slugs)"
     taken = set(run(connection, query, slugs=as_array(wanted)).scalars() if wanted else ())
     companies = {
         key: CompanyReplica(rows.get(key), states[key], taken) for key in entries if key not in busy

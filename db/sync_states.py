@@ -74,7 +74,10 @@ def open_tickets(
     connection: Connection, user_ids: Collection[UUID]
 ) -> dict[tuple[UUID, UUID], UUID]:
     """Return the ids of the users' open tickets, by user and holder."""
-    query = "SELECT * FROM identity.care_tickets WHERE user_id = ANY(:ids) AND status = 'Open'"
+    query = """
+        SELECT id, user_id, holder_user_id FROM identity.care_tickets
+        WHERE user_id = ANY(:ids) AND status = 'Open'
+    """
     rows = run(connection, query, ids=as_array(user_ids))
     return {(row.user_id, row.holder_user_id): row.id for row in rows}
 

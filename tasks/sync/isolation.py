@@ -83,7 +83,7 @@ def _apply_one_by_one(batch: Batch, on_commit: OnCommit) -> None:
 def _attempt(step: Callable[[Connection, Batch], Commit], batch: Batch) -> Commit | Exception:
     """Run the step in a transaction of its own, and return its result or its error."""
     try:
-        with transaction(lock_seconds=LOCK_SECONDS) as connection:
+        with transaction(lock_seconds=LOCK_SECONDS, reuse_plans=True) as connection:
             return step(connection, batch)
     except Outage:
         raise

@@ -3,13 +3,16 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
 import pytest
 from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from admin.actions import doctor, migrating
+from db.engine import transaction
 from db.tables import identity
+from tasks.sync.apply import Batch, apply
 from tests.support import builders as b
 from tests.support import older_sync as old
 from tests.support.database import Database
@@ -321,3 +324,24 @@ def test_a_partial_index_that_still_covers_archived_users_is_named(bridged, migr
     """)
     assert "create the unique index ux_users_phone_number" in migrate()
     assert findings() == "identity.one_number is unique over Archived users or revoked roles too"
+
+
+def test_a_column_may_be_widened_under_a_workers_prepared_statements(bridged, migrate, sync, pin):
+    def add_a_company_and_a_user():
+        company, user = b.new_id(), b.new_id()
+        sync.store(
+            b.tenant(id=company), b.user(id=user, TenantId=company, PhoneNumber=b.new_phone())
+        )
+        for kind, key in (("Tenant", company), ("User", user)):
+            with transaction(reuse_plans=True) as connection:  # No failure is retried here.
+                apply(connection, Batch(kind, [UUID(key)], 1))
+        return pin.user(user)["status"]
+
+    migrate()
+    assert [add_a_company_and_a_user() for _ in range(3)] == ["Invited"] * 3
+    bridged.run("""
+        ALTER TABLE identity.companies ALTER slug TYPE varchar(999), ALTER name TYPE varchar(999);
+        ALTER TABLE identity.users ALTER phone_number TYPE varchar(999), ALTER email TYPE varchar(999)
+    """)
+
+    assert add_a_company_and_a_user() == "Invited"
