@@ -8,7 +8,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from queue import Empty
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from celery import signals
 from celery.events import EventDispatcher, EventReceiver
 from celery.worker import state
 from celery.worker.consumer import Consumer
+from kombu.transport import redis as redis_transport
 from kombu.transport import virtual
 
 from db.heartbeats import PERIOD_SECONDS
@@ -185,6 +186,27 @@ class _SilenceWatchdog:
         self._silent_seconds = self._silent_seconds + 1 if is_asking else 0
         if self._silent_seconds > SILENT_SECONDS:
             raise redis.TimeoutError("it has stopped answering")
+
+
+def _reuse_client(channel: Any, asynchronous: bool = False) -> Any:
+    """Return one Redis client for each of kombu's pools.
+
+    kombu builds a client for every command, which takes a tenth of a worker's time when tasks are small.
+
+    Upstream: no report found.
+    Remove when `Channel.conn_or_acquire` of kombu's Redis transport keeps its client.
+    """
+    if asynchronous:  # Such a client holds a connection of its own.
+        return channel.Client(connection_pool=channel.async_pool)
+    return _client_of(channel.Client, channel.pool)
+
+
+@lru_cache(maxsize=16)
+def _client_of(make: Callable[..., Any], pool: redis.ConnectionPool) -> Any:
+    return make(connection_pool=pool)
+
+
+cast(Any, redis_transport.Channel)._create_client = _reuse_client
 
 
 @signals.worker_shutdown.connect
