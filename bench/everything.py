@@ -224,7 +224,6 @@ def commands(stack: Stack, users: int = 100_000) -> Figures:
             "verify": verify(1),
         }
         stop_all(system.deployment.processes)
-        system.db.run(
-            "DROP SCHEMA sync, ops CASCADE"
-        )  # This leaves PIN's tables, as before `migrate`.
+        # This leaves PIN's tables, as before `migrate`.
+        system.db.run("DROP SCHEMA sync, ops CASCADE")
         return figures | {"behind": verify(2)}

@@ -1,6 +1,6 @@
-"""Reads records into entries, for Kafka, imports and replays alike, and sends their tasks."""
+"""Reads records into entries, for Kafka, imports and replays alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,6 @@ from domain.wire.spelling import WrongMapping
 from runtime.errors import WrongCall
 from runtime.logs import log
 from runtime.settings import PREFIX, Reading, SchemaRegistry
-from worker import queues
 
 if TYPE_CHECKING:
     from bridge.registry import Registry
@@ -97,9 +96,3 @@ def _registry(url: str, options: tuple[tuple[str, object], ...]) -> "Registry":
     from bridge.registry import Registry  # Slow to import, and most deployments have no registry.
 
     return Registry(url, dict(options))
-
-
-def enqueue(stored: Sequence[Arrival], batched: bool = True) -> None:
-    """Send the tasks for stored entries. Call this after the commit, or a task could look too early."""
-    urgent = any(each.entry.is_urgent for each in stored)
-    queues.send_sync([each.event.aggregate for each in stored], urgent=urgent, batched=batched)

@@ -5,7 +5,9 @@ It applies no rule, and looks nothing up for an ordinary record.
 
 import time
 from contextlib import suppress
+from functools import partial
 
+import msgspec
 from confluent_kafka import Message
 from sqlalchemy import Connection
 
@@ -15,6 +17,7 @@ from consumer.positions import PositionTracker
 from db import queue, reading_settings, set_aside
 from db.setup import takeover
 from domain.entries import Arrival
+from domain.events import Aggregate, AggregateType
 from domain.records import Record
 from runtime import tracing
 from runtime.errors import Outage
@@ -24,10 +27,14 @@ from tasks.event_log import span_of
 from tasks.running import one_turn
 from worker import queues
 
+GATHERING_SECONDS = (
+    3  # Less than half of the sweeper's grace, after which it would send these tasks too.
+)
+
 
 def run() -> None:
     """Read Talent's topics until SIGTERM."""
-    topics, late_decoding = Topics.load(), LateDecoding()
+    topics, late_decoding, tasks = Topics.load(), LateDecoding(), TaskSender()
     advice = "Run `talent-sync verify --repair` against a fresh export, and close this."
     intake.registry()  # This refuses wrong options now.
     queues.live_backlog_seconds()  # This loads Celery and connects to Redis before the first event.
@@ -38,10 +45,37 @@ def run() -> None:
         late_decoding.take_a_turn(connection)
 
     positions, backlog = PositionTracker("bridge", advice), queues.live_backlog_seconds
-    consume(Subscription(topics.bridge_group, topics.incoming, positions, _store, upkeep, backlog))
+    store = partial(_store, tasks)
+    consume(Subscription(topics.bridge_group, topics.incoming, positions, store, upkeep, backlog))
 
 
-def _store(connection: Connection, batch: Fetched) -> AfterCommit:
+class TaskSender:
+    """Sends the tasks for stored entries. In a backlog, it gives each task a narrow range of ids.
+
+    Ids are random, so a task of entries in their order of arrival visits pages all over each index. Once
+    the indexes outgrow PostgreSQL's buffers, it must read most of those pages anew. So while the workers
+    have other tasks to do, the ids of several batches are gathered, and shared out in sorted order.
+    """
+
+    def __init__(self) -> None:
+        self._gathered: list[tuple[AggregateType, str]] = []
+        self._since = 0.0
+
+    def send(self, keys: list[Aggregate], batch: Fetched) -> None:
+        if not self._gathered:
+            self._since = time.monotonic()
+        self._gathered += msgspec.to_builtins(keys)  # As text, ids are smaller and quicker to sort.
+        has_time = time.monotonic() - self._since < GATHERING_SECONDS
+        if batch.is_in_backlog and has_time and queues.live_backlog_seconds():
+            return
+        gathered, self._gathered = self._gathered, []
+        if len(gathered) > len(keys):
+            queues.send_sync(sorted(gathered), urgent=True)
+        else:
+            queues.send_sync(keys, urgent=True, batched=batch.burst)
+
+
+def _store(tasks: TaskSender, connection: Connection, batch: Fetched) -> AfterCommit:
     """Append a batch to the queue. Return a function that sends its tasks after the commit."""
     tenants_topic, read = Topics.load().tenants_topic, intake.reader(Reading.load())
 
@@ -60,10 +94,10 @@ def _store(connection: Connection, batch: Fetched) -> AfterCommit:
         return read(record, "kafka", "reread" if is_reread else "ordinary")
 
     arrivals = intake.with_keys_settled(connection, [arrival(each) for each in batch.messages])
-    queue.add(connection, arrivals)
+    queue.add(connection, arrivals, by_aggregate=batch.is_in_backlog)
 
     def after_commit() -> None:
-        intake.enqueue(arrivals, batched=batch.burst)
+        tasks.send([each.event.aggregate for each in arrivals], batch)
         spans = (span_of(each.event, position=each.record.position) for each in arrivals)
         tracing.record("read", batch.began_ns, spans)
 

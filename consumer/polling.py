@@ -41,6 +41,7 @@ class Fetched:
     # A message below its partition's offset here has been read before.
     read_before: Mapping[Partition, int] = field(default_factory=dict)
     began_ns: int = 0
+    is_in_backlog: bool = False  # Whether Kafka has at least another whole batch.
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,8 @@ class _Session:
         }
         with self.positions.transaction() as connection:
             read_before = self.positions.advance(connection, self.fetched, epochs)
-            batch = Fetched(self.messages, is_burst, read_before, self.began)
+            is_in_backlog = is_burst and self._count_behind() >= len(self.messages) + BATCH_SIZE
+            batch = Fetched(self.messages, is_burst, read_before, self.began, is_in_backlog)
             after_commit = self.subscription.store(connection, batch) if self.messages else None
         self.positions.advanced(self.fetched, epochs)
         self.offsets |= self.fetched

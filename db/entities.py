@@ -35,7 +35,7 @@ class EntityTable(Generic[Row]):
     unique: str  # The column that two rows may compete for.
     at_creation: Mapping[str, str]  # The SQL for the columns that are set only once.
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.table.fullname
 

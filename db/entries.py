@@ -89,7 +89,7 @@ def _packed_records(connection: Connection, ids: Collection[int]) -> dict[int, b
 
 
 def save(
-    connection: Connection, outcomes: Mapping[int, Outcome], queued: Collection[int]
+    connection: Connection, outcomes: Mapping[int, Outcome], queued: queue.Places
 ) -> list[Outcome]:
     """Store each entry in the table for its new state, and remove it from where it was.
 
@@ -106,7 +106,7 @@ def save(
 
     queue.remove(connection, queued)
     moved = list(outcomes.values())
-    if were_aside := outcomes.keys() - queued:
+    if were_aside := outcomes.keys() - queued.keys():
         # Any task may close a letter that names no aggregate. The one that deletes its row moves it.
         statement = "DELETE FROM sync.set_aside WHERE id = ANY(:ids) RETURNING id"
         lost = were_aside - set(run(connection, statement, ids=as_array(were_aside)).scalars())

@@ -1,7 +1,7 @@
 """The queue of new entries. Each is written once, and deleted by the task that judges it."""
 
-from collections.abc import Collection, Sequence
-from operator import attrgetter
+from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 from uuid import UUID
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from db import floors
+from db.aggregates import USUAL_BYTES
 from db.bulk import BATCH_BYTES, as_array, copy, fetch, run, within_bytes
 from domain.duplicates import Identity
 from domain.entries import Arrival, Entry
@@ -29,15 +30,22 @@ _COLUMNS = {
 }
 _decode = msgspec.json.Decoder(Entry).decode
 
+Places = Mapping[int, str]  # The `ctid` of each entry's row. It stays right while we hold the row.
+
 
 class Taken(NamedTuple):
     entries: list[Entry]  # In the order of arrival.
     busy: set[UUID]  # The aggregates that another task is working on.
-    sizes: dict[int, int]  # The stored bytes of each entry.
+    places: Places
+    large: dict[int, int]  # The stored bytes of each unusually large entry.
     is_cut: bool  # Whether more entries may be queued than fitted.
 
 
-def add(connection: Connection, arrivals: Sequence[Arrival]) -> None:
+def add(connection: Connection, arrivals: Sequence[Arrival], by_aggregate: bool = False) -> None:
+    """Append the entries. `by_aggregate` keeps only each aggregate's own order, and sorts the rest.
+
+    A task for a range of ids then finds its entries on a few pages.
+    """
     encode = msgspec.json.encode
     rows = (
         (
@@ -51,7 +59,8 @@ def add(connection: Connection, arrivals: Sequence[Arrival]) -> None:
         for each in arrivals
     )
     if arrivals:
-        copy(connection, "sync.queue", _COLUMNS, rows)
+        ordered = sorted(rows, key=itemgetter(0)) if by_aggregate else rows
+        copy(connection, "sync.queue", _COLUMNS, ordered)
 
 
 def try_take(
@@ -68,24 +77,26 @@ def try_take(
         FROM sync.queue WHERE {_OF_AGGREGATES} ORDER BY aggregate_id, id LIMIT :limit
     """
     query = f"""
-        SELECT head.id, size, received_at, entry, CASE WHEN entry IS NULL THEN head.aggregate_id END
+        SELECT head.id, size, received_at, entry, place, CASE WHEN entry IS NULL THEN head.aggregate_id END
         FROM (
             SELECT *, first_value(ctid) OVER (PARTITION BY aggregate_id ORDER BY id ROWS UNBOUNDED PRECEDING)
             FROM ({within_bytes(head, "aggregate_id, id")}) rows
         ) head LEFT JOIN LATERAL (
-            SELECT received_at, entry FROM sync.queue WHERE ctid = head.ctid AND (
+            SELECT received_at, entry, ctid::text AS place FROM sync.queue WHERE ctid = head.ctid AND (
                 head.ctid = first_value
                 OR EXISTS (SELECT FROM sync.queue WHERE ctid = first_value FOR UPDATE SKIP LOCKED)
             ) FOR UPDATE SKIP LOCKED
         ) locked ON true
     """
     rows = fetch(connection, query, kind=kind, ids=as_array(ids), limit=limit)
-    entries = [replace(_decode(body), id=id, received_at=at) for id, _, at, body, _ in rows if body]
+    entries = [replace(_decode(row[3]), id=row[0], received_at=row[2]) for row in rows if row[3]]
     entries.sort(key=attrgetter("id"))
-    if busy := {row[4] for row in rows if row[4]}:
+    if busy := {row[5] for row in rows if row[5]}:
         entries = [each for each in entries if each.event.aggregate_id not in busy]
-    sizes = {row[0]: row[1] for row in rows}
-    return Taken(entries, busy, sizes, len(rows) == limit or sum(sizes.values()) >= BATCH_BYTES)
+    places = {row[0]: row[4] for row in rows if row[4]}
+    large = {row[0]: row[1] for row in rows if row[1] > USUAL_BYTES}
+    is_cut = len(rows) == limit or sum(row[1] for row in rows) >= BATCH_BYTES
+    return Taken(entries, busy, places, large, is_cut)
 
 
 def with_ids(columns: str) -> str:
@@ -96,17 +107,23 @@ def with_ids(columns: str) -> str:
     )
 
 
-def remove(connection: Connection, ids: Collection[int]) -> None:
-    """Delete entries that this transaction has locked or added.
+def just_added(connection: Connection, ids: Collection[int]) -> Places:
+    """Return the places of entries that this transaction has added.
 
     Another entry may have one of these ids, if someone has restarted the sequence.
     """
-    statement = f"""
-        DELETE FROM sync.queue
-        WHERE ctid = ANY(ARRAY({with_ids("ctid")})) AND CAST(pg_current_xact_id() AS xid) IN (xmax, xmin)
+    query = f"""
+        SELECT id, ctid::text FROM ({with_ids("id, ctid, xmin")}) entries
+        WHERE xmin = CAST(pg_current_xact_id() AS xid)
     """
-    if ids:
-        run(connection, statement, ids=as_array(ids))
+    return dict(fetch(connection, query, ids=as_array(ids))) if ids else {}
+
+
+def remove(connection: Connection, places: Places) -> None:
+    """Delete entries that this transaction has locked or added."""
+    statement = "DELETE FROM sync.queue WHERE ctid = ANY(CAST(:places AS tid[]))"
+    if places:
+        run(connection, statement, places=as_array(places.values()))
 
 
 def newest_ids(connection: Connection, owners: Collection[UUID]) -> dict[Identity, int]:

@@ -63,9 +63,8 @@ def save(connection: Connection, roles: Sequence[Role], actor: str) -> None:
             {at("grant_step")}, :actor, grant_event, {revocation}
         FROM {new} WHERE id IS NULL
     """
-    if any(
-        role.id for role in roles
-    ):  # It is one statement, so that all the steps count from one time.
+    if any(role.id for role in roles):
+        # It is one statement, so that all the steps count from one time.
         statement = f"""
             WITH revoking AS (
                 UPDATE identity.role_assignments old SET (@{columns}) = ({revocation})

@@ -55,9 +55,7 @@ class Entry(Struct, frozen=True, gc=False, omit_defaults=True):
     origin: Origin = "kafka"
     authority: Authority = "ordinary"
     repeat: bool = False  # An earlier record of this aggregate had the same EventId.
-    reuses_id: bool = (
-        False  # That record was imported or had another Version: this is no redelivery.
-    )
+    reuses_id: bool = False  # That record was imported or had another Version.
     first_id: int = 0  # The id of the entry whose place it takes, as a correction does.
     id: int = 0
     received_at: datetime | None = None

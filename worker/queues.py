@@ -13,7 +13,7 @@ import msgspec
 from kombu.exceptions import KombuError
 from redis import RedisError
 
-from domain.events import Aggregate, AggregateType
+from domain.events import AGGREGATE_TYPES, AggregateType
 from runtime.errors import Failure, Outage, WrongCall
 from runtime.outages import OutageBackoff
 from runtime.settings import Redis, Work
@@ -59,19 +59,20 @@ def send(task: str, *arguments: object, **options: Any) -> bool:
 
 
 def send_sync(
-    keys: Collection[Aggregate], *, urgent: bool, batched: bool = True, **options: Any
+    keys: Collection[tuple[AggregateType, UUID | str]],
+    *,
+    urgent: bool,
+    batched: bool = True,
+    **options: Any,
 ) -> None:
     """Send `sync` tasks for the aggregates, tenants first.
 
     A task carries up to TASK_SIZE aggregates if `batched` is set, and otherwise one.
     """
     size = Work.load().task_size if batched else 1
-    ids: dict[AggregateType, dict[UUID, None]] = {"Tenant": {}, "User": {}}
-    for kind, key in keys:
-        ids[kind][key] = None
     priority = 0 if urgent else BACKGROUND_PRIORITY
-    for kind, distinct in ids.items():
-        texts = msgspec.to_builtins(list(distinct))
+    for kind in AGGREGATE_TYPES:
+        texts = list(dict.fromkeys(msgspec.to_builtins([key for own, key in keys if own == kind])))
         for start in range(0, len(texts), size):
             send("sync", kind, texts[start : start + size], priority=priority, **options)
 

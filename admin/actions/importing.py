@@ -13,7 +13,6 @@ from msgspec.structs import replace
 
 from admin.actions import audit
 from admin.actions.audit import Actor
-from bridge import intake
 from bridge.imports.export import Export
 from db import entries
 from db.bulk import now
@@ -23,6 +22,7 @@ from domain.entries import Arrival
 from domain.events import Event
 from runtime.errors import Failure
 from tasks import scheduling
+from worker import queues
 
 OnBadItem = Callable[[Arrival], None]
 
@@ -59,7 +59,7 @@ class Run:
                 details = {"run": self.id, "origin": self.origin}
                 audit.record(connection, self.actor, self.source, self.reason, **details)
             stored, known = entries.add_unless_known(connection, usable)
-        intake.enqueue(stored)
+        queues.send_sync([each.event.aggregate for each in stored], urgent=False)
         self.stored += len(stored)
         self.known += len(known)
 

@@ -15,7 +15,7 @@ from admin.actions.display import in_words
 from admin.actions.explanations import SKIP_REASONS
 from admin.actions.planning import Action, Report, Step, digest
 from admin.actions.refusals import Invalid, NotFound, checked_code, is_possible_id
-from db import aggregates, journal, set_aside
+from db import aggregates, journal, queue, set_aside
 from db.bulk import BATCH_BYTES
 from db.engine import after_commit
 from db.reports import dlq
@@ -160,7 +160,8 @@ def hand_back(connection: Connection, done: list[Outcome], queued: Sequence[Entr
         if own := [each for each in done if each.entry.event.aggregate_type == kind]:
             ids = {each.entry.event.aggregate_id for each in own}
             states = aggregates.read(connection, kind, ids)
-            leaving = {each.id for each in queued} & {each.entry.id for each in own}
+            successors = {each.id for each in queued} & {each.entry.id for each in own}
+            leaving = queue.just_added(connection, successors)
             end_holds(connection, outcomes.save(connection, kind, own, states, states, leaving))
     entries = [each.entry for each in done if each.entry.is_open] + list(queued)
     due = [each.event.aggregate for each in entries]

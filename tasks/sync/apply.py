@@ -67,10 +67,7 @@ def apply(connection: Connection, batch: Batch) -> Commit:
     changed, busy = loaded.replicas.values(), loaded.busy
     replicas.save(connection, kind, changed)
     states = {key: each.state for key, each in loaded.replicas.items()}
-    leaving_queue = [
-        each.id for each in work.queued if not (busy and each.event.aggregate_id in busy)
-    ]
-    outcomes.save(connection, kind, decided, states, work.stored, leaving_queue)
+    outcomes.save(connection, kind, decided, states, work.stored, work.leaving_queue(busy))
     if count:
         mass_change.save_count(connection, kind, count, limit)
     put_off = entries.put_off(connection, kind, busy, batch.put_off_seconds)
@@ -102,8 +99,7 @@ def give_up(connection: Connection, batch: Batch) -> Commit:
             work.states[key] = work.states[key].restricted_by(
                 replace(entry.event, status="Blocked")
             )
-    leaving_queue = [each.id for each in work.queued]
-    outcomes.save(connection, batch.kind, done, work.states, work.stored, leaving_queue)
+    outcomes.save(connection, batch.kind, done, work.states, work.stored, work.leaving_queue())
     outcomes.count(connection, batch.kind, done)
     return Commit(done, work.already_judged, put_off=work.busy)
 

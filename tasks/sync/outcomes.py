@@ -1,7 +1,7 @@
 """Stores what became of entries, for a task and an operator alike. Hold the aggregates' lock."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from uuid import UUID, uuid4
 
 from msgspec.structs import replace
@@ -18,6 +18,7 @@ from db import (
     sync_states,
 )
 from db.aggregates import States
+from db.queue import Places
 from domain.changes import LOSSES
 from domain.entries import Entry, Outcome, by_aggregate
 from domain.events import NIL, AggregateType, Code
@@ -32,17 +33,17 @@ def save(
     outcomes: Sequence[Outcome],
     states: States,
     stored: States,
-    queued: Collection[int] = (),
+    queued: Places | None = None,
 ) -> States:
     """Store the entries and the aggregates' states, and the sync states and tickets that follow.
 
-    `stored` has the states as they were loaded, and `queued` the ids that now leave the queue.
+    `stored` has the states as they were loaded, and `queued` the entries that now leave the queue.
     Return the states as they were saved.
     """
     states = states | contradictions.close_settled(connection, kind, states)
     # One task may set an entry aside and close it.
     final = {each.entry.id: each for each in outcomes}
-    still_open = entries.save(connection, final, queued)
+    still_open = entries.save(connection, final, queued or {})
     journal.add_tries(connection, outcomes)
 
     # A task has loaded only part of what is set aside, so these few aggregates are looked at again.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from db import aggregates, entries, queue, set_aside
-from db.aggregates import USUAL_BYTES, States
+from db.aggregates import States
 from domain import duplicates
 from domain.entries import Entry, by_aggregate
 from domain.events import AggregateType
@@ -24,6 +24,7 @@ class Work:
 
     busy: set[UUID]  # Aggregates that another task or an operator holds.
     stored: States  # The states as they were loaded. A new aggregate has none.
+    places: queue.Places
     states: States = field(default_factory=dict)  # One for each aggregate that has work.
     queued: list[Entry] = field(default_factory=list)  # These leave the queue, re-read ones too.
     already_judged: list[Entry] = field(default_factory=list)  # Records that were read twice.
@@ -31,6 +32,14 @@ class Work:
     aside: dict[UUID, list[Entry]] = field(default_factory=dict)
     resent: list[Entry] = field(default_factory=list)  # Dead letters with a due entry's EventId.
     remaining: Collection[UUID] = ()  # Aggregates that may have more due than fitted.
+
+    def leaving_queue(self, left_out: Collection[UUID] = ()) -> queue.Places:
+        """Return the places of the queued entries, less those of the aggregates that were left out."""
+        return {
+            each.id: self.places[each.id]
+            for each in self.queued
+            if not (left_out and each.event.aggregate_id in left_out)
+        }
 
 
 def take(
@@ -46,7 +55,7 @@ def take(
         kind,
         {each.event.aggregate_id for each in new.entries} if queue_has_more else free,
     )
-    work = Work(new.busy | busy, stored)
+    work = Work(new.busy | busy, stored, new.places)
 
     states = _with_sizes(stored, new)
     limit = aggregates.batch_size(states.values())
@@ -63,7 +72,7 @@ def take(
     if queue_has_more or len(due) > limit or len(retries) >= set_aside.MOST_SCHEDULED:
         work.remaining = ids
 
-    work.queued = [each for each in due[:limit] if each.id in new.sizes]
+    work.queued = [each for each in due[:limit] if each.id in new.places]
     due = due[:limit]
     work.due = by_aggregate(due)
     # Only an aggregate with a history, or with several entries, can have a repeat.
@@ -80,8 +89,8 @@ def take(
 def _with_sizes(stored: States, new: queue.Taken) -> States:
     """Return the states, each with the size of its aggregate's largest entry so far."""
     states = dict(stored)
-    for entry in new.entries:
-        if (size := new.sizes[entry.id]) > USUAL_BYTES:
+    for entry in new.entries if new.large else ():
+        if size := new.large.get(entry.id):
             state = states.get(entry.event.aggregate_id, _NEW)
             states[entry.event.aggregate_id] = replace(state, size=max(state.size, size))
     return states

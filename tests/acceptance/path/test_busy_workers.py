@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from consumer.polling import BATCH_SIZE
 from tests.support import builders as b
 from tests.support import stored, triggers
 from tests.support.waiting import wait_for
@@ -42,11 +43,30 @@ def test_a_moderate_rate_shares_tasks_once_they_pile_up(deployment):
     def newest_task_is_a_batch():
         deployment.send(*[b.user(id=b.new_id()) for _ in range(8)])
         if newest := deployment.redis.lindex("sync", 0):
-            (_, keys), *_ = json.loads(base64.b64decode(json.loads(newest)["body"]))
-            return len(keys) > 1
+            return len(ids_of(newest)) > 1
         return False
 
     wait_for(newest_task_is_a_batch)
+
+
+def test_a_backlog_is_shared_out_by_ranges_of_ids_and_each_user_gets_a_task(deployment):
+    """No worker runs, so the first task keeps the workers busy for good, and no sweeper helps out."""
+    users = {b.new_id() for _ in range(4 * BATCH_SIZE)}
+    deployment.send(*[b.user_blocked(1, key) for key in users])
+    deployment.start("bridge")
+
+    def tasks():
+        return [ids_of(each) for each in deployment.redis.lrange("sync", 0, -1)]
+
+    wait_for(lambda: sum(map(len, tasks())) == len(users))
+    assert {key for each in tasks() for key in each} == users
+    first_digits = [{key[0] for key in each} for each in tasks() if len(each) > 1_000]
+    assert min(map(len, first_digits)) < 16
+
+
+def ids_of(task):
+    (_, keys), *_ = json.loads(base64.b64decode(json.loads(task)["body"]))
+    return keys
 
 
 def is_prefetched(deployment):

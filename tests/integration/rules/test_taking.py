@@ -48,7 +48,7 @@ def test_a_nameless_letter_that_two_transactions_loaded_is_closed_once(sync, pin
         transitions.replay(letter, letter.event),
     ):
         with transaction() as connection:
-            entries.save(connection, {letter.id: outcome}, ())
+            entries.save(connection, {letter.id: outcome}, {})
 
     assert [each["state"] for each in stored.entries(database, id=letter.id)] == ["skipped"]
 
