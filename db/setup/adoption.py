@@ -29,12 +29,21 @@ _ALSO_ADOPTED = ("talent_sync_states", "author_replicas", "company_replicas")
 # function of ours, or every writer would need EXECUTE.
 _OTHERS = "current_setting('talent_sync.is_sync', true) IS DISTINCT FROM 'on'"
 _GUARDED = f"{_OTHERS} OR OLD.talent_status = NEW.talent_status OR NEW.blocked_at_adoption"
+_MAY_REVOKE = """(has_table_privilege('identity.refresh_sessions', 'SELECT')
+    AND has_table_privilege('identity.refresh_sessions', 'UPDATE'))"""
 _TRIGGERS = (
     (companies, "talent_restricts_company", "UPDATE", _GUARDED, "guard_company"),
     (users, "talent_restricts_user", "UPDATE", _GUARDED, "guard_user"),
     (companies, "older_sync_adds_company", "INSERT", _OTHERS, "guard_company"),
     (users, "older_sync_adds_user", "INSERT", _OTHERS, "guard_user"),
-    (users, "block_ends_sessions", "UPDATE", _OTHERS, "sign_out_blocked"),
+    (users, "block_ends_sessions", "UPDATE", f"{_OTHERS} AND {_MAY_REVOKE}", "sign_out_blocked"),
+    (
+        users,
+        "owner_ends_sessions",
+        "UPDATE",
+        f"{_OTHERS} AND NOT {_MAY_REVOKE}",
+        "sign_out_as_owner",
+    ),
     (users, "new_phone_is_e164", "INSERT", _OTHERS, "check_phone"),
     (users, "changed_phone_is_e164", "UPDATE", _OTHERS, "check_phone"),
 )

@@ -14,7 +14,7 @@ BEGIN
     -- An older sync that is in charge speaks for Talent. So it sets and lifts only Talent's part.
     IF NEW.@replica_version > coalesce(OLD.@replica_version, -1) AND NEW.@status IS DISTINCT FROM OLD.@status
         AND (talents IS NOT NULL OR OLD.@status IN ('{blocked}', 'Archived'))
-        AND NEW.talent_status IS NOT DISTINCT FROM OLD.talent_status
+        AND NEW.talent_status IS NOT DISTINCT FROM OLD.talent_status AND NEW.@sync_source = 'TalentIdentity'
     THEN
         IF identity.older_sync_is_in_charge() THEN
             UPDATE identity.{table} t SET talent_status = talents,

@@ -23,9 +23,9 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- Signs out a user whom other code blocks or archives. That code may have no privilege on the sessions.
-CREATE OR REPLACE FUNCTION identity.sign_out_blocked() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- Signs out a user whom other code blocks or archives. It runs as that code does, and so do PIN's
+-- own triggers on the sessions.
+CREATE OR REPLACE FUNCTION identity.sign_out_blocked() RETURNS trigger LANGUAGE plpgsql AS $$
 #variable_conflict use_variable
 DECLARE
     who uuid := NEW.@id;
@@ -36,3 +36,9 @@ BEGIN
     END IF;
     RETURN NULL;
 END $$;
+
+-- A copy of it for code that has no privilege on the sessions.
+DO $$ BEGIN
+    EXECUTE replace(pg_get_functiondef('identity.sign_out_blocked'::regproc), 'sign_out_blocked', 'sign_out_as_owner');
+END $$;
+ALTER FUNCTION identity.sign_out_as_owner() SECURITY DEFINER SET search_path = pg_catalog, pg_temp;

@@ -287,6 +287,15 @@ def test_the_older_sync_lifts_its_own_blocks_and_never_pins(bridged, migrate, pi
     assert pin.user(old.SAME)["status"] == "Active"
 
 
+def test_the_older_sync_speaks_for_talent_only_in_talents_rows(bridged, migrate):
+    migrate()
+    old.add_user(bridged, old.NEW, company=None)
+    write = "UPDATE identity.users SET status = 'Blocked', replica_version = 0 WHERE id = :id"
+    bridged.run(write, id=old.NEW)
+
+    assert bridged.value("SELECT identity.set_user_status(:id, 'Active')", id=old.NEW) == "Active"
+
+
 def test_with_no_older_sync_a_higher_replica_version_lifts_nothing(database, migrate, sync):
     migrate()
     sync.one_by_one(b.tenant(), b.user(Status="Blocked"))

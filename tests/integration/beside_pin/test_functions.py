@@ -200,6 +200,33 @@ def test_a_plain_update_that_blocks_revokes_the_sessions_for_good(pin, status):
         assert pin.sessions(key) == ["Revoked"]
 
 
+def test_pins_own_trigger_on_the_sessions_finds_its_tables_when_pin_blocks(pin):
+    pin.db.run("""
+        CREATE TABLE public.sign_outs (user_id uuid);
+        CREATE FUNCTION public.note_sign_out() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN INSERT INTO sign_outs VALUES (NEW.user_id); RETURN NULL; END';
+        CREATE TRIGGER note AFTER UPDATE ON identity.refresh_sessions
+        FOR EACH ROW EXECUTE FUNCTION public.note_sign_out()
+    """)
+    try:
+        assert set_user(pin, "Blocked") == "Blocked"
+        assert pin.db.value("SELECT user_id::text FROM public.sign_outs") == b.USER
+    finally:
+        pin.db.run("DROP TABLE public.sign_outs; DROP FUNCTION public.note_sign_out CASCADE")
+
+
+def test_a_writer_with_no_privilege_on_the_sessions_revokes_them_too(pin):
+    with pin.db.engine.connect() as connection:  # It rolls back, and so leaves no role behind.
+        connection.exec_driver_sql("""
+            CREATE ROLE only_users; GRANT USAGE ON SCHEMA identity TO only_users;
+            GRANT SELECT, UPDATE ON identity.users TO only_users; SET LOCAL ROLE only_users;
+            UPDATE identity.users SET status = 'Blocked'; RESET ROLE
+        """)
+        sessions = connection.scalars(text("SELECT status FROM identity.refresh_sessions")).all()
+
+    assert sessions == ["Revoked"]
+
+
 @pytest.mark.parametrize("phone", ["89161234567", "+7 916 765-43-21", "", "+79167654321\n"])
 def test_a_new_number_must_be_e164(pin, phone):
     with pytest.raises(DBAPIError, match=r"not E\.164"):
