@@ -23,7 +23,12 @@ def read_again(connection: Connection, letters: list[Entry], body: bytes | None)
         record = stored[letter.id]
         corrected = record if body is None else replace(record, value=body, decoded=None)
         new = read(corrected, letter.origin, "correction")
-        arrivals.append(Arrival(new.record, replace(new.entry, first_id=letter.arrival)))
+        entry = replace(new.entry, first_id=letter.arrival)
+        if (
+            corrected.value == b""
+        ):  # An erasure has emptied it, so only the letter knows whose it is.
+            entry = replace(entry, event=letter.event, key=letter.key)
+        arrivals.append(Arrival(new.record, entry))
     arrivals = intake.with_keys_settled(connection, arrivals)
     identities = [
         identity_of(new.entry)

@@ -215,14 +215,15 @@ def test_the_report_says_what_could_still_hold_or_bring_back_the_data(sync, pin,
 
 
 @pytest.mark.parametrize("fields", [{"Status": "Gone"}, {"Version": "x"}])
+@pytest.mark.parametrize("key", [b.USER, None])
 def test_a_record_that_may_hide_a_block_of_an_erased_user_is_a_dead_letter_with_no_data(
-    sync, pin, cli, postgres, export, fields
+    sync, pin, cli, postgres, export, fields, key
 ):
     sync.one_by_one(b.tenant(), person(1))
     pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.USER)
     assert cli("erase", b.USER, "--reason", "asked").code == 0
 
-    sync.together(record(person(2, **fields), key=b.USER))
+    sync.together(record(person(2, **fields), key=key))
 
     assert cli("dlq", "replay", "--all").code == 0
     sync.work()
