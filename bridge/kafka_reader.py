@@ -46,7 +46,8 @@ def run() -> None:
 
     positions, backlog = PositionTracker("bridge", advice), queues.live_backlog_seconds
     store = partial(_store, tasks)
-    consume(Subscription(topics.bridge_group, topics.incoming, positions, store, upkeep, backlog))
+    group, incoming = topics.bridge_group, topics.incoming
+    consume(Subscription(group, incoming, positions, store, upkeep, backlog, tasks.flush))
 
 
 class TaskSender:
@@ -62,17 +63,21 @@ class TaskSender:
         self._since = 0.0
 
     def send(self, keys: list[Aggregate], batch: Fetched) -> None:
+        """Send the tasks for a batch's aggregates, now or with those of later batches."""
         if not self._gathered:
             self._since = time.monotonic()
-        self._gathered += msgspec.to_builtins(keys)  # As text, ids are smaller and quicker to sort.
         has_time = time.monotonic() - self._since < GATHERING_SECONDS
-        if batch.is_in_backlog and has_time and queues.live_backlog_seconds():
-            return
-        gathered, self._gathered = self._gathered, []
-        if len(gathered) > len(keys):
-            queues.send_sync(sorted(gathered), urgent=True)
-        else:
+        can_wait = batch.is_in_backlog and has_time and queues.live_backlog_seconds()
+        if not (can_wait or self._gathered):
             queues.send_sync(keys, urgent=True, batched=batch.burst)
+            return
+        self._gathered += msgspec.to_builtins(keys)  # As text, ids are smaller and quicker to sort.
+        if not can_wait:
+            self.flush()
+
+    def flush(self) -> None:
+        gathered, self._gathered = self._gathered, []
+        queues.send_sync(sorted(gathered), urgent=True)
 
 
 def _store(tasks: TaskSender, connection: Connection, batch: Fetched) -> AfterCommit:

@@ -54,6 +54,9 @@ class Subscription:
     store: Callable[[Connection, Fetched], AfterCommit]
     upkeep: Callable[[Connection], None]  # Runs as a session starts, and then every few seconds.
     backlog_seconds: Callable[[], float] = lambda: 0  # Tells how far the workers are behind.
+    flush: Callable[[], None] = lambda: (
+        None
+    )  # Runs when no message has come, and as a session ends.
 
 
 def consume(subscription: Subscription) -> None:
@@ -78,6 +81,7 @@ def consume(subscription: Subscription) -> None:
     def run_session(leaving: ExitStack) -> None:
         session = _Session(subscription, backoff, heartbeat)
         leaving.callback(session.leave)
+        leaving.callback(subscription.flush)
         session.run(stop)
 
     while not stop.is_set():
@@ -122,6 +126,8 @@ class _Session:
         )
         while not stop.is_set():
             self._fetch()
+            if not self.messages:
+                self.subscription.flush()
             if self.fetched:
                 self._store()
             if time.monotonic() - self.committed_at >= COMMIT_PERIOD_SECONDS:
