@@ -27,7 +27,7 @@ _OUTGOING = {
     },
     outgoing.PUBLISHED_HEADER: {
         "type": "string",
-        "description": "How many messages came before this batch. The sync notices a restore by it.",
+        "description": "The sync's own count of messages, by which it notices a restore.",
     },
 }
 _KEY = {"type": "string", "format": "uuid", "description": "The entity's id."}

@@ -8,10 +8,10 @@ from sqlalchemy import Connection
 
 from db.bulk import as_array, as_json, load, run
 from domain.lost_messages import LostMessage
-from domain.outgoing import RESTRICTED
+from domain.status import RESTRICTED
 
 _COLUMNS = LostMessage.__struct_fields__
-_IS_RESTRICTED = f"status IN {RESTRICTED}"
+_IS_RESTRICTED = f"status IN {tuple(RESTRICTED)}"
 
 
 def add(connection: Connection, messages: Sequence[LostMessage]) -> None:

@@ -41,7 +41,8 @@ class Standing(NamedTuple):
     """Holds what the relay must know before it sends a batch."""
 
     incarnation: str  # It changes when the server starts, and when the tables are restored.
-    is_checked: bool  # Whether `restore_check` has looked at this incarnation.
+    checked: str | None  # The incarnation that `restore_check` last looked at.
+    mark: str | None  # Random. It tells this database's messages from another's.
     published: int  # How many messages Kafka has acknowledged.
     step: Step | None  # The step of the recovery, if one is under way,
     seconds: float  # and how long ago the restore was noticed.
@@ -49,12 +50,11 @@ class Standing(NamedTuple):
 
 def standing(connection: Connection) -> Standing:
     query = """
-        SELECT incarnation,
-            EXISTS (SELECT FROM sync.reading_settings WHERE role = 'relay' AND settings ? incarnation),
+        SELECT incarnation, settings->>'checked', settings->>'mark',
             (SELECT coalesce(sum(value), 0)::bigint FROM ops.counters WHERE name = :counter),
             step, coalesce(date_part('epoch', now() - noticed_at), 0)
         FROM concat(pg_postmaster_start_time(), ' ', pg_relation_filepath('identity.outbox')) incarnation
-        LEFT JOIN ops.recovery ON true
+        LEFT JOIN sync.reading_settings ON role = 'relay' LEFT JOIN ops.recovery ON true
     """
     return Standing(*fetch(connection, query, counter=PUBLISHED.name)[0])
 

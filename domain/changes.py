@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from domain.entities import Entity, User
 from domain.events import TalentStatus
-from domain.status import ARCHIVED
+from domain.status import RESTRICTED
 
 Effect = Literal[
     "created",
@@ -40,11 +40,6 @@ LOSSES: dict[Effect, str] = {
     "phone_lost": "cleared_phone",
 }
 
-_RESTRICTED: dict[str, TalentStatus] = {
-    "Blocked": "Blocked",
-    "Suspended": "Blocked",
-    ARCHIVED: "Deleted",
-}
 _STANDING = {"status", "company_id", "phone_number"}
 _BOOKKEEPING = {
     "version",
@@ -114,11 +109,11 @@ def row_changes(
     """Return what it does to replace the row `old` by `new`, and to grant and revoke those roles."""
     found: tuple[Effect, ...] = ("created",) if old is None else ()
     fields = () if old is None else changed_fields(old, new)
-    status = _RESTRICTED.get(new.status, "Active")
+    status = RESTRICTED.get(new.status, "Active")
     if old is None and status != "Active":
         found += effects(Standing("Active"), Standing(status))
     elif old is not None and not _STANDING.isdisjoint(fields):
-        before = standing(old, _RESTRICTED.get(old.status, "Active"))
+        before = standing(old, RESTRICTED.get(old.status, "Active"))
         found = effects(before, standing(new, status))
     if granted:
         found += ("roles_granted",)

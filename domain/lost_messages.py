@@ -13,8 +13,8 @@ from msgspec import Struct
 
 from domain.entities import Entity
 from domain.events import NIL, NO_VERSION, AggregateType
-from domain.outgoing import BLOCK_EVENTS, RESTRICTED, aggregate_type_of
-from domain.status import ARCHIVED, AggregateState
+from domain.outgoing import BLOCK_EVENTS, aggregate_type_of
+from domain.status import ARCHIVED, RESTRICTED, AggregateState
 
 
 class LostMessage(Struct, frozen=True, gc=False):

@@ -8,9 +8,9 @@ from msgspec import Struct, json
 
 from domain.entities import Company, Entity, Role, User
 from domain.events import AggregateType
+from domain.status import RESTRICTED
 
 CONTRACT_VERSION = 1
-RESTRICTED = ("Blocked", "Suspended", "Archived")
 BLOCK_EVENTS = {"UserBlockedKafkaEvent": "Blocked", "CompanySuspendedKafkaEvent": "Suspended"}
 OWN_STATUS_HEADER = "OwnStatus"
 PUBLISHED_HEADER = "PublishedBefore"

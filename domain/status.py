@@ -10,6 +10,12 @@ from msgspec.structs import replace
 from domain.events import NO_VERSION, Event, TalentStatus
 
 ARCHIVED = "Archived"
+# PIN's statuses that keep a user or a company out, each with Talent's word for it.
+RESTRICTED: dict[str, TalentStatus] = {
+    "Blocked": "Blocked",
+    "Suspended": "Blocked",
+    ARCHIVED: "Deleted",
+}
 
 
 class Heard(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True):

@@ -69,10 +69,10 @@ class Publisher:
         return self._producer
 
     def publish(
-        self, rows: list[Unsent], published: int, still_waiting: Callable[[], object]
+        self, rows: list[Unsent], published: bytes, still_waiting: Callable[[], object]
     ) -> Delivery:
         """Send the rows, and wait for Kafka's answer to each, calling `still_waiting` every few seconds."""
-        self._failed, self._delivery, self._published = [], Delivery(), b"%d" % published
+        self._failed, self._delivery, self._published = [], Delivery(), published
         if not rows:
             return self._delivery
         try:

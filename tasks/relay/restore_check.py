@@ -5,6 +5,7 @@ were published before its batch, and the relay looks at the end of PIN's topics 
 *incarnation* of the database: after a restore, a failover or a restart.
 """
 
+import secrets
 from contextlib import suppress
 
 from confluent_kafka import TopicPartition
@@ -20,14 +21,19 @@ from runtime.errors import MissingAcl, MissingTopic, Outage
 from runtime.logs import log
 from runtime.settings import Topics
 
-# The last 200 records of a partition, as librdkafka spells it. Other code may have written some of them.
-_TAIL = -2000 - 200
+# The last 2,000 records of a partition, as librdkafka spells it. Other code may have written some of them.
+_TAIL = -2000 - 2_000
+
+
+def header(standing: Standing) -> bytes:
+    """Return the value of PUBLISHED_HEADER for the next batch."""
+    return f"{standing.published} {standing.mark}".encode()
 
 
 def run(connection: Connection, standing: Standing) -> None:
     """Start the recovery if Kafka has messages that this database has lost. Hold the relay's lock."""
     try:
-        uncounted = _uncounted_messages(standing.published)
+        uncounted = _uncounted_messages(standing) if standing.mark else {}
     except Outage as outage:
         raise Outage(f"the outbox is held because {outage}") from None
     if uncounted:
@@ -38,27 +44,35 @@ def run(connection: Connection, standing: Standing) -> None:
             # Count the lost messages, or they would show the same restore after the next restart.
             lost = max(uncounted.values()) + 1 - standing.published
             counters.add(connection, {(metrics.PUBLISHED.name, ""): lost})
-    reading_settings.save(connection, "relay", standing.incarnation)
+    note = {"checked": standing.incarnation, "mark": standing.mark or secrets.token_hex(4)}
+    reading_settings.save(connection, "relay", note)
 
 
-def _uncounted_messages(published: int) -> dict[Published, int]:
-    """Return the last messages that were sent when at least `published` had been, with that number."""
+def _uncounted_messages(standing: Standing) -> dict[Published, int]:
+    """Return this database's last messages that it has not counted, each with the count in its header.
+
+    Blocks must go out all the same, so go by whatever can be read. Raise an Outage only if Kafka is silent.
+    """
     topics, errors, found = Topics.load(), kafka.Errors(), {}
     admin, unread = kafka.admin(errors), set[tuple[str, int]]()
     for topic in (topics.pin_companies_topic, topics.pin_users_topic):
         with suppress(MissingTopic):
             unread |= {(topic, number) for number in kafka.require_topic(admin, errors, topic)}
+    message = None
     try:
         with kafka.reader() as reader:
             reader.assign([TopicPartition(*place, _TAIL) for place in unread])
             messages = kafka.read(reader)
             while unread:
                 message = next(messages)
-                count = dict(kafka.headers_of(message)).get(PUBLISHED_HEADER) or b""
+                said = dict(kafka.headers_of(message)).get(PUBLISHED_HEADER) or b""
+                count, _, mark = said.decode("ascii", "replace").partition(" ")
                 if message.error():  # It marks the partition's end.
                     unread.discard(kafka.place_of(message))
-                elif count.isdigit() and int(count) >= published:
+                elif mark == standing.mark and count.isdecimal() and int(count) >= standing.published:
                     found[lost_messages.read(message.value() or b"", None)] = int(count)
-    except MissingAcl as denied:  # Blocks must go out all the same.
-        log.warning("only the bridge can notice a restore", cause=str(denied))
+    except Outage as outage:
+        if message is None and not isinstance(outage, MissingAcl):
+            raise
+        log.warning("only the bridge is sure to notice a restore", cause=str(outage))
     return {each: count for each, count in found.items() if each}

@@ -78,7 +78,7 @@ def _send_batch() -> bool:
         rows = outbox.unsent(connection, BATCH_SIZE) if has_lock else []
         # Look after reading the rows. A restore is noted before any row of its re-read is written.
         standing = recovery.standing(connection)
-        if has_lock and not standing.is_checked:
+        if has_lock and standing.checked != standing.incarnation:
             restore_check.run(connection, standing)
             return True
         if withholding.must_wait(standing):
@@ -93,7 +93,9 @@ def _send_batch() -> bool:
             outbox.remove(connection, withheld)
         # Asking for the lock again keeps the transaction from being ended as idle.
         delivery = _publisher.publish(
-            rows, standing.published, still_waiting=lambda: try_lock(connection, "relay")
+            rows,
+            restore_check.header(standing),
+            still_waiting=lambda: try_lock(connection, "relay"),
         )
         if delivery.unpublishable:
             outbox.park(connection, [row.id for row, _ in delivery.unpublishable])

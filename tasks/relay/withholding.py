@@ -15,13 +15,13 @@ from db.outbox import Unsent
 from db.recovery import Standing
 from domain.outgoing import (
     BLOCK_EVENTS,
-    RESTRICTED,
     CompanySuspendedKafkaEvent,
     Payload,
     UserBlockedKafkaEvent,
     aggregate_type_of,
     version_floor,
 )
+from domain.status import RESTRICTED
 
 PATIENCE_SECONDS = 20  # The outbox waits this long for PIN's topics to be read.
 

@@ -206,6 +206,26 @@ def test_a_worker_without_a_bridge_sends_none_of_a_backups_rows_that_pin_has_out
 
 
 @pytest.mark.slow
+def test_another_databases_messages_on_pins_topics_show_no_restore(deployment, pin):
+    def pin_sets(status):
+        deployment.db.run("SELECT identity.set_user_status(:id, :to)", id=b.INVESTOR, to=status)
+        wait_for(pin.quiet)
+
+    others = b.envelope("UserBlockedKafkaEvent", {"UserId": b.USER, "Version": 7})
+    headers = {"PublishedBefore": "5000 0f0f0f0f"}
+    deployment.send_raw(deployment.topics.pin_users_topic, b.USER, json.dumps(others), headers)
+    pin.add_investor()
+    deployment.start("worker", "beat")
+    pin_sets("Blocked")
+
+    deployment.postgres.stop()
+    deployment.postgres.start()
+    pin_sets("Active")
+
+    assert pin.incidents() == []
+
+
+@pytest.mark.slow
 def test_a_restart_is_no_restore_though_a_relay_died_before_it_noted_what_it_had_sent(
     deployment, pin
 ):
