@@ -69,7 +69,9 @@ def _uncounted_messages(standing: Standing) -> dict[Published, int]:
                 count, _, mark = said.decode("ascii", "replace").partition(" ")
                 if message.error():  # It marks the partition's end.
                     unread.discard(kafka.place_of(message))
-                elif mark == standing.mark and count.isdecimal() and int(count) >= standing.published:
+                elif (
+                    mark == standing.mark and count.isdecimal() and int(count) >= standing.published
+                ):
                     found[lost_messages.read(message.value() or b"", None)] = int(count)
     except Outage as outage:
         if message is None and not isinstance(outage, MissingAcl):

@@ -80,7 +80,7 @@ def operator_kind(kind):
     }
 
 
-def deploy(cluster, namespace, values):
+def install(cluster, namespace, values):
     """Install or upgrade the release, and return its hooks, which the server has only checked."""
     place = ("talent-sync", "--namespace", namespace)
     options = ("--install", "--no-hooks", "--values", "-")
@@ -103,12 +103,12 @@ def test_the_chart_and_the_image_name_this_release():
 def test_the_chart_installs_with_two_values_and_upgrades_to_every_option(cluster):
     cluster.create(operator_kind("ServiceMonitor"), operator_kind("PrometheusRule"))
     add_namespace(cluster, "production")
-    [migrate] = deploy(cluster, "production", LEAST)
+    [migrate] = install(cluster, "production", LEAST)
     before = cluster.get("deployments", "production")
     assert pod_of(migrate)["spec"]["containers"][0]["args"] == ["migrate"]
     assert {pod_of(each)["spec"]["containers"][0]["name"] for each in before} == set(ROLES)
 
-    hooks = deploy(cluster, "production", EVERYTHING)
+    hooks = install(cluster, "production", EVERYTHING)
 
     optional = "cronjobs,ingresses,horizontalpodautoscalers,servicemonitors,prometheusrules"
     objects = cluster.get(f"{optional},deployments,poddisruptionbudgets,services", "production")
@@ -176,7 +176,7 @@ def test_the_containers_carry_a_block_and_pass_their_probes(
             "topics": {"enabled": True, "args": ["--incoming", "--partitions", 3]},
             "verify": {"enabled": True, "url": empty_talent},
         }
-        hooks = deploy(cluster, "staging", values)
+        hooks = install(cluster, "staging", values)
         stored = {each["metadata"]["name"]: each for each in cluster.get("secrets", "staging")}
 
         def local(workloads):

@@ -46,6 +46,8 @@ def test_a_failover_that_loses_only_what_the_relay_sent_is_an_incident_too(deplo
     pin, pair = Pin(deployment.db), deployment.postgres
     deployment.start("worker", "beat", worker_concurrency=1)
     pin.add_investor()
+    deployment.db.run("SELECT identity.set_user_status(:id, 'Invited')", id=b.INVESTOR)
+    wait_for(pin.quiet)  # The relay has run, and so the standby gets the mark of its messages.
     wait_for_the_standby(pair)
     pair.standby.stop()
     deployment.db.run("SELECT identity.set_user_status(:id, 'Blocked')", id=b.INVESTOR)

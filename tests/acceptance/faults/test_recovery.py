@@ -173,6 +173,7 @@ def test_a_bridge_notices_an_emptied_database_before_it_has_told_kafka_any_offse
     topic, tracker = deployment.topics.users_topic, PositionTracker("bridge", "")
     consumer, admin = clients.consumer(deployment.topics.bridge_group), clients.admin()
     partitions = [TopicPartition(topic, 0)]
+    deployment.ends(topic)  # This waits until the new topic has its leaders.
     tracker.take_up(consumer, admin, partitions, kept=())
     tracker.advanced({(topic, 0): 5}, {(topic, 0): 0})
     stored.forget_positions(deployment.db, "bridge")

@@ -8,6 +8,7 @@ from tests.support import stored
 from tests.support.database import create_database, drop_database
 from tests.support.setups import JUNK
 from tests.support.waiting import wait_for
+from worker.main_process import WORKERS_KEY
 
 
 @pytest.fixture
@@ -63,6 +64,7 @@ def test_a_queue_that_no_worker_serves_is_named_as_a_stopped_role_is(deployment,
 
     pid = only.tree()[0].pid
     only.kill()
+    deployment.redis.delete(WORKERS_KEY)  # Its name leaves Redis before its heartbeat is old.
     stored.make_worker_look_killed(deployment.db, pid)
 
     assert status()["healthy"] is False
