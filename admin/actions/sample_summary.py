@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from bridge import intake
-from domain.events import FIELDS, AggregateType, Code
+from domain.events import FIELDS, AggregateType, Code, Event
 from domain.records import Record
 from domain.wire import guesses, spelling
 from domain.wire.guesses import NO_GUESS
@@ -32,8 +32,11 @@ class SampleSummary:
         self.came: dict[AggregateType, set[str]] = {}  # The fields that some snapshot had.
         self.paths: dict[tuple[AggregateType, str], list[str]] = defaultdict(list)  # Guesses too.
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Record, event: Event) -> None:
         """Note what is unknown in the record. Read an unknown event as what it probably is."""
+        kind, is_sound = event.aggregate_type, not (event.flaw or event.mismatch)
+        if is_sound and event.is_snapshot and self.came.get(kind) == set(FIELDS[kind]):
+            return  # A second reading would find nothing new.
         with suppress(Flawed):  # The record's own line says what is wrong.
             parts = self.reader.envelope(record)
             event_type = parts.get("eventtype")

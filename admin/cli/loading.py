@@ -171,7 +171,7 @@ def validate(
         for batch in counted_batches(export, counts, lambda _: None):
             for each in batch:
                 say(f"{each.record.position}: {describe(each.event, values)}")
-                summary.add(each.record)
+                summary.add(each.record, each.event)
     say(_summarise_counts(counts))
     for line in summary.lines():
         say(line)

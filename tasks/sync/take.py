@@ -72,8 +72,8 @@ def take(
     if queue_has_more or len(due) > limit or len(retries) >= set_aside.MOST_SCHEDULED:
         work.remaining = ids
 
-    work.queued = [each for each in due[:limit] if each.id in new.places]
     due = due[:limit]
+    work.queued = [each for each in due if each.id in new.places]
     work.due = by_aggregate(due)
     # Only an aggregate with a history, or with several entries, can have a repeat.
     if stored or len(work.due) < len(due):
