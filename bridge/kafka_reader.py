@@ -27,9 +27,8 @@ from tasks.event_log import span_of
 from tasks.running import one_turn
 from worker import queues
 
-GATHERING_SECONDS = (
-    3  # Less than half of the sweeper's grace, after which it would send these tasks too.
-)
+# Less than half of the sweeper's grace, after which it would send these tasks too.
+GATHERING_SECONDS = 3
 
 
 def run() -> None:

@@ -54,9 +54,8 @@ class Subscription:
     store: Callable[[Connection, Fetched], AfterCommit]
     upkeep: Callable[[Connection], None]  # Runs as a session starts, and then every few seconds.
     backlog_seconds: Callable[[], float] = lambda: 0  # Tells how far the workers are behind.
-    flush: Callable[[], None] = lambda: (
-        None
-    )  # Runs when no message has come, and as a session ends.
+    # Runs when no message has come, and as a session ends.
+    flush: Callable[[], None] = lambda: None
 
 
 def consume(subscription: Subscription) -> None:

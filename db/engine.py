@@ -73,8 +73,9 @@ def connect(database_url: str | Callable[[], str]) -> Engine:
     def open_connection(_dialect: object, record: Any, _args: object, given: dict[str, Any]) -> Any:
         url = database_url() if callable(database_url) else database_url
         connection = psycopg.connect(**given | _connection_options(url))
-        record.info["log_settings"] = _allowed_log_settings(connection)
-        record.info["is_direct"] = _is_direct(connection)
+        with connection.transaction():
+            record.info["log_settings"] = _allowed_log_settings(connection)
+            record.info["is_direct"] = _is_direct(connection)
         return connection
 
     return pool
@@ -87,14 +88,12 @@ def _allowed_log_settings(connection: "psycopg.Connection[Any]") -> dict[str, st
     query = f"""
         SELECT name FROM unnest(%s::text[]) name WHERE current_setting(name, true) IS NOT NULL AND {allowed}
     """
-    with connection.transaction():
-        return {name: "0" for (name,) in connection.execute(query, [_LOG_SETTINGS])}
+    return {name: "0" for (name,) in connection.execute(query, [_LOG_SETTINGS])}
 
 
 def _is_direct(connection: "psycopg.Connection[Any]") -> bool:
     """Return whether the session is ours alone. A pooler such as PgBouncer makes up a process id."""
-    with connection.transaction():
-        [(server_pid,)] = connection.execute("SELECT pg_backend_pid()")
+    [(server_pid,)] = connection.execute("SELECT pg_backend_pid()")
     return bool(server_pid == connection.info.backend_pid)
 
 

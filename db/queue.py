@@ -89,13 +89,20 @@ def try_take(
         ) locked ON true
     """
     rows = fetch(connection, query, kind=kind, ids=as_array(ids), limit=limit)
-    entries = [replace(_decode(row[3]), id=row[0], received_at=row[2]) for row in rows if row[3]]
+    entries, busy, places, large, total = [], set(), {}, {}, 0
+    for id, size, received_at, body, place, busy_id in rows:
+        total += size
+        if size > USUAL_BYTES:
+            large[id] = size
+        if busy_id:
+            busy.add(busy_id)
+        else:
+            entries.append(replace(_decode(body), id=id, received_at=received_at))
+            places[id] = place
     entries.sort(key=attrgetter("id"))
-    if busy := {row[5] for row in rows if row[5]}:
+    if busy:
         entries = [each for each in entries if each.event.aggregate_id not in busy]
-    places = {row[0]: row[4] for row in rows if row[4]}
-    large = {row[0]: row[1] for row in rows if row[1] > USUAL_BYTES}
-    is_cut = len(rows) == limit or sum(row[1] for row in rows) >= BATCH_BYTES
+    is_cut = len(rows) == limit or total >= BATCH_BYTES
     return Taken(entries, busy, places, large, is_cut)
 
 
