@@ -57,9 +57,8 @@ def raise_if_any_row_would_fail(kind: AggregateType, refusal: Refused, lock_seco
     """
     with transaction(lock_seconds=lock_seconds) as connection:
         schema.require_current(connection)
-        if refusal.sqlstate == InsufficientPrivilege.sqlstate and (
-            problem := checks.row_security_problem(connection)
-        ):
+        is_denied = refusal.sqlstate == InsufficientPrivilege.sqlstate
+        if is_denied and (problem := checks.row_security_problem(connection)):
             raise Outage(f"{problem}: give it BYPASSRLS")
         write_no_rows(connection)
         sample = set(aggregates.sample(connection, kind, SAMPLE_ROWS))
@@ -69,7 +68,8 @@ def raise_if_any_row_would_fail(kind: AggregateType, refusal: Refused, lock_seco
     while sample and alike < PROOF_ROWS:
         try:
             with transaction(lock_seconds=lock_seconds) as connection:
-                if rows := list(table.try_lock(connection, [sample.pop()])[0].values()):
+                locked, _ = table.try_lock(connection, [sample.pop()])
+                if rows := list(locked.values()):
                     table.save(connection, [], rows)
                     table.publish(connection, rows)
                     connection.rollback()

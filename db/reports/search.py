@@ -38,7 +38,7 @@ class Found:
 
     @property
     def is_exact(self) -> bool:
-        """Return whether the query is true of it now, and is not just a part or a likeness of its name."""
+        """Return whether the match is current and whole, unlike a former phone or a part of a name."""
         return self.rank < 7
 
 
@@ -141,7 +141,10 @@ def _companies(connection: Connection, said: list[str], words: str, similar: boo
 
 
 def users_of(company_id: UUID, only_stuck: bool) -> Listing[Found]:
-    """List a company's users, with those whose set-aside snapshot names it. Those alone may be asked for."""
+    """List a company's users, and the users whose set-aside snapshot names the company.
+
+    With `only_stuck`, leave out the users who have no set-aside event.
+    """
     members = "SELECT id FROM identity.users WHERE company_id = :id"
     if only_stuck:
         members += " AND EXISTS (SELECT FROM sync.set_aside WHERE aggregate_id = users.id OFFSET 0)"

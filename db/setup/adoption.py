@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from sqlalchemy import Column, Connection, String, Table
@@ -31,19 +31,15 @@ _OTHERS = "current_setting('talent_sync.is_sync', true) IS DISTINCT FROM 'on'"
 _GUARDED = f"{_OTHERS} OR OLD.talent_status = NEW.talent_status OR NEW.blocked_at_adoption"
 _MAY_REVOKE = """(has_table_privilege('identity.refresh_sessions', 'SELECT')
     AND has_table_privilege('identity.refresh_sessions', 'UPDATE'))"""
+_CAN_SIGN_OUT = f"{_OTHERS} AND {_MAY_REVOKE}"
+_CANNOT_SIGN_OUT = f"{_OTHERS} AND NOT {_MAY_REVOKE}"
 _TRIGGERS = (
     (companies, "talent_restricts_company", "UPDATE", _GUARDED, "guard_company"),
     (users, "talent_restricts_user", "UPDATE", _GUARDED, "guard_user"),
     (companies, "older_sync_adds_company", "INSERT", _OTHERS, "guard_company"),
     (users, "older_sync_adds_user", "INSERT", _OTHERS, "guard_user"),
-    (users, "block_ends_sessions", "UPDATE", f"{_OTHERS} AND {_MAY_REVOKE}", "sign_out_blocked"),
-    (
-        users,
-        "owner_ends_sessions",
-        "UPDATE",
-        f"{_OTHERS} AND NOT {_MAY_REVOKE}",
-        "sign_out_as_owner",
-    ),
+    (users, "block_ends_sessions", "UPDATE", _CAN_SIGN_OUT, "sign_out_blocked"),
+    (users, "owner_ends_sessions", "UPDATE", _CANNOT_SIGN_OUT, "sign_out_as_owner"),
     (users, "new_phone_is_e164", "INSERT", _OTHERS, "check_phone"),
     (users, "changed_phone_is_e164", "UPDATE", _OTHERS, "check_phone"),
 )
@@ -87,7 +83,8 @@ def wanted_columns(connection: Connection) -> PinColumns:
         if twice := [name for name in used if used.count(name) > 1]:
             says = f"{table.name}.{twice[0]} would have two uses"
             raise WrongCall(f"{PREFIX}COLUMNS or {PREFIX}STAMPS is wrong: {says}")
-        columns |= {table.name: names} if renamed else {}
+        if renamed:
+            columns[table.name] = names
     return PinColumns(columns, {table: each for table, each in stamps.items() if each})
 
 
@@ -101,7 +98,7 @@ def as_it_is(table: Table, stored: Stored, pin: PinColumns) -> str:
     """Return a query that reads the table under our names, with a blank for each column that it lacks."""
 
     def value(column: Column[object]) -> str:
-        blank = "0" if column.name == "version" else "''" if column.name == "role" else "NULL"
+        blank = {"version": "0", "role": "''"}.get(column.name, "NULL")
         if (name := pin.name(table.name, column.name)) not in stored:
             return f"CAST({blank} AS {column.type.compile(DIALECT)})"
         if isinstance(column.type, String):  # PIN's may be a number or an enum.
@@ -109,7 +106,8 @@ def as_it_is(table: Table, stored: Stored, pin: PinColumns) -> str:
         return f'coalesce("{name}", 0)' if column.name == "version" else f'"{name}"'
 
     values = ", ".join(f'{value(each)} AS "{each.name}"' for each in table.columns)
-    return f"SELECT {values} {f'FROM {table.fullname}' if stored else 'WHERE false'}"
+    source = f"FROM {table.fullname}" if stored else "WHERE false"
+    return f"SELECT {values} {source}"
 
 
 def plan(
@@ -121,7 +119,7 @@ def plan(
 ) -> Plan:
     """Check those of the tables that exist, and list what they need.
 
-    Unless it is `thorough`, it leaves out the columns that are there, whose check reads every row.
+    Only a `thorough` plan checks the existing columns too, because that reads every row.
     """
     found = Plan()
     for table in filter(may_adopt, tables):
@@ -202,12 +200,14 @@ def _index_changes(
             continue
         if unique:
             problems += fit.duplicates(connection, table, keys, where)
-        free = next(it for n in count(1) if (it := f"{name}_{n}".removesuffix("_1")) not in taken)
-        statement = (
-            f"CREATE {'UNIQUE ' * unique}INDEX {free} ON {table.fullname} USING {method} "
-            f"({', '.join(map(spelled, keys))}){f' WHERE {spelled(where)}' * bool(where)}"
-        )
-        yield Change(table.fullname, f"create the {'unique ' * unique}index {free}", statement)
+        candidates = chain([name], (f"{name}_{number}" for number in count(2)))
+        free = next(each for each in candidates if each not in taken)
+        kind = "unique index" if unique else "index"
+        columns = ", ".join(map(spelled, keys))
+        statement = f"CREATE {kind.upper()} {free} ON {table.fullname} USING {method} ({columns})"
+        if where:
+            statement += f" WHERE {spelled(where)}"
+        yield Change(table.fullname, f"create the {kind} {free}", statement)
 
 
 def _trigger_changes(connection: Connection, table: Table) -> Iterator[Change]:

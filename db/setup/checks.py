@@ -57,16 +57,15 @@ def missing_privileges(connection: Connection, schemas: list[str]) -> list[str]:
 
 def encoding_problem(connection: Connection) -> str | None:
     encoding = run(connection, "SHOW server_encoding").scalar()
-    problem = f"the database's encoding is {encoding}, which cannot hold every name"
-    return None if encoding == "UTF8" else problem
+    if encoding == "UTF8":
+        return None
+    return f"the database's encoding is {encoding}, which cannot hold every name"
 
 
 def _some_rows(connection: Connection, table: str, condition: str) -> tuple[int, str | None]:
     """Return how many rows that are not Archived meet the condition, and the id of one of them."""
-    query = (
-        f"SELECT count(*), min(id::text) FROM {table} WHERE status <> 'Archived' AND {condition}"
-    )
-    count, example = run(connection, query).one()
+    rows = f"{table} WHERE status <> 'Archived' AND {condition}"
+    count, example = run(connection, f"SELECT count(*), min(id::text) FROM {rows}").one()
     return count, example
 
 

@@ -89,7 +89,7 @@ def unknown(table: Table, stored: Stored, pin: PinColumns) -> list[StoredColumn]
 
 
 def setting_problems(table: Table, stored: Stored, pin: PinColumns) -> Iterator[str]:
-    """Describe what COLUMNS and STAMPS say of the table, and is not so."""
+    """Describe the entries of COLUMNS and STAMPS that do not match the table."""
     for ours, theirs in pin.columns.get(table.name, {}).items():
         if ours != theirs and theirs not in stored:
             yield f"COLUMNS names {table.fullname}.{theirs}, and there is no such column"
@@ -124,6 +124,8 @@ def missing_columns(table: Table, stored: Stored, pin: PinColumns, may_add: bool
 
 def unfillable_columns(table: Table, stored: Stored, pin: PinColumns) -> Iterator[str]:
     """Describe the required columns for which an insert by the sync would have no value."""
+    if not inserted(table):
+        return
     filled = {each.name for each in table.columns if each.server_default is not None}
     filled = {pin.name(table.name, name) for name in filled | inserted(table)}
     filled |= pin.stamps.get(table.name, {}).keys()
@@ -136,8 +138,9 @@ def unfillable_columns(table: Table, stored: Stored, pin: PinColumns) -> Iterato
         ": name it in COLUMNS if it is one of ours, or in STAMPS if every write must change it. "
         f"Otherwise give it a default or a trigger ({SEE_MANUAL})"
     )
-    for name in names if inserted(table) else ():
-        yield f"{name} is required, and the sync cannot fill it{advice * (name == names[0])}"
+    for name in names:
+        yield f"{name} is required, and the sync cannot fill it{advice}"
+        advice = ""  # It is the same for every column, so only the first gets it.
 
 
 def misread_columns(

@@ -37,7 +37,8 @@ def _taken_over(connection: Connection, table: Table, rows: str, by: str, signed
 
     `by` is SQL for who blocked a row. `signed_in` tells an Active user from an Invited one.
     """
-    applied, states = "NULL", catalog.columns(connection, identity.talent_sync_states.fullname)
+    applied = "NULL"
+    states = catalog.columns(connection, identity.talent_sync_states.fullname)
     if {"local_id", "last_applied_version"} <= {it.name for it in states.values() if it.readable}:
         applied = f"""(SELECT nullif(max(last_applied_version), 0) FROM identity.talent_sync_states
             WHERE local_id = found.id AND found.sync_source = '{SYNC_SOURCE}')"""
@@ -113,7 +114,7 @@ def count_replicas(connection: Connection) -> tuple[int, int]:
 def blocked_by_adoption(
     connection: Connection, kind: AggregateType, ids: Collection[UUID]
 ) -> set[UUID]:
-    """Return those of the entities whose block by PIN is only what `migrate` assumed."""
+    """Return the ids of the entities whose block by PIN is only what `migrate` assumed."""
     query = f"SELECT id FROM {of_type(kind).name} WHERE id = ANY(:ids) AND blocked_at_adoption"
     return set(run(connection, query, ids=as_array(ids)).scalars() if ids else ())
 
@@ -146,7 +147,8 @@ def _take_over(
     A block that a known row has gained meanwhile may be PIN's, whatever the operator said of older ones.
     """
     lock(connection, "takeover")
-    taken, pin = 0, replace(pin_columns(connection), stamps={})  # PIN's own fields do not change.
+    pin = replace(pin_columns(connection), stamps={})  # PIN's own fields do not change.
+    taken = 0
     for kind in AGGREGATE_TYPES:
         table = of_type(kind).table
         rows = f"""

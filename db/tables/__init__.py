@@ -1,4 +1,4 @@
-"""The tables as they are declared. A test holds the migrations to them."""
+"""Declares the tables. A test checks that the migrations make the same ones."""
 
 from datetime import datetime
 from typing import Any

@@ -1,4 +1,4 @@
-"""The tables that other PIN code shares."""
+"""Declares the tables that other PIN code shares."""
 
 from sqlalchemy import (
     JSON,
@@ -50,15 +50,8 @@ users = Table(
     Column("id", Uuid, primary_key=True),
     required("type", Text),
     required("status", Text),
-    *texts(
-        "local_status",
-        "talent_status",
-        "first_name",
-        "last_name",
-        "middle_name",
-        "phone_number",
-        "email",
-    ),
+    *texts("local_status", "talent_status"),
+    *texts("first_name", "last_name", "middle_name", "phone_number", "email"),
     Column("blocked_at_adoption", Boolean),
     moment("email_confirmed_at"),
     Column("external_talent_user_id", Uuid),
@@ -85,10 +78,9 @@ role_assignments = Table(
     moment("revoked_at"),
     moment("sync_granted_at", server_default=func.now()),
     *texts("sync_granted_by", "sync_revoked_by"),
-    *[
-        Column(f"sync_{name}", Uuid)
-        for name in ("granted_event_id", "revoked_event_id", "revoked_in_company")
-    ],
+    Column("sync_granted_event_id", Uuid),
+    Column("sync_revoked_event_id", Uuid),
+    Column("sync_revoked_in_company", Uuid),
     Index("ix_role_assignments_user_id", "user_id"),
     partial("ix_role_assignments_taken", "user_id", where="sync_revoked_by = 'system'"),
 )

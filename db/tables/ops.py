@@ -1,4 +1,4 @@
-"""The tables in which the roles keep their place and show their health."""
+"""Declares the tables in which the roles keep their place and show their health."""
 
 from sqlalchemy import (
     JSON,
@@ -27,10 +27,8 @@ positions = Table(
     Column("partition", Integer, primary_key=True),
     Column("topic_id", Text),
     required("next_offset", BigInteger),
-    *[
-        required(name, BigInteger, default="0")
-        for name in ("end_at_joining", "committed_at_joining")
-    ],
+    required("end_at_joining", BigInteger, default="0"),
+    required("committed_at_joining", BigInteger, default="0"),
     moment("checked_at", now=True),
     required("leader_epoch", Integer, default="-1"),
     Column("mark", Text),
@@ -63,7 +61,9 @@ incidents = Table(
     "incidents",
     metadata,
     serial_id(),
-    *[required(name, Text) for name in ("kind", "subject", "detail")],
+    required("kind", Text),
+    required("subject", Text),
+    required("detail", Text),
     Column("aggregate_type", Text),
     Column("external_id", Uuid),
     moment("opened_at", now=True),
@@ -80,7 +80,8 @@ recovery = Table(
     moment("since", nullable=False),
     moment("noticed_at", now=True),
     required("step", Text, default="bridge"),
-    *[required(name, BigInteger, default="0") for name in ("floor", "last_row")],
+    required("floor", BigInteger, default="0"),
+    required("last_row", BigInteger, default="0"),
     required("last_id", Uuid, default="00000000-0000-0000-0000-000000000000"),
     required("met_a_lock", Boolean, default=false()),
     Column("offsets", JSON),

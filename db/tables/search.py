@@ -1,6 +1,7 @@
-"""What operators search by. A query uses an index only if it repeats the index's expression.
+"""Defines the SQL expressions that operators search by.
 
-Text is indexed by its hash, since an index refuses a long value.
+A query uses an index only if it repeats the index's expression. Text is indexed by its hash, since
+an index refuses a long value.
 """
 
 # lower() leaves these alone in a database whose locale is C.

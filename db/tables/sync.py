@@ -1,4 +1,4 @@
-"""The sync's own tables."""
+"""Declares the sync's own tables."""
 
 from typing import Any
 
@@ -55,10 +55,11 @@ def _judged_entry() -> list[Column[Any]]:
         required("aggregate_id", Uuid),
         required("key", Uuid),
         required("repeat", Boolean, default=false()),
-        *[
-            required(name, Text)
-            for name in ("aggregate_type", "origin", "authority", "position", "state")
-        ],
+        required("aggregate_type", Text),
+        required("origin", Text),
+        required("authority", Text),
+        required("position", Text),
+        required("state", Text),
         *texts("code", "error"),
         Column("changes", JSON),
         Column("event", JSON),  # The record as the rules read it.
@@ -85,7 +86,9 @@ set_aside = Table(
     "set_aside",
     metadata,
     *_judged_entry(),
-    *[required(name, Boolean, default=false()) for name in ("reuses_id", "blocks", "approved")],
+    required("reuses_id", Boolean, default=false()),
+    required("blocks", Boolean, default=false()),
+    required("approved", Boolean, default=false()),
     required("first_id", BigInteger, default="0"),
     required("attempts", Integer, default="0"),
     required("rank", SmallInteger),  # See `db.set_aside.rank`.
@@ -186,7 +189,8 @@ aggregates = Table(
     Column("id", Uuid, primary_key=True),
     Column("type", Text, primary_key=True),
     # These three repeat what operators and the sweeper look for in `state`.
-    *[required(name, Boolean, default=false()) for name in ("awaiting", "restricted")],
+    required("awaiting", Boolean, default=false()),
+    required("restricted", Boolean, default=false()),
     moment("disputed_at"),  # Only until the dispute has its incident.
     required("state", JSON),
     partial("ix_aggregates_awaiting", "id", where="awaiting"),
@@ -214,7 +218,7 @@ published = Table(
     Index("ix_published_at", "at"),
 )
 
-# It has rows only during a recovery. See `domain.lost_messages`.
+# This table has rows only during a recovery. See `domain.lost_messages`.
 lost_messages = Table(
     "lost_messages",
     metadata,
