@@ -43,10 +43,16 @@ def run() -> None:
         takeover.before_first_read(connection)
         late_decoding.take_a_turn(connection)
 
-    positions, backlog = PositionTracker("bridge", advice), queues.live_backlog_seconds
-    store = partial(_store, tasks)
-    group, incoming = topics.bridge_group, topics.incoming
-    consume(Subscription(group, incoming, positions, store, upkeep, backlog, tasks.flush))
+    subscription = Subscription(
+        group=topics.bridge_group,
+        topics=topics.incoming,
+        positions=PositionTracker("bridge", advice),
+        store=partial(_store, tasks),
+        upkeep=upkeep,
+        backlog_seconds=queues.live_backlog_seconds,
+        flush=tasks.flush,
+    )
+    consume(subscription)
 
 
 class TaskSender:
@@ -128,9 +134,10 @@ class LateDecoding:
             for _ in one_turn(self.TURN_SECONDS):
                 if not (page := set_aside.lock_undecoded(connection, self.after, self.PAGE_SIZE)):
                     break
-                undecoded = {key: each for key, each in page.items() if each.needs_schema}
                 tried = {
-                    key: registry.decoded(each, self.MISSES) for key, each in undecoded.items()
+                    key: registry.decoded(each, self.MISSES)
+                    for key, each in page.items()
+                    if each.needs_schema
                 }
                 decoded = {key: each for key, each in tried.items() if each.decoded}
                 set_aside.replace_records(connection, decoded)

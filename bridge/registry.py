@@ -69,7 +69,8 @@ class Registry:
         """Return the record with its JSON, or with the reason why it has none. Raise only in an outage."""
         framed = record.framed()
         assert framed
-        key = schema_id, _ = framed.schema_id, _subject_of(record.topic)
+        schema_id = framed.schema_id
+        key = schema_id, _subject_of(record.topic)
         decoder = self.known.get(key) or self._look_up(key, misses)
         if isinstance(decoder, str):
             return replace(record, problem=f"schema id {schema_id} {decoder}")
@@ -103,9 +104,8 @@ class Registry:
         until, pause, reason = self.missing.get(key, (0, _FIRST_PAUSE_SECONDS / 2, _ABSENT))
         if now < until or (isinstance(schema_id, int) and not 0 < schema_id < 2**31):
             return reason
-        is_likely = any(
-            abs(int(schema_id) - int(each)) <= _NEAR for each, _ in [(0, ""), *self.known]
-        )
+        known_ids = [int(each) for each, _ in self.known]
+        is_likely = any(abs(int(schema_id) - each) <= _NEAR for each in [0, *known_ids])
         if not is_likely and now - self.misses[-misses] < MISS_SECONDS:
             return "was not looked up in the schema registry, among so many unknown ids"
         try:
@@ -152,7 +152,8 @@ class Registry:
 
         Asking for `format=serialized` would spare us protoc, but only Confluent answers that well.
         """
-        schema, (schema_id, subject) = self._call(partial(self._get_schema, key)), key
+        schema_id, subject = key
+        schema = self._call(partial(self._get_schema, key))
         owner = ""
         if schema.references and isinstance(schema_id, int):
             request = partial(self.client.get_schema_versions, schema_id, subject, deleted=True)
@@ -178,7 +179,8 @@ class Registry:
                 subject = each.subject if _CONTEXT.match(each.subject) else context + each.subject
                 request = partial(self.client.get_version, subject, each.version, deleted=True)
                 other = self._call(request).schema
-                self._fetch_references(other, subject, found)[each.name] = other.schema_str or ""
+                self._fetch_references(other, subject, found)
+                found[each.name] = other.schema_str or ""
         return found
 
     def _call(self, request: Callable[[], Answer]) -> Answer:

@@ -71,8 +71,8 @@ def consume(subscription: Subscription) -> None:
         except WrongCall:
             raise
         except Exception as error:
-            lost = isinstance(error, KafkaException)
-            pause = backoff.failed(kafka.outage(error.args[0]) if lost else as_failure(error))
+            of_kafka = isinstance(error, KafkaException)
+            pause = backoff.failed(kafka.outage(error.args[0]) if of_kafka else as_failure(error))
             heartbeat.beat(backoff.trouble)
             return pause
         return 0
@@ -111,7 +111,7 @@ class _Session:
         self.fetched: dict[Partition, int] = {}  # How far that batch goes in each partition.
         self.last: dict[Partition, Message] = {}  # Its last message in each, for the leader epoch.
         self.seen_at: dict[Partition, float] = {}  # When this session learned of each partition.
-        self.began = 0
+        self.began_ns = 0
         self.committed: list[tuple[int, str | None]] = []
         self.committed_at = self.topics_checked_at = 0.0
         self.bursts = BurstDetector(subscription.backlog_seconds)
@@ -159,10 +159,10 @@ class _Session:
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         starts = self.positions.take_up(consumer, self.admin, partitions, kept=self.offsets)
-        assign = (
-            consumer.incremental_assign if kafka.rebalances_incrementally() else consumer.assign
-        )
-        assign(starts)
+        if kafka.rebalances_incrementally():
+            consumer.incremental_assign(starts)
+        else:
+            consumer.assign(starts)
         self.offsets |= {(each.topic, each.partition): each.offset for each in starts}
         self.committed, self.committed_at = [], 0
         if not self.joined:
@@ -174,15 +174,16 @@ class _Session:
         with suppress(Failure):
             self._commit_offsets()
         for each in partitions:
-            self.offsets.pop((each.topic, each.partition), None)
-            self.fetched.pop((each.topic, each.partition), None)
-            self.last.pop((each.topic, each.partition), None)
+            place = each.topic, each.partition
+            self.offsets.pop(place, None)
+            self.fetched.pop(place, None)
+            self.last.pop(place, None)
         self.messages = [each for each in self.messages if kafka.place_of(each) in self.fetched]
 
     def _fetch(self) -> None:
         """Collect the next batch. Poll one message at a time, because bytes limit a batch too."""
         size, message = 0, self.consumer.poll(0.5)
-        self.began = time.time_ns()
+        self.began_ns = time.time_ns()
         while message is not None:
             place, offset = kafka.place_of(message), message.offset() or 0
             if (error := message.error()) is None:
@@ -211,7 +212,7 @@ class _Session:
         with self.positions.transaction() as connection:
             read_before = self.positions.advance(connection, self.fetched, epochs)
             is_in_backlog = is_burst and self._count_behind() >= len(self.messages) + BATCH_SIZE
-            batch = Fetched(self.messages, is_burst, read_before, self.began, is_in_backlog)
+            batch = Fetched(self.messages, is_burst, read_before, self.began_ns, is_in_backlog)
             after_commit = self.subscription.store(connection, batch) if self.messages else None
         self.positions.advanced(self.fetched, epochs)
         self.offsets |= self.fetched
@@ -228,9 +229,8 @@ class _Session:
         for topic, partition in self.offsets:
             known_id = self.positions.stored[topic, partition].topic_id
             if kafka.is_another_topic(known_id, topic_ids[topic]):
-                raise _TopicRecreated(
-                    f"the Kafka topic {topic} was made anew: reading it from its start"
-                )
+                cause = f"the Kafka topic {topic} was made anew: reading it from its start"
+                raise _TopicRecreated(cause)
         self.topics_checked_at = time.monotonic()
 
     def _commit_offsets(self) -> None:

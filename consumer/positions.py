@@ -43,7 +43,8 @@ class PositionTracker:
     """
 
     def __init__(self, role: str, gap_advice: str) -> None:
-        self.role, self.gap_advice, self.is_news = role, gap_advice, role == "news"
+        self.role, self.gap_advice = role, gap_advice
+        self.is_news = role == "news"
         self.stored: dict[Partition, Position] = {}  # The database must have at least these.
         self.published = 0
 
@@ -81,12 +82,13 @@ class PositionTracker:
             note = _NOTE.fullmatch(each.metadata or "")
             offset = -1 if note and is_another_topic(note["topic_id"], topic_id) else each.offset
             # What another program or another deployment commits says nothing about this database.
-            # One that has no mark yet cannot tell deployments apart.
-            is_ours = note and (note["mark"] in marks or not marks)
-            went_back |= bool(is_ours and note and int(note["published"]) > published)
-            went_back |= self._database_is_behind(
-                stored.get(partition), self.stored.get(partition), offset if is_ours else -1
-            )
+            # A database that has no mark yet cannot tell deployments apart.
+            our_offset = -1
+            if note and (note["mark"] in marks or not marks):
+                our_offset = offset
+                went_back |= int(note["published"]) > published
+            remembered = self.stored.get(partition)
+            went_back |= self._database_is_behind(stored.get(partition), remembered, our_offset)
 
             position = stored.get(partition) or Position(*partition, topic_id, first)
             next_offset = position.next_offset
@@ -224,15 +226,11 @@ def _find_gap(
     if is_another_topic(position.topic_id, topic_id):
         return f"the topic {position.topic} was made anew", first
     if truncated_at is not None:
-        return (
-            f"{where} was cut back to {truncated_at} after it had been read up to {read_to}",
-            truncated_at,
-        )
+        loss = f"{where} was cut back to {truncated_at} after it had been read up to {read_to}"
+        return loss, truncated_at
     if read_to > end:
         return f"{where} ends at {end}, though it had been read up to {read_to}", first
     if read_to < first:
-        return (
-            f"offsets {read_to} to {first - 1} of {where} were removed before they were read",
-            first,
-        )
+        loss = f"offsets {read_to} to {first - 1} of {where} were removed before they were read"
+        return loss, first
     return None

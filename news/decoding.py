@@ -114,9 +114,9 @@ def _read_event(kind: Kind, envelope: _Envelope, headers: Headers, now: datetime
     else:
         id = fields.required_id(payload.company_id, "CompanyId")
     version = fields.version(payload.version, "Version")
-    message_id = _message_id(envelope, headers) or _derived_id(
-        f"{event_type}/{id}/{version}".encode()
-    )
+    message_id = _message_id(envelope, headers)
+    if message_id is None:
+        message_id = _derived_id(f"{event_type}/{id}/{version}".encode())
 
     rejection = None
     if status is None:

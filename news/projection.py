@@ -189,13 +189,10 @@ def _placeholder(event: Event, status: str) -> Replica:
 
     It keeps the restriction's version, so that an older snapshot cannot undo the restriction.
     """
+    version, synced_at = event.version, event.occurred_at
     if event.kind is Kind.AUTHOR:
-        return Author(
-            event.id, "", "Investor", None, None, status, event.version, event.occurred_at
-        )
-    return Company(
-        event.id, "", UNKNOWN_COMPANY_TYPE, None, status, event.version, event.occurred_at
-    )
+        return Author(event.id, "", "Investor", None, None, status, version, synced_at)
+    return Company(event.id, "", UNKNOWN_COMPANY_TYPE, None, status, version, synced_at)
 
 
 def _cut(text: str, length: int, field: str, outcome: Projected) -> str:

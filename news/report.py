@@ -52,12 +52,13 @@ class Report:
     def spans(self) -> Iterator[tracing.Item]:
         for each in self.outcomes:
             event = each.event
-            about = {
+            attributes = {
                 "messaging.message.id": event.message_id,
                 "replica": event.kind,
                 "id": event.id,
+                "action": each.action,
             }
-            yield self.traceparents.get(event.message_id), about | {"action": each.action}
+            yield self.traceparents.get(event.message_id), attributes
 
     def _log_fields(self, event: Event) -> dict[str, object]:
         return {

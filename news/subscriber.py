@@ -102,7 +102,8 @@ def _apply(connection: Connection, kind: Kind, events: list[Event]) -> list[Proj
     existing = replicas.create_missing(connection, kind, [new for new, _ in results.values()])
     changed = []
     for stored in replicas.lock(connection, kind, existing):
-        replica, _ = results[stored.id] = project(stored, histories[stored.id])
+        replica, outcomes = project(stored, histories[stored.id])
+        results[stored.id] = replica, outcomes
         if replica is not stored:
             changed.append(replica)
     replicas.update(connection, kind, changed)

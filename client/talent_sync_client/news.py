@@ -23,17 +23,22 @@ from sqlalchemy import (
 
 NEUTRAL_NAME = "Пользователь"
 
-_SHARED = ("type", "status")
 author_replicas = table(
     "author_replicas",
-    *(column(name, Uuid) for name in ("id", "avatar_file_id")),
-    *map(column, ("display_name", *_SHARED)),
+    column("id", Uuid),
+    column("avatar_file_id", Uuid),
+    column("display_name"),
+    column("type"),
+    column("status"),
     schema="news",
 )
 company_replicas = table(
     "company_replicas",
-    *(column(name, Uuid) for name in ("id", "logo_file_id")),
-    *map(column, ("name", *_SHARED)),
+    column("id", Uuid),
+    column("logo_file_id", Uuid),
+    column("name"),
+    column("type"),
+    column("status"),
     schema="news",
 )
 
@@ -81,17 +86,10 @@ class Signature:
 
 def signatures(connection: Connection, posts: Sequence[Post]) -> list[Signature]:
     """Return a signature for each post, in the same order, using at most two queries."""
-    ids = [
-        (
-            _as_uuid(post.author_user_id),
-            _as_uuid(post.author_company_id) if post.author_company_id else None,
-        )
-        for post in posts
-    ]
+    ids = [_ids_of(post) for post in posts]
     authors = _load_by_id(connection, author_replicas, {author for author, _ in ids})
-    companies = _load_by_id(
-        connection, company_replicas, {company for _, company in ids if company}
-    )
+    company_ids = {company for _, company in ids if company}
+    companies = _load_by_id(connection, company_replicas, company_ids)
     return [
         _signature(author, authors.get(author), companies.get(company)) for author, company in ids
     ]
@@ -108,6 +106,11 @@ def is_public(author_company_id: SQLColumnExpression[Any]) -> ColumnElement[bool
     owner = cast(func.nullif(cast(author_company_id, Text), ""), Uuid)
     suspended = exists().where(company.c.id == owner, company.c.status == "Suspended")
     return ~suspended.correlate_except(company)
+
+
+def _ids_of(post: Post) -> tuple[UUID, UUID | None]:
+    company = post.author_company_id
+    return _as_uuid(post.author_user_id), _as_uuid(company) if company else None
 
 
 def _as_uuid(given: UUID | str) -> UUID:
