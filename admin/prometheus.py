@@ -87,9 +87,8 @@ def _delay(totals: Mapping[Series, int]) -> Family:
     name, _, text = metrics.DELAY
     counts = accumulate(totals.get((name, bound), 0) for bound in metrics.DELAY_BUCKETS)
     buckets = list(zip(metrics.DELAY_BUCKETS, counts, strict=True))
-    return HistogramMetricFamily(
-        name, text, buckets, totals.get((name, metrics.DELAY_SUM), 0) / 1000
-    )
+    seconds = totals.get((name, metrics.DELAY_SUM), 0) / 1000
+    return HistogramMetricFamily(name, text, buckets, seconds)
 
 
 def _gauge(name: str, text: str, **by_label: Mapping[str, float | None]) -> Family:

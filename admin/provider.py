@@ -84,12 +84,13 @@ class Issuer:
         source = "JWKS_URL" if self._jwks_url else "OIDC_ISSUER's jwks_uri"
         document = _document(self._jwks_url or str(endpoints.get("jwks_uri")), source)
         with suppress(Exception):  # PyJWT raises errors of many kinds for a malformed key.
-            found = jwt.PyJWKSet.from_dict(document).keys
-            signing = [
-                key for key in found if key.public_key_use != "enc" and key.key_type != "oct"
-            ]
-            if signing:
-                return Published({key.key_id: key.key for key in signing}, endpoints)
+            signing_keys = {
+                key.key_id: key.key
+                for key in jwt.PyJWKSet.from_dict(document).keys
+                if key.public_key_use != "enc" and key.key_type != "oct"
+            }
+            if signing_keys:
+                return Published(signing_keys, endpoints)
         raise Outage(f"{source} has no signing key")
 
     def refresh(self) -> Future[None]:
@@ -215,9 +216,8 @@ class Client:
                 yield client, url
         except OAuthError as error:
             if error.error in _NOT_THE_OPERATOR:
-                raise Outage(
-                    f"the provider does not serve OIDC_CLIENT_ID ({error.error})"
-                ) from None
+                problem = f"the provider does not serve OIDC_CLIENT_ID ({error.error})"
+                raise Outage(problem) from None
             raise Declined(error.error) from None
 
 

@@ -107,8 +107,9 @@ def issue(settings: Admin, subject: str, hours: int, name: str | None = None) ->
     }
     shared = [SCOPE] if settings.jwt_scope_claim == settings.jwt_permissions_claim else []
     claims[settings.jwt_permissions_claim] = [PERMISSIONS[Level.MANAGE], *shared]
-    issuer = {"iss": settings.jwt_issuer} if settings.jwt_issuer else {}
-    return jwt.encode(claims | issuer, settings.jwt_secret, _SHARED[0])
+    if settings.jwt_issuer:
+        claims["iss"] = settings.jwt_issuer
+    return jwt.encode(claims, settings.jwt_secret, _SHARED[0])
 
 
 async def _verified_claims(token: str | None, audience: str) -> dict[str, Any]:
@@ -187,7 +188,8 @@ async def _verifying_key(token: str) -> tuple[Any, list[str], str | None]:
         named = jwt.decode(token, options={"verify_signature": False}).get("iss")
         if not isinstance(named, str) or named not in issuers:
             raise jwt.InvalidIssuerError
-        key = (await issuers[named].published(header.get("kid"))).key(header.get("kid"))
+        published = await issuers[named].published(header.get("kid"))
+        key = published.key(header.get("kid"))
         if key is None:
             raise jwt.PyJWKClientError
         return key, _ASYMMETRIC, named

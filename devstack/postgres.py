@@ -27,11 +27,7 @@ class Postgres(Process):
     orphan_signal = signal.SIGQUIT
 
     def __init__(
-        self,
-        folder: Path,
-        port: int | None = None,
-        *,
-        settings: Sequence[str] = (),
+        self, folder: Path, port: int | None = None, *, settings: Sequence[str] = ()
     ) -> None:
         self.port = port or free_port()
         self.programs = programs.postgres_folder()

@@ -179,7 +179,7 @@ def start_all(processes: Sequence[Process]) -> None:
     try:
         for process in processes:
             process.launch()
-        _wait_until_ready(processes, START_SECONDS)
+        _wait_until_ready(processes)
     except BaseException:
         stop_all(processes, seconds=2)
         raise
@@ -204,11 +204,11 @@ def stop_all(processes: Sequence[Process], seconds: float = STOP_SECONDS) -> Non
         _kill(members)
 
 
-def _wait_until_ready(processes: Sequence[Process], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
+def _wait_until_ready(processes: Sequence[Process]) -> None:
+    deadline = time.monotonic() + START_SECONDS
     while processes := [process for process in processes if not process._is_ready()]:
         if time.monotonic() > deadline:
-            raise processes[0].failure(f"was not ready after {seconds:g} seconds")
+            raise processes[0].failure(f"was not ready after {START_SECONDS} seconds")
         time.sleep(_POLL_SECONDS)
 
 

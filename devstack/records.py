@@ -4,6 +4,7 @@ import json
 import time
 import uuid
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -109,7 +110,7 @@ def read_topic(bootstrap_servers: str, topic: str) -> list[Record]:
             "log_level": 0,
         }
     )
-    try:
+    with closing(consumer):
         found = consumer.list_topics(topic, timeout=_SECONDS).topics[topic]
         if found.error:
             raise Failure(f"Cannot read {topic}: {found.error.str()}")
@@ -122,16 +123,13 @@ def read_topic(bootstrap_servers: str, topic: str) -> list[Record]:
                 raise Failure(f"Cannot read {topic} to its end within {_SECONDS} seconds")
             for message in consumer.consume(10_000, timeout=0.01):
                 if (error := message.error()) is None:
-                    headers = {
-                        name: _text(raw) for name, raw in dict(message.headers() or ()).items()
-                    }
+                    raw_headers = dict(message.headers() or ())
+                    headers = {name: _text(raw) for name, raw in raw_headers.items()}
                     record = Record(topic, _text(message.key()), message.value(), headers)
                     records[message.partition()].append(record)
                 elif error.code() == KafkaError._PARTITION_EOF:
                     unread -= {message.partition()}
         return [record for partition in records.values() for record in partition]
-    finally:
-        consumer.close()
 
 
 def _text(raw: str | bytes | None) -> str | None:

@@ -63,15 +63,11 @@ class Role(Process):
         self.port = (port or free_port()) if name in _WEB_ROLES else None
         if self.port:
             options += ["--port", str(self.port)]
-        super().__init__(
-            name,
-            [*COMMAND, name, *options],
-            log.absolute(),
-            ready=lambda output: (
-                is_listening(self.port) if self.port else bool(_READY.search(output))
-            ),
-            env=environment(settings),
-        )
+        command, env = [*COMMAND, name, *options], environment(settings)
+        super().__init__(name, command, log.absolute(), ready=self._has_started, env=env)
+
+    def _has_started(self, output: str) -> bool:
+        return is_listening(self.port) if self.port else bool(_READY.search(output))
 
     @property
     def url(self) -> str:

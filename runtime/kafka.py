@@ -246,9 +246,9 @@ def require_topic(
 def topic_ids(client: AdminClient, topics: Collection[str]) -> dict[str, str]:
     """Return Kafka's id for each topic. The id changes when a topic is deleted and created again."""
     client.poll(0)  # Otherwise the client's queued errors would pile up.
-    asked = (
-        client.describe_topics(TopicCollection(list(topics)), request_timeout=3) if topics else {}
-    )
+    if not topics:
+        return {}
+    asked = client.describe_topics(TopicCollection(list(topics)), request_timeout=3)
     ids = {}
     for topic, answer in asked.items():
         with _as_outage(topic):
@@ -265,9 +265,11 @@ def leader_epochs(
     client: AdminClient, partitions: Collection[tuple[str, int]]
 ) -> dict[tuple[str, int], int]:
     """Return each partition's leader epoch, a number that rises whenever a leader is elected."""
+    if not partitions:
+        return {}
     wanted = {TopicPartition(*each): OffsetSpec.latest() for each in partitions}  # type: ignore[no-untyped-call]
     epochs = {}
-    for each, answer in (client.list_offsets(wanted, request_timeout=5) if wanted else {}).items():
+    for each, answer in client.list_offsets(wanted, request_timeout=5).items():
         with _as_outage(each.topic):
             epoch = answer.result().leader_epoch
         epochs[each.topic, each.partition] = NO_EPOCH if epoch is None else epoch
@@ -280,17 +282,19 @@ def find_truncations(positions: Collection[TopicPartition]) -> dict[tuple[str, i
     Each position has the leader epoch under which it was read. On a seek, librdkafka asks the broker
     where that epoch ended, and goes back there if the position is beyond it.
     """
-    waiting, found = {(each.topic, each.partition): each.offset for each in positions}, {}
     if not positions:
         return {}
+    waiting = {(each.topic, each.partition): each.offset for each in positions}
+    found = {}
     with reader() as client:
         client.assign([TopicPartition(*place, OFFSET_END) for place in waiting])
         for each in positions:
             client.seek(each)
         messages = read(client)
         while waiting:
-            place = place_of(message := next(messages))
-            if (offset := message.offset() or 0) < waiting.pop(place, 0):
+            message = next(messages)
+            place, offset = place_of(message), message.offset() or 0
+            if offset < waiting.pop(place, 0):
                 found[place] = offset
             client.pause([TopicPartition(*place)])
     return found

@@ -37,6 +37,8 @@ NEEDS_TLS = "over http:// the network could sign anyone in: use https://, or set
 Json = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
+ClientOptions = Annotated[dict[str, str | bool | int | float], Json]
+WebUrls = Annotated[str, Field(pattern=r"^https?://[^,]+(, *https?://[^,]+)*$")]
 
 
 def _checked_by(reader: Callable[[str], object]) -> AfterValidator:
@@ -170,7 +172,7 @@ class Redis(Settings):
 
 class Kafka(Settings):
     kafka_bootstrap_servers: str
-    kafka_options: Annotated[dict[str, str | bool | int | float], Json] = Field({}, repr=False)
+    kafka_options: ClientOptions = Field({}, repr=False)
 
 
 class Topics(Settings):
@@ -212,12 +214,8 @@ class Reading(Settings):
 
 
 class SchemaRegistry(Settings):
-    schema_registry_url: (
-        Annotated[str, Field(pattern=r"^https?://[^,]+(, *https?://[^,]+)*$")] | None
-    ) = Field(None, repr=False)
-    schema_registry_options: Annotated[dict[str, str | bool | int | float], Json] = Field(
-        {}, repr=False
-    )
+    schema_registry_url: WebUrls | None = Field(None, repr=False)
+    schema_registry_options: ClientOptions = Field({}, repr=False)
 
 
 class Work(Settings):
@@ -238,7 +236,8 @@ class Flower(Settings):
 
 
 def _check_token(text: str) -> str:
-    if not (token := text.strip()).isascii() or not token.isprintable() or not token:
+    token = text.strip()
+    if not (token and token.isascii() and token.isprintable()):
         raise ValueError("expected one line of ASCII text")
     return token
 

@@ -73,13 +73,12 @@ async def _post(url: str, due: list[Notification]) -> tuple[list[Notification], 
     refused: list[Notification] = []
     async with httpx2.AsyncClient(timeout=None) as client:
         for (index, each), _ in zip(enumerate(due), one_turn(), strict=False):
+            body = each.body | {"text": _text(each.body)}
             try:
                 # httpx's own timeout is for each read, which an answer that drips never passes.
                 async with (
                     asyncio.timeout(CALL_SECONDS),
-                    client.stream(
-                        "POST", url, json=each.body | {"text": _text(each.body)}
-                    ) as answer,
+                    client.stream("POST", url, json=body) as answer,
                 ):
                     pass
             except (httpx2.HTTPError, TimeoutError) as error:

@@ -79,15 +79,11 @@ def _discard_set_aside(connection: Connection, key: UUID, ids: list[int]) -> Non
             owners[entry.event.aggregate_type].add(entry.event.aggregate_id)
         for kind, keys in owners.items():
             states = aggregates.lock(connection, kind, keys)
-            entries = [
-                each
-                for each in set_aside.by_ids(connection, part)
-                if each.event.aggregate_type == kind
-            ]
+            current = set_aside.by_ids(connection, part)  # Read them again, under the locks.
+            entries = [each for each in current if each.event.aggregate_type == kind]
             outcomes.save(connection, kind, [discard(each) for each in entries], states, states)
-            highest = max(
-                [highest, *(each.event.version for each in entries if each.event.is_readable)]
-            )
+            versions = [each.event.version for each in entries if each.event.is_readable]
+            highest = max([highest, *versions])
     states = aggregates.read(connection, "User", [key])
     erased = {
         owner: erased_state(each, max(highest, each.version, each.erased or 0))

@@ -45,9 +45,8 @@ def publish_again(
     def write(part: Sequence[UUID]) -> None:
         rows, locked = table.try_lock(connection, part)
         wanted = [row for row in rows.values() if up_to is None or row.version <= up_to]
-        table.publish(
-            connection, wanted, above=version_floor(time.time()), with_roles=kind == "User"
-        )
+        floor = version_floor(time.time())
+        table.publish(connection, wanted, above=floor, with_roles=kind == "User")
         skipped.locked |= locked
 
     skipped.refused |= write_all_but_refused(connection, ids, write)

@@ -55,10 +55,12 @@ class Login(CredentialProvider):
     def get_credentials(self) -> Any:
         settings = Redis.current()
         url = urlsplit(redis_address(settings.redis_url).url.partition(";")[0])
-        parts = [unquote(url.username or ""), unquote(url.password or "")]
+        user, password = unquote(url.username or ""), unquote(url.password or "")
         if self._of_sentinel:
-            parts = ["", settings.redis_sentinel_password or ""]
-        return tuple(parts if parts[0] else filter(None, parts))
+            user, password = "", settings.redis_sentinel_password or ""
+        if user:
+            return user, password
+        return (password,) if password else ()
 
 
 def _broker_settings() -> dict[str, Any]:

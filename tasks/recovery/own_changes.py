@@ -49,18 +49,17 @@ def read_topics(connection: Connection, recovery: Recovery) -> list[Offset]:
         for _ in one_turn():
             if not unread or len(found) == READ_AT_ONCE:
                 break
-            place = kafka.place_of(message := next(messages))
+            message = next(messages)
+            place = kafka.place_of(message)
             if message.error():  # It marks the partition's end.
                 unread.pop(place, None)
             elif place in unread:
                 unread[place] = (message.offset() or 0) + 1
-                own = dict(kafka.headers_of(message)).get(OWN_STATUS_HEADER)
-                found.append(
-                    rules.read(message.value() or b"", own.decode("latin-1") if own else None)
-                )
-    lost_messages.add(
-        connection, _lost(connection, [each for each in found if each], recovery.since)
-    )
+                header = dict(kafka.headers_of(message)).get(OWN_STATUS_HEADER)
+                own_status = header.decode("latin-1") if header else None
+                found.append(rules.read(message.value() or b"", own_status))
+    readable = [each for each in found if each]
+    lost_messages.add(connection, _lost(connection, readable, recovery.since))
     if not unread:
         lost_messages.remove_usable(connection)
     return [(*place, offset) for place, offset in unread.items()]
@@ -92,9 +91,8 @@ def _lost(connection: Connection, found: list[Published], since: datetime) -> li
     versions: dict[UUID, int] = {}
     for kind in AGGREGATE_TYPES:
         keys = {each.message.key for each in found if each.message.aggregate_type == kind}
-        versions |= {
-            key: row.version for key, row in entities.of_type(kind).read(connection, keys).items()
-        }
+        rows = entities.of_type(kind).read(connection, keys)
+        versions |= {key: row.version for key, row in rows.items()}
     return [
         each.message
         for each in found
@@ -126,6 +124,7 @@ def _settle(
     since: datetime,
     lists: dict[str, list[UUID]],
 ) -> None:
+    """Settle the lost messages of one type, and add each entity's id to `lists` under its heading."""
     table: EntityTable[Any] = entities.of_type(kind)
     states, busy = aggregates.try_lock(connection, kind, lost)
     rows, locked = table.try_lock(connection, lost)
@@ -146,23 +145,22 @@ def _settle(
         for key, status in imposed.items()
         if lost[key].is_erasure and ARCHIVED in (status, rows[key].status)
     }
+    refused: dict[UUID, str] = {}
 
     def write(keys: Sequence[UUID]) -> None:
         changed = {key: imposed[key] for key in keys if imposed[key] or key in erased}
         before = table.read(connection, changed)
         _impose(connection, table, changed)
-        changes = {
-            key: row_changes(before[key], row)
-            for key, row in table.read(connection, changed).items()
-        }
+        after = table.read(connection, changed)
+        changes = {key: row_changes(before[key], row) for key, row in after.items()}
         journal.add(connection, kind, changes, SYSTEM, "recovery")
         if to_erase := erased.intersection(keys):
             _erase(connection, list(to_erase))
         # The relay has withheld their messages, so readers need them as they now stand.
-        republishing.publish_again(connection, kind, keys, skipped := republishing.Skipped())
+        skipped = republishing.Skipped()
+        republishing.publish_again(connection, kind, keys, skipped)
         refused.update(skipped.refused)
 
-    refused: dict[UUID, str] = {}
     to_write = [key for key, status in imposed.items() if status or lost[key].may_be_pins]
     refused.update(write_all_but_refused(connection, to_write, write))
     for key in ready:

@@ -39,7 +39,8 @@ def recover() -> None:
         with transaction() as connection:
             if not (try_lock(connection, "recovery") and (before := progress.lock(connection))):
                 return
-            progress.save(connection, after := _advance(connection, before))
+            after = _advance(connection, before)
+            progress.save(connection, after)
         queues.send("relay")
         if after is None:
             log.info("every outgoing Version is raised")
@@ -118,11 +119,9 @@ def _publish_changed(connection: Connection, recovery: Recovery) -> Recovery | N
         return recovery
     keys = [key for _, key in changes]
     size = min(republishing.batch_size(connection, kind, keys) for kind in AGGREGATE_TYPES)
-    skipped = Skipped()
+    batch, skipped = list(set(keys[:size])), Skipped()
     for kind in AGGREGATE_TYPES:
-        republishing.publish_again(
-            connection, kind, list(set(keys[:size])), skipped, recovery.floor
-        )
+        republishing.publish_again(connection, kind, batch, skipped, recovery.floor)
     last_row, last_id = changes[:size][-1]
     met_a_lock = recovery.met_a_lock or bool(skipped.locked)
     return replace(recovery, last_row=last_row, last_id=last_id, met_a_lock=met_a_lock)
@@ -138,9 +137,8 @@ def _raise_versions(
         nonlocal met_a_lock
         met_a_lock |= table.raise_versions(connection, part, recovery.floor) < len(part)
 
-    ids = table.ids_after(
-        connection, recovery.last_id, RAISED_AT_ONCE, f"version < {recovery.floor}"
-    )
+    below_floor = f"version < {recovery.floor}"
+    ids = table.ids_after(connection, recovery.last_id, RAISED_AT_ONCE, below_floor)
     for key, cause in write_all_but_refused(connection, ids, write).items():
         log.error("its Version could not be raised", external_id=key, cause=cause)
     return replace(recovery, last_id=ids[-1], met_a_lock=met_a_lock) if ids else None
