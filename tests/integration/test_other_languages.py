@@ -7,7 +7,6 @@ from db.engine import transaction
 from db.errors import Refused
 from devstack.postgres import Postgres
 from runtime.errors import Outage
-from runtime.settings import Settings
 from tests.support import builders as b
 from tests.support import stored, triggers
 from tests.support.database import Database, create_database
@@ -25,12 +24,11 @@ def russian_server(tmp_path_factory):
 
 
 @pytest.fixture
-def russian(russian_server, monkeypatch):
+def russian(russian_server, setting):
     """Return a database whose messages are in Russian, and name its tables with no schema."""
     db = Database(create_database(russian_server))
     db.set_defaults(lc_messages="'C.UTF-8'", search_path="sync, identity, public")
-    monkeypatch.setenv("TALENT_SYNC_DATABASE_URL", db.url)
-    Settings.load.cache_clear()
+    setting("DATABASE_URL", db.url)
     with pytest.raises(Refused) as refusal, transaction() as connection:
         run(connection, "SELECT no_such_column")
     if str(refusal.value).isascii():

@@ -1,24 +1,15 @@
 """What the commands print, ask and refuse."""
 
-import io
-
 import pytest
 
-from db.heartbeats import Heartbeat
-from runtime.liveness import ROLES
+from tests.integration.common import Terminal, make_roles_look_alive
 from tests.support import builders as b
 from tests.support import stored
 
 
-class Terminal(io.StringIO):
-    def isatty(self):
-        return True
-
-
 def test_status_tells_a_held_up_sync_from_one_that_needs_a_person(cli, sync, database):
     assert "Not running: bridge, worker, beat, news." in cli("status").out
-    for role in ROLES:
-        Heartbeat(role).beat()
+    make_roles_look_alive()
     assert cli("status").out.startswith("All is well.")
     sync.together(b.tenant(id=b.OTHER_COMPANY, Type="Bank"), b.user_blocked(2))
     ran = cli("status")

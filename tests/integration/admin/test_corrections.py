@@ -14,20 +14,14 @@ def letter(sync, pin):
     return pin.letters()[0]["id"]
 
 
-def misspelt(**fields):
-    event = b.user(6, **fields)
-    del event["Payload"]["PhoneNumber"]
-    return event
-
-
 @pytest.mark.parametrize(
     ("body", "says"),
     [
         (b.user(4), "It has Version 4, and PIN has had Version 5"),
         (b.user(5), "would be skipped as stale"),
         (b.user(6) | {"EventId": "used"}, "has had its EventId"),
-        (misspelt(PhoneNumbr=b.PHONE), "unknown PhoneNumbr and no PhoneNumber"),
-        (misspelt(Mobile=b.PHONE), "unknown Mobile and no PhoneNumber"),
+        (b.phoneless(6, PhoneNumbr=b.PHONE), "unknown PhoneNumbr and no PhoneNumber"),
+        (b.phoneless(6, Mobile=b.PHONE), "unknown Mobile and no PhoneNumber"),
     ],
 )
 def test_a_correction_that_would_be_lost_is_refused_and_keeps_its_letter_and_text(

@@ -4,14 +4,9 @@ import re
 
 import pytest
 
+from tests.integration.common import is_masked
 from tests.support import builders as b
 from tests.support import stored
-
-PERSONAL = ("Образец", "Образцов", "Примеров", "9161234567", "sample.manager")
-
-
-def is_masked(text):
-    return not any(each in text for each in PERSONAL)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +57,7 @@ def test_each_event_has_its_fate_and_a_pruned_one_is_left_out(cli, sync, databas
     assert len(cli("inspect", b.USER, "--json").json["events"]) == 4
 
 
-def test_a_user_is_found_by_any_spelling_also_in_a_set_aside_snapshot(cli, sync, pin, conflict):
+def test_a_user_is_found_by_any_spelling_also_in_a_set_aside_snapshot(cli, sync, conflict):
     braced = "{" + b.USER.upper() + "}"
     for query in (braced, "8 (916) 123-45-67", "9161234567", "Sample.Manager@example.com"):
         assert cli("inspect", query, "--json").json["id"] == b.USER

@@ -7,7 +7,7 @@ from datetime import datetime
 import pytest
 
 from tasks.periodic import prune
-from tests.integration.admin.test_inspecting import is_masked
+from tests.integration.common import is_masked
 from tests.support import builders as b
 from tests.support import stored
 from tests.support.credentials import OPERATOR, bearer

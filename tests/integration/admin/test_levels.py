@@ -10,6 +10,7 @@ from fastapi.testclient import TestClient
 
 from admin.api.app import create_app
 from admin.permissions import PERMISSIONS, Level, level_of
+from tests.integration.common import hidden_field
 from tests.support import builders as b
 from tests.support.credentials import bearer, token
 
@@ -96,7 +97,7 @@ def test_under_a_path_each_level_is_shown_only_what_works_for_it(
     setting("PUBLIC_URL", f"http://testserver{ROOT}/")
     client = TestClient(create_app())
     first = client.post(f"{ROOT}/sign-in", data={"token": token(permissions=PERMISSIONS[level])})
-    csrf = re.search(r'name="csrf" value="(\w+)"', first.text)[1]
+    csrf = hidden_field("csrf", first.text)
     seen, queue = set(), [("GET", f"{ROOT}/"), ("GET", f"{ROOT}/aggregates/User/{b.USER}")]
     while queue:
         method, address = queue.pop()

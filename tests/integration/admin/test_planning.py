@@ -1,13 +1,11 @@
 """A preview names each person with the effects, and the action then does only that."""
 
-import re
-
 import pytest
 
 from admin.actions import planning
 from admin.console import repairs
 from tasks.periodic import prune
-from tests.integration.admin.test_cli import Terminal
+from tests.integration.common import Terminal, hidden_field
 from tests.support import builders as b
 from tests.support import stored
 
@@ -46,7 +44,7 @@ def confirm(cli):
 def bad_release(sync, pin, setting):
     """Talent deletes five users. The first two deletions apply, and three are held."""
     setting("MASS_CHANGE_LIMIT", 2)
-    users = [b.user(id=b.new_id(), PhoneNumber=b.new_phone()) for _ in range(5)]
+    users = [b.manager(b.new_id()) for _ in range(5)]
     sync.together(b.tenant(), *users)
     for each in users:
         pin.sign_in(each["Payload"]["Id"])
@@ -81,7 +79,7 @@ def test_a_replay_names_those_who_apply_fail_or_are_woken(preview, sync, pin, se
 
 
 def test_a_later_batch_sees_the_company_of_an_earlier_one(
-    preview, confirm, sync, pin, setting, monkeypatch
+    preview, confirm, sync, setting, monkeypatch
 ):
     monkeypatch.setattr(planning, "BATCH_SIZE", 1)
     sync.together(b.user(Status=1), b.tenant(Status=1))
@@ -136,7 +134,7 @@ def test_held_changes_are_approved_and_rejected_in_those_words(
 
 
 def test_a_mass_change_names_everyone_and_leads_through_restoring_to_closing(
-    preview, cli, api, sync, pin, bad_release
+    preview, cli, api, sync, bad_release
 ):
     ids = [each["Id"] for each in bad_release]
     [incident] = cli("incidents", "list", "--json").json
@@ -228,9 +226,7 @@ def test_an_erasure_leaves_out_a_user_who_has_come_back(preview, confirm, sync, 
 
 
 def test_a_form_that_was_edited_after_its_preview_does_nothing(console, archived, trail):
-    token = re.search(
-        r'name="confirmation" value="([^"]+)"', console.get(f"/do/erase?ids={b.USER}").text
-    )[1]
+    token = hidden_field("confirmation", console.get(f"/do/erase?ids={b.USER}").text)
 
     page = console.submit(
         "/do/erase", ids=b.OTHER_USER, confirmation=token, checked="on", reason="x"
@@ -246,7 +242,7 @@ def test_a_form_that_was_edited_after_its_preview_does_nothing(console, archived
 def test_a_time_that_the_browser_spells_shorter_is_the_same_choice(console, sync, pin):
     sync.one_by_one(b.tenant(), b.user(), b.user_deleted(2), b.user(3))
     page = console.get("/do/restore-roles?since=2020-01-01T09:30:00").text
-    token = re.search(r'name="confirmation" value="([^"]+)"', page)[1]
+    token = hidden_field("confirmation", page)
 
     console.submit("/do/restore-roles", since="2020-01-01T09:30", confirmation=token, reason="x")
 
@@ -262,7 +258,7 @@ def test_a_large_preview_counts_everyone_and_its_file_names_those_who_are_left_o
     correct_in_talent(sync, bad_release[:3])
 
     page = console.get("/do/restore-roles?since=2020-01-01").text
-    token = re.search(r'name="confirmation" value="([^"]+)"', page)[1]
+    token = hidden_field("confirmation", page)
     file = console.get(f"/previews/{token}.csv").text
     console.submit("/do/restore-roles", since="2020-01-01", confirmation=token, reason="x")
 
@@ -299,7 +295,7 @@ def test_a_batch_does_not_end_between_one_users_letters(
 ):
     monkeypatch.setattr(planning, "BATCH_SIZE", 3)
     held = [each["Id"] for each in bad_release[2:]]
-    sync.together(*[b.user(3, key, PhoneNumber=b.new_phone()) for key in held])
+    sync.together(*[b.manager(key, 3) for key in held])
     command = ("dlq", "discard", "--code", "HELD")
 
     plan = preview(*command)
@@ -320,7 +316,7 @@ def test_republishing_is_previewed_too(preview, cli, conflict):
     assert cli("republish", b.INVESTOR, "--json").json["users"] == 1
 
 
-def test_the_journal_has_each_way_in_which_a_hold_ends_once(cli, sync, pin, bad_release):
+def test_the_journal_has_each_way_in_which_a_hold_ends_once(cli, sync, bad_release):
     corrected, claimed, approved = bad_release[2:]
     correct_in_talent(sync, [corrected])
     sync.together(b.user(id=b.new_id(), PhoneNumber=claimed["PhoneNumber"]))

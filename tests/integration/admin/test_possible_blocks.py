@@ -3,8 +3,7 @@
 import pytest
 
 from admin import prometheus
-from db.heartbeats import Heartbeat
-from runtime.liveness import ROLES
+from tests.integration.common import make_roles_look_alive
 from tests.support import builders as b
 from tests.support.inline import record
 
@@ -27,8 +26,7 @@ def shown(cli):
     """Return whether `status` is healthy, and its count, which the metric must repeat."""
 
     def read():
-        for role in ROLES:
-            Heartbeat(role).beat()
+        make_roles_look_alive()
         status = cli("status", "--json").json
         count = status["possible_blocks"]
         assert f"talent_sync_possible_blocks {count}.0\n" in prometheus.render().decode()

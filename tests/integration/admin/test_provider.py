@@ -1,7 +1,6 @@
 """Signing in at a provider, renewing and signing out, also while the provider misbehaves."""
 
 import json
-import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import parse_qsl, urlsplit
@@ -14,6 +13,7 @@ from admin.actions import doctor
 from admin.actions.audit import os_user
 from runtime.errors import WrongCall
 from runtime.settings import Admin
+from tests.integration.common import hidden_field
 from tests.support import builders as b
 from tests.support import stored
 from tests.support.credentials import OPERATOR, bearer, token
@@ -51,7 +51,7 @@ def sign_in(client, provider):
 
 
 def csrf(page):
-    return {"csrf": re.search(r'name="csrf" value="(\w+)"', page.text)[1]}
+    return {"csrf": hidden_field("csrf", page.text)}
 
 
 def pass_two_minutes(database):

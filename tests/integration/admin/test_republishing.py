@@ -24,12 +24,9 @@ def test_every_replica_goes_once_with_companies_first_and_pins_own_left_out(
 ):
     monkeypatch.setattr(action, "BATCH_SIZE", 2)
     ids = sorted(b.new_id() for _ in range(5))
-    sync.together(b.tenant(), *[b.user(1, id, PhoneNumber=b.new_phone()) for id in ids])
+    sync.together(b.tenant(), *[b.manager(id) for id in ids])
     sync.together(b.user_deleted(2, ids[0]))
-    database.run(
-        "INSERT INTO identity.users (id, type, status) VALUES (:id, 'Investor', 'Active')",
-        id=b.INVESTOR,
-    )
+    pin.add_investor()
     before = len(stored.written_messages(database))
 
     assert republish() == action.Republished(companies=1, users=5, refused={}, pending=0)

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import text
 
 from admin.actions import planning, refusals
-from tests.integration.admin.test_cli import Terminal
+from tests.integration.common import Terminal
 from tests.support import builders as b
 from tests.support import stored
 from tests.support.credentials import OPERATOR
@@ -99,7 +99,7 @@ def test_a_form_that_is_sent_again_after_its_letter_failed_again_replays_once(
 
 
 @pytest.mark.parametrize("other", [b.user(5, id=b.OTHER_USER), b.tenant(5, id=b.USER)])
-def test_a_correction_about_someone_else_is_refused(api, sync, pin, conflict, trail, other):
+def test_a_correction_about_someone_else_is_refused(api, pin, conflict, trail, other):
     answer = api.post("/dead-letters/replay", json={"ids": [conflict], "body": other} | WHY)
 
     assert (answer.status_code, "Payload.Id" in answer.json()["detail"]) == (422, True)

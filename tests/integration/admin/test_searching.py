@@ -112,7 +112,7 @@ def test_results_are_masked_and_say_when_there_are_more(api, sync):
 
 def test_a_company_lists_its_users(api, cli, sync):
     ids = sorted(b.new_id() for _ in range(3))
-    sync.together(b.tenant(), *[b.user(id=key, PhoneNumber=b.new_phone()) for key in ids])
+    sync.together(b.tenant(), *[b.manager(key) for key in ids])
 
     first = api.get(f"/aggregates/Tenant/{b.COMPANY}/users?limit=2").json()
     rest = api.get(f"/aggregates/Tenant/{b.COMPANY}/users?cursor={first['next_cursor']}").json()

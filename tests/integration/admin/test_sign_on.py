@@ -1,10 +1,10 @@
 """Tokens in the shapes that company sign-on servers give them."""
 
-import re
 import time
 
 import pytest
 
+from tests.integration.common import hidden_field
 from tests.support.credentials import OPERATOR, bearer
 
 STATUS, NEWS = "/api/v1/status", "/api/v1/news/signatures"
@@ -87,7 +87,7 @@ def test_a_401_says_which_check_failed(stranger, setting, changes, says):
 
 def test_the_console_takes_a_bearer_token_from_a_proxy(stranger, conflict, trail):
     path = f"/dead-letters/{conflict}"
-    csrf = re.search(r'name="csrf" value="(\w+)"', stranger.get(path, headers=bearer()).text)[1]
+    csrf = hidden_field("csrf", stranger.get(path, headers=bearer()).text)
 
     assert stranger.get("/", headers=bearer(permissions=None)).status_code == 403
     assert stranger.post(path, data={"reason": "forged"}, headers=bearer()).status_code == 403

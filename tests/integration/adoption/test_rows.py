@@ -2,10 +2,9 @@
 
 import itertools
 import json
-import secrets
 
 import pytest
-from sqlalchemy import make_url, text
+from sqlalchemy import text
 from sqlalchemy.exc import DBAPIError
 
 from db.engine import transaction
@@ -26,6 +25,12 @@ def verify(cli, export):
         return {each["external_id"]: each for each in json.loads(ran.out)["items"]}
 
     return run
+
+
+def start_the_bridge():
+    """Take over from the older sync, as the bridge does before it reads."""
+    with transaction() as connection:
+        takeover.before_first_read(connection)
 
 
 def standing(db):
@@ -87,15 +92,13 @@ def test_a_reader_previews_before_migrate_exactly_what_the_import_then_does(
         old.user(second, 1, PhoneNumber=b.THIRD_PHONE),
         b.tenant(1, founded, Name="Новая"),
     ]
-    name = f"reader_{secrets.token_hex(4)}"
+    name, readers_url = pins.add_user()
     pins.run(f"""
-        CREATE USER {name} PASSWORD 'for-tests';
         ALTER USER {name} SET default_transaction_read_only = on;
         GRANT USAGE ON SCHEMA identity TO {name};
         GRANT SELECT ON identity.companies, identity.users, identity.role_assignments TO {name}
     """)
-    reader = make_url(pins.url).set(username=name, password="for-tests")
-    setting("DATABASE_URL", reader.render_as_string(hide_password=False))
+    setting("DATABASE_URL", readers_url)
     with pins.engine.begin() as other:
         other.execute(text("SELECT FROM identity.users FOR UPDATE"))
         preview = verify(events)
@@ -201,8 +204,7 @@ def test_what_the_older_sync_writes_after_migrate_is_taken_over_too(bridged, mig
     bridged.run("SELECT identity.set_user_status(:id, 'Blocked')", id=old.MOVED)
     bridged.run(write, status="Blocked", id=old.MOVED)
 
-    with transaction() as connection:
-        takeover.before_first_read(connection)
+    start_the_bridge()
     sync.together(b.user_unblocked(7, old.MOVED))
     sync.together(b.user_unblocked(6, old.WAS_BLOCKED), b.user_blocked(6, old.SAME))
     sync.together(
@@ -241,10 +243,6 @@ LIFT = "UPDATE identity.users SET status = 'Active', replica_version = 9 WHERE i
 
 
 def test_only_an_older_sync_that_is_in_charge_lifts_talents_block(bridged, migrate, sync, pin):
-    def start_the_bridge():
-        with transaction() as connection:
-            takeover.before_first_read(connection)
-
     migrate()
     start_the_bridge()
     sync.together(b.user_blocked(6, old.SAME), b.user_blocked(6, old.MOVED))

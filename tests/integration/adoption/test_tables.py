@@ -78,7 +78,7 @@ def test_a_new_database_needs_nothing_more_the_second_time(migrate):
 
 
 def test_every_column_may_have_another_name_and_every_write_is_stamped(
-    database, setting, migrate, cli, sync, monkeypatch
+    database, setting, migrate, cli, sync
 ):
     columns, stamps = {}, {}
     database.run("CREATE SCHEMA identity")
@@ -329,9 +329,7 @@ def test_a_partial_index_that_still_covers_archived_users_is_named(bridged, migr
 def test_a_column_may_be_widened_under_a_workers_prepared_statements(bridged, migrate, sync, pin):
     def add_a_company_and_a_user():
         company, user = b.new_id(), b.new_id()
-        sync.store(
-            b.tenant(id=company), b.user(id=user, TenantId=company, PhoneNumber=b.new_phone())
-        )
+        sync.store(b.tenant(id=company), b.manager(user, TenantId=company))
         for kind, key in (("Tenant", company), ("User", user)):
             with transaction(reuse_plans=True) as connection:  # No failure is retried here.
                 apply(connection, Batch(kind, [UUID(key)], 1))

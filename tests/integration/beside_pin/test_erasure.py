@@ -21,6 +21,10 @@ def person(version, **fields):
     return b.user(version, **{"FullName": NAME, "Email": EMAIL} | fields)
 
 
+def archive_in_pin(pin, id):
+    pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=id)
+
+
 def traces_in(data):
     """As text, as JSON escapes it, and as a dump shows bytes."""
     spellings = {each: {each, json.dumps(each)[1:-1]} for each in TRACES}
@@ -56,7 +60,7 @@ def everywhere(deployment):
 
 
 def test_an_erased_user_is_nowhere_and_no_reread_import_or_repair_brings_it_back(
-    deployment, pin, tmp_path
+    deployment, pin, export
 ):
     author = "SELECT display_name FROM news.author_replicas WHERE status = 'Archived'"
     [bridge, *_] = deployment.start("bridge", "worker", "beat", "news")
@@ -85,14 +89,8 @@ def test_an_erased_user_is_nowhere_and_no_reread_import_or_repair_brings_it_back
     wait_for(lambda: stored.count_finished(pin.db) >= 7 and pin.quiet())
     assert traces_in(everywhere(deployment)) == []
 
-    export = tmp_path / "export.jsonl"
-    items = [b.tenant(2)["Payload"], person(5, Status="Deleted")["Payload"]]
-    export.write_text("\n".join(map(json.dumps, items)))
-    for command in (
-        ["verify", export],
-        ["verify", export, "--repair"],
-        ["import", export, "--wait"],
-    ):
+    path = export(b.tenant(2)["Payload"], person(5, Status="Deleted")["Payload"])
+    for command in (["verify", path], ["verify", path, "--repair"], ["import", path, "--wait"]):
         done = deployment.cli(*command)
         assert done.returncode == 0, done.stdout + done.stderr
     wait_for(pin.quiet)
@@ -163,7 +161,7 @@ def test_an_unknown_event_under_the_users_key_is_erased_whatever_id_it_names(
 
 def test_pins_own_user_and_a_user_with_no_row_can_be_erased(sync, pin, cli, postgres):
     pin.add_investor()
-    pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.INVESTOR)
+    archive_in_pin(pin, b.INVESTOR)
     sync.one_by_one(person(1), b.user_deleted(2))  # Its company never comes.
 
     assert cli("erase", b.INVESTOR, b.USER, "--reason", "asked").code == 0
@@ -206,7 +204,7 @@ def test_a_torn_record_that_names_nobody_is_found_by_the_id_in_its_bytes(
 
 def test_the_report_says_what_could_still_hold_or_bring_back_the_data(sync, pin, cli):
     sync.one_by_one(b.tenant(), person(1))
-    pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.USER)
+    archive_in_pin(pin, b.USER)
     sync.store(person(1))
 
     said = cli("erase", b.USER, "--reason", "asked").out
@@ -220,7 +218,7 @@ def test_a_record_that_may_hide_a_block_of_an_erased_user_is_a_dead_letter_with_
     sync, pin, cli, postgres, export, fields, key
 ):
     sync.one_by_one(b.tenant(), person(1))
-    pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.USER)
+    archive_in_pin(pin, b.USER)
     assert cli("erase", b.USER, "--reason", "asked").code == 0
 
     sync.together(record(person(2, **fields), key=key))
@@ -242,14 +240,14 @@ def test_a_held_deletion_is_approved_first(sync, pin, cli, setting):
     for id in (b.OTHER_USER, b.USER):
         pin.sign_in(id)
         sync.together(b.user_deleted(2, id))
-    pin.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.USER)
+    archive_in_pin(pin, b.USER)
 
     assert "is held" in cli("erase", b.USER, "--reason", "asked").err
     assert pin.letter_codes() == ["HELD"]
 
 
 def test_a_pending_record_under_the_users_key_that_names_another_id_loses_its_bytes(
-    sync, pin, cli, database
+    sync, cli, database
 ):
     sync.one_by_one(b.tenant(), b.user(), b.user_deleted(2))
     unknown = b.envelope("ProfileChanged", {"Id": b.new_id(), "PhoneNumber": b.PHONE})

@@ -208,11 +208,8 @@ def test_pins_own_trigger_on_the_sessions_finds_its_tables_when_pin_blocks(pin):
         CREATE TRIGGER note AFTER UPDATE ON identity.refresh_sessions
         FOR EACH ROW EXECUTE FUNCTION public.note_sign_out()
     """)
-    try:
-        assert set_user(pin, "Blocked") == "Blocked"
-        assert pin.db.value("SELECT user_id::text FROM public.sign_outs") == b.USER
-    finally:
-        pin.db.run("DROP TABLE public.sign_outs; DROP FUNCTION public.note_sign_out CASCADE")
+    assert set_user(pin, "Blocked") == "Blocked"
+    assert pin.db.value("SELECT user_id::text FROM public.sign_outs") == b.USER
 
 
 def test_a_writer_with_no_privilege_on_the_sessions_revokes_them_too(pin):

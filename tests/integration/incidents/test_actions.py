@@ -5,9 +5,8 @@ import pytest
 from admin import prometheus
 from db import incidents
 from db.engine import transaction
-from db.heartbeats import Heartbeat
 from db.incidents import Evidence
-from runtime.liveness import ROLES
+from tests.integration.common import make_roles_look_alive
 from tests.support import builders as b
 
 
@@ -21,8 +20,7 @@ def gap(database, pin):
 
 
 def test_an_incident_makes_the_sync_unhealthy_until_it_is_closed(cli, gap, trail):
-    for role in ROLES:
-        Heartbeat(role).beat()
+    make_roles_look_alive()
     status = cli("status", "--json").json
     assert (status["healthy"], status["incidents"]) == (False, 1)
     assert "1 open GAP incident. See `talent-sync incidents list`" in cli("status").out

@@ -71,16 +71,13 @@ def test_a_block_under_a_bogus_version_is_an_incident_and_accepting_it_blocks(
     assert versions == [1, 2, 3, 4, 5]
 
 
-@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
 def test_after_talent_was_restored_accepting_gives_its_last_status_and_its_last_company(
     sync, pin, accept, deliver
 ):
     sync.one_by_one(b.user(), b.user(2), b.user(3), b.user(4))
     block = b.user_blocked(2, at=LATER)
     moved = b.user(3, at=LATER, TenantId=b.OTHER_COMPANY)
-    getattr(sync, deliver)(
-        block, moved, block, b.user_unblocked(4, at=LATER), b.user_blocked(5, at=LATER)
-    )
+    deliver(block, moved, block, b.user_unblocked(4, at=LATER), b.user_blocked(5, at=LATER))
     assert pin.incident_kinds() == ["CONTRADICTION"]
 
     accept()
@@ -124,9 +121,7 @@ def test_even_when_accepted_only_a_snapshot_restores(sync, pin, accept):
     assert (pin.user()["status"], pin.roles()) == ("Invited", [])
 
 
-def test_a_known_event_id_with_a_higher_version_is_one_incident_however_often(
-    sync, pin, cli, accept
-):
+def test_a_known_event_id_with_a_higher_version_is_one_incident_however_often(sync, pin, accept):
     sync.together(first := b.user())
     reuse = with_id_of(first, b.user_blocked(2))
     sync.one_by_one(reuse, reuse)
@@ -159,7 +154,6 @@ def test_a_record_from_before_the_accepted_ones_never_applies_again(
     assert pin.incidents() == []
 
 
-@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
 @pytest.mark.parametrize(
     ("agreement", "status"),
     [
@@ -174,7 +168,7 @@ def test_a_contradiction_closes_by_itself_once_pin_holds_the_last_word(
 ):
     sync.one_by_one(b.user(2), b.user_blocked(2, at=LATER))
     assert pin.incident_kinds() == ["CONTRADICTION"]
-    getattr(sync, deliver)(b.user_blocked(1, at=LATER), agreement)
+    deliver(b.user_blocked(1, at=LATER), agreement)
     assert (pin.incidents(), pin.user()["status"]) == ([], status)
     assert [(each["actor"], each["action"]) for each in trail()] == [("system", "close")]
 
@@ -294,14 +288,14 @@ def test_a_waiting_snapshot_that_lifts_a_later_block_is_an_incident(sync, pin, a
     ids=["a block", "a deletion"],
 )
 def test_a_flawed_event_under_a_bogus_version_locks_nobody_out_for_good(
-    sync, pin, cli, accept, tmp_path, resolution, restriction, lifting, meanwhile
+    sync, pin, cli, accept, export, resolution, restriction, lifting, meanwhile
 ):
     sync.one_by_one(b.user(), flawed := restriction(999, at="yesterday"))
     [letter] = pin.letters()
     if resolution == "discarded":
         assert cli("dlq", "discard", letter["id"], "--reason", "a test event").code == 0
     else:
-        (body := tmp_path / "body.json").write_text(json.dumps(flawed | {"OccurredAt": EARLIER}))
+        body = export(flawed | {"OccurredAt": EARLIER})
         assert cli("dlq", "replay", letter["id"], "--body", body).code == 0
     sync.together()
     assert (pin.letters(), pin.incidents()) == ([], [])
@@ -346,17 +340,16 @@ def test_an_odd_time_hides_no_block(sync, pin, accept, version, offset, zone):
     assert pin.user()["status"] == "Blocked"
 
 
-@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
 @pytest.mark.parametrize(
     ("third", "fourth", "status"),
     [(b.user_blocked, b.user_unblocked, "Invited"), (b.user_unblocked, b.user_blocked, "Blocked")],
     ids=["unblocked last", "blocked last"],
 )
 def test_a_move_that_status_events_overtook_is_an_incident_and_accepting_it_keeps_their_status(
-    sync, pin, accept, deliver, third, fourth, status
+    pin, accept, deliver, third, fourth, status
 ):
     moved = b.user(2, TenantId=b.OTHER_COMPANY, PhoneNumber=b.OTHER_PHONE)
-    getattr(sync, deliver)(b.user(at=EARLIER), third(3, at=LATER), fourth(4, at=LATER), moved)
+    deliver(b.user(at=EARLIER), third(3, at=LATER), fourth(4, at=LATER), moved)
     [incident] = pin.incidents()
     assert "differs in phone and company" in incident["detail"]
 

@@ -22,7 +22,7 @@ def companies(sync, setting):
 def signed_in(sync, pin):
     def add(count):
         keys = [b.new_id() for _ in range(count)]
-        sync.together(*[b.user(id=key, PhoneNumber=b.new_phone()) for key in keys])
+        sync.together(*[b.manager(key) for key in keys])
         for key in keys:
             pin.sign_in(key)
         return keys
@@ -47,12 +47,11 @@ HELD_DELETION = ("Blocked", b.PHONE, [DEFAULT], ["HELD"])
 UNTOUCHED = ("Active", b.PHONE, [DEFAULT], [])
 
 
-@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
 def test_the_loss_that_passes_the_limit_opens_the_incident_and_is_the_first_to_be_held(
-    sync, pin, signed_in, deliver
+    pin, signed_in, deliver
 ):
     keys = signed_in(4)
-    getattr(sync, deliver)(*[b.user_deleted(2, key) for key in keys])
+    deliver(*[b.user_deleted(2, key) for key in keys])
     assert [pin.user(key)["status"] for key in keys] == [
         "Archived",
         "Archived",
@@ -103,7 +102,7 @@ def test_each_user_counts_once_and_only_for_ten_minutes(sync, pin, signed_in, da
 
 def test_new_users_who_never_signed_in_and_their_companies_are_no_loss(sync, pin, database):
     keys = [b.new_id() for _ in range(5)]
-    sync.together(*[b.user(id=key, PhoneNumber=b.new_phone()) for key in keys])
+    sync.together(*[b.manager(key) for key in keys])
     sync.together(*[b.user_deleted(2, key) for key in keys], b.tenant_deleted(2))
     assert (pin.incidents(), stored.counted_losses(database)) == ([], [])
 
@@ -116,7 +115,7 @@ def test_a_limit_of_zero_holds_nothing(sync, pin, signed_in, setting):
 
 def test_those_who_never_signed_in_count_after_a_day_in_pin(sync, pin, database):
     keys = [b.new_id() for _ in range(4)]
-    sync.together(*[b.user(id=key, PhoneNumber=b.new_phone()) for key in keys])
+    sync.together(*[b.manager(key) for key in keys])
     stored.age(database, "replicas", by="25 hours")
     sync.together(*[b.user_deleted(2, key) for key in keys])
     assert [(pin.user(key)["status"], pin.roles(key)) for key in keys] == [
@@ -138,7 +137,6 @@ def test_a_block_of_a_user_who_was_restored_in_the_mass_change_is_not_held(
     assert pin.incident_kinds() == ["MASS_CHANGE"]
 
 
-@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
 class TestAReleaseThatGrantsAccess:
     """A bad release changes five users. With a limit of two, at most two get the new access."""
 
@@ -147,9 +145,9 @@ class TestAReleaseThatGrantsAccess:
         return {key: pin.user(key)["phone_number"] for key in signed_in(5)}
 
     @pytest.fixture
-    def release(self, sync, pin, deliver):
+    def release(self, pin, deliver):
         def run(events):
-            getattr(sync, deliver)(*events)
+            deliver(*events)
             assert pin.incident_kinds() == ["MASS_CHANGE"]
 
         return run
@@ -216,7 +214,7 @@ class TestAReleaseThatGrantsAccess:
 
     @pytest.mark.parametrize("ending", ["corrected", "approved"])
     def test_numbers_that_shift_among_colleagues_are_held(
-        self, sync, pin, phones, release, access, approve, ending
+        self, sync, phones, release, access, approve, ending
     ):
         old = list(phones.values())
         new = [*old[1:], old[0]]
@@ -231,7 +229,7 @@ class TestAReleaseThatGrantsAccess:
         numbers = new if ending == "approved" else old
         assert access() == [("Active", phone, [DEFAULT]) for phone in numbers]
 
-    def test_moves_past_the_limit_are_held(self, pin, phones, release, access, approve):
+    def test_moves_past_the_limit_are_held(self, phones, release, access, approve):
         old, there = list(phones.values()), [("developer-manager", b.OTHER_COMPANY)]
 
         release(

@@ -30,7 +30,6 @@ def revoke(database, role):
     assert database.run(statement, role=role)
 
 
-@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
 @pytest.mark.parametrize(
     "mistake",
     [
@@ -42,9 +41,9 @@ def revoke(database, role):
     ids=["deleted", "moved", "moved and deleted", "moved to nowhere"],
 )
 def test_the_user_has_exactly_its_old_roles_even_after_pruning(
-    sync, pin, database, restore, trail, mistake, deliver
+    pin, database, restore, trail, mistake, deliver
 ):
-    getattr(sync, deliver)(*mistake, b.user(4))
+    deliver(*mistake, b.user(4))
     stored.age(database, "finished entries", by="15 days")
     prune()
     before = pin.roles()

@@ -5,23 +5,19 @@ import json
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
 from admin.cli.main import main
 from runtime.settings import Settings
-
-
-class Ran(NamedTuple):
-    code: int
-    out: str
-    err: str
+from tests.support.faces import Ran
 
 
 @pytest.fixture
 def cli(capsys, monkeypatch):
+    """Replace the usual `cli` with one that needs no database, and takes bytes as its input."""
+
     def run(*arguments, stdin=b""):
         capsys.readouterr()
         Settings.load.cache_clear()

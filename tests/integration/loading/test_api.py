@@ -49,8 +49,8 @@ def test_the_endpoint_says_what_an_item_is_and_a_bad_one_costs_only_itself(fetch
     assert "tenants 0, users 1, status events 0, ignored 0, bad 3" in ran.out
 
 
-def test_429_5xx_and_a_timeout_are_retried_after_the_time_asked(fetch, talent, monkeypatch):
-    monkeypatch.setenv("TALENT_SYNC_TALENT_API_TIMEOUT_SECONDS", "1")
+def test_429_5xx_and_a_timeout_are_retried_after_the_time_asked(fetch, talent, setting):
+    setting("TALENT_API_TIMEOUT_SECONDS", 1)
     past = {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}
     talent.serve(tenants=[None, (503, past), (429, {"Retry-After": "4"}), page(TENANT)])
     began = time.monotonic()

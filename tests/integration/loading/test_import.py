@@ -75,13 +75,13 @@ def test_importing_a_corrected_snapshot_closes_its_dead_letter(cli, export, sync
     assert (pin.user()["phone_number"], pin.letters()) == (b.PHONE, [])
 
 
-def test_a_replay_applies_what_failed_under_the_old_settings(cli, export, sync, pin, monkeypatch):
+def test_a_replay_applies_what_failed_under_the_old_settings(cli, export, sync, pin, setting):
     cli("import", export(*bare(b.tenant(Type=0))))
     user = b.user()
     sync.together({"id": user["EventId"], "data": user.pop("Payload")} | user)
     assert sorted(pin.letter_codes()) == ["INVALID_EVENT", "UNKNOWN_ENUM"]
-    monkeypatch.setenv("TALENT_SYNC_ENUM_NUMBERS", '{"Type": {"0": "Developer"}}')
-    monkeypatch.setenv("TALENT_SYNC_ENVELOPE", '{"Payload": "body:data"}')
+    setting("ENUM_NUMBERS", '{"Type": {"0": "Developer"}}')
+    setting("ENVELOPE", '{"Payload": "body:data"}')
     assert cli("dlq", "replay", "--all").code == 0
     sync.work()
     assert (pin.company()["type"], pin.user()["status"]) == ("Developer", "Invited")

@@ -6,12 +6,10 @@ from pathlib import Path
 from uuid import UUID
 
 from domain.records import SIZE_LIMIT
-from runtime.settings import Settings
 from tests.support import builders as b
 from tests.support.released import ROOT
 
 EXAMPLES = ROOT / "examples"
-
 SAMPLE = EXAMPLES / "other-names.jsonl"
 
 
@@ -25,7 +23,6 @@ def test_the_manuals_worked_example_fails_and_then_passes_with_the_drafted_setti
 
     first = cli("validate", SAMPLE)
     Path(".env").write_text(draft(first))
-    Settings.load.cache_clear()
     second = cli("validate", SAMPLE)
 
     assert [(first.code, first.out), (second.code, second.out)] == [(1, shown[0]), (0, shown[1])]
@@ -71,7 +68,7 @@ def test_validate_names_the_line_and_the_field(cli, export):
     assert "line 3: IDENTITY_SYNC_INVALID_EVENT: the record is over the size limit" in ran.out
 
 
-def test_validate_reads_kafka_records_with_their_headers(cli, monkeypatch):
+def test_validate_reads_kafka_records_with_their_headers(cli, setting):
     by_hand = (EXAMPLES / "cap-record.json").read_bytes()
     headers = ["cap-msg-id", "7", "cap-msg-type", "UserUpsertedEvent", "empty", None]
     by_kcat = {
@@ -86,8 +83,8 @@ def test_validate_reads_kafka_records_with_their_headers(cli, monkeypatch):
 
     places = {"EventId": "header:cap-msg-id", "EventType": "header:cap-msg-type"}
     places |= {"OccurredAt": "timestamp", "Payload": "body"}
-    monkeypatch.setenv("TALENT_SYNC_ENVELOPE", json.dumps(places))
-    monkeypatch.setenv("TALENT_SYNC_ENUM_NUMBERS", '{"Status": {"0": "Active"}}')
+    setting("ENVELOPE", json.dumps(places))
+    setting("ENUM_NUMBERS", '{"Status": {"0": "Active"}}')
     ran = cli("validate", "--kafka", "-", stdin=stdin)
     assert (ran.code, ran.out.count("UserUpsertedEvent for")) == (0, 2)
 

@@ -161,9 +161,9 @@ def test_the_sql_itself_refuses_an_older_version(news: News) -> None:
 
 
 def test_pruning_forgets_only_old_messages_and_no_more_than_its_limit(
-    news: News, monkeypatch
+    news: News, setting, monkeypatch
 ) -> None:
-    monkeypatch.setenv("TALENT_SYNC_RETENTION_DAYS", "1")
+    setting("RETENTION_DAYS", "1")
     monkeypatch.setattr(ledger, "PRUNE_BATCH_SIZE", 2)
     old = [user(1), user(2), user(3)]
     news.receive(*old, b"?", b"?")

@@ -190,9 +190,9 @@ class Play:
 
 
 @pytest.fixture
-def play(sync, pin, database, monkeypatch):
+def play(sync, pin, database, setting):
     def run(seed, is_honest):
-        monkeypatch.setenv("TALENT_SYNC_RETRY_ATTEMPTS", "0")
+        setting("RETRY_ATTEMPTS", "0")
         random = Random(seed)
         pin.add_investor(b.PHONE)
         sync.together(b.tenant(), b.tenant(id=b.OTHER_COMPANY))

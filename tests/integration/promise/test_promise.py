@@ -11,10 +11,10 @@ from tests.support.histories import assert_tables_match, delivery, history, mode
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PROMISE_SEEDS", 24))))
-def test_any_delivery_of_a_random_history_ends_as_the_model_says(sync, database, monkeypatch, seed):
+def test_any_delivery_of_a_random_history_ends_as_the_model_says(sync, database, setting, seed):
     random = Random(seed)
-    monkeypatch.setenv("TALENT_SYNC_RETRY_ATTEMPTS", str(seed % 3))  # Many pass through the DLQ.
-    monkeypatch.setenv("TALENT_SYNC_RETRY_BASE_SECONDS", "300")
+    setting("RETRY_ATTEMPTS", str(seed % 3))  # Many pass through the DLQ.
+    setting("RETRY_BASE_SECONDS", "300")
     events = history(random, length=150, companies=4, users=8)
 
     pending = delivery(random, events, delay=random.choice([5, 40, 400]))

@@ -203,10 +203,10 @@ class Sync(RuleBasedStateMachine):
 
 
 def test_any_mix_of_events_imports_operators_and_pins_changes_ends_as_the_model_says(
-    sync, pin, monkeypatch
+    sync, pin, setting
 ):
-    monkeypatch.setenv("TALENT_SYNC_RETRY_ATTEMPTS", "0")  # Waiting is the other model's subject.
-    monkeypatch.setenv("TALENT_SYNC_MASS_CHANGE_LIMIT", "1000000")  # A rule opens the incident.
+    setting("RETRY_ATTEMPTS", "0")  # Waiting is the other model's subject.
+    setting("MASS_CHANGE_LIMIT", "1000000")  # A rule opens the incident.
     run_state_machine_as_test(
         lambda: Sync(sync, pin),
         settings=settings(

@@ -10,23 +10,21 @@ MISSING = b.new_id()
 ZEROS = "00000000-0000-0000-0000-000000000000"
 
 
-@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
-def test_r1_a_known_event_id_changes_and_publishes_nothing_whatever_its_body(sync, pin, deliver):
+def test_r1_a_known_event_id_changes_and_publishes_nothing_whatever_its_body(pin, deliver):
     first = b.user()
-    getattr(sync, deliver)(first, first, b.with_fields(first, Version=9, Status="Blocked"))
+    deliver(first, first, b.with_fields(first, Version=9, Status="Blocked"))
     assert (pin.user()["status"], len(pin.outbox())) == ("Invited", 2)
     assert pin.history() == ["applied", "duplicate", "duplicate"]
     assert pin.counter("talent_sync_stale_events_total") == 0
 
 
-@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
 @pytest.mark.parametrize(
     "wrong", [{"Status": "Frozen"}, {"Version": "x"}, {"PhoneNumber": b.OTHER_PHONE}]
 )
-def test_r1_an_open_dead_letter_sent_again_is_replayed_with_the_new_body(sync, pin, deliver, wrong):
+def test_r1_an_open_dead_letter_sent_again_is_replayed_with_the_new_body(pin, deliver, wrong):
     pin.add_investor(b.OTHER_PHONE)
     good = b.user()
-    getattr(sync, deliver)(b.with_fields(good, **wrong), good)
+    deliver(b.with_fields(good, **wrong), good)
     assert (pin.user()["phone_number"], pin.state()["status"]) == (b.PHONE, "Synced")
     assert pin.history() == ["resent", "applied"]
 
@@ -44,7 +42,7 @@ def test_r1_the_all_zero_event_id_counts_as_missing(sync, pin):
 
 
 def test_records_that_are_read_again_change_nothing_dead_letters_and_resends_included(
-    sync, pin, database
+    sync, database
 ):
     wrong = b.user(2, Status="Frozen")
     records = [record(each) for each in (b.user(), wrong, wrong, b"junk")]

@@ -20,8 +20,7 @@ def replay(cli, sync, *more):
 def test_a_field_that_was_renamed_from_the_start_is_named_once_and_a_repair_fills_it(
     sync, pin, cli, export, setting
 ):
-    user = b.user(HomePhone=b.PHONE, Hobby="chess")
-    del user["Payload"]["PhoneNumber"]
+    user = b.phoneless(1, HomePhone=b.PHONE, Hobby="chess")
     file = export(b.tenant(), user, user)
 
     said = cli("import", file).err

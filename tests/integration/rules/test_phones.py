@@ -72,10 +72,9 @@ def test_a_user_who_is_deleted_no_longer_waits_for_a_number(sync, pin):
     assert pin.tickets() == [(b.USER, b.OTHER_USER, "Closed")]
 
 
-@pytest.mark.parametrize("deliver", ["together", "one_by_one"])
 def test_two_users_swap_numbers(sync, pin, deliver):
     sync.together(b.user(), colleague(PhoneNumber=b.OTHER_PHONE))
-    getattr(sync, deliver)(b.user(2, PhoneNumber=b.OTHER_PHONE), colleague(2))
+    deliver(b.user(2, PhoneNumber=b.OTHER_PHONE), colleague(2))
     assert pin.user()["phone_number"] == b.OTHER_PHONE
     assert pin.user(b.OTHER_USER)["phone_number"] == b.PHONE
 

@@ -26,9 +26,7 @@ def test_no_hot_query_walks_a_table(sync, pin, database, analyze, rows):
     pin.add_investor(b.PHONE)
 
     with walking_no_table(database):
-        sync.together(
-            *[b.user(id=key, TenantId=company, PhoneNumber=b.new_phone()) for key in keys], b.user()
-        )
+        sync.together(*[b.manager(key, TenantId=company) for key in keys], b.user())
         sync.together(b.tenant(id=company), *[b.user_blocked(2, key) for key in keys])
         with transaction() as connection:
             outbox.remove(connection, [row.id for row in outbox.unsent(connection, WORK)])

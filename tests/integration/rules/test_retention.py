@@ -65,7 +65,7 @@ def test_pruned_events_that_come_again_are_harmless(sync, pin, database):
     assert (pin.sessions(), pin.letters()) == (["Active"], [])
 
 
-def test_a_parked_row_is_pruned_only_once_its_incident_is_closed(database, pin):
+def test_a_parked_row_is_pruned_only_once_its_incident_is_closed(database):
     stored.add_parked_message(database, age="15 days")
     prune()
     assert len(stored.parked_messages(database)) == 1

@@ -76,7 +76,7 @@ def test_a_topic_that_does_not_exist_excuses_no_attempt(sync, pin):
     assert pin.history() == ["dead"]
 
 
-def test_a_batch_that_is_cut_short_lets_no_retry_overtake_a_block(sync, pin, database):
+def test_a_batch_that_is_cut_short_lets_no_retry_overtake_a_block(sync, pin):
     large = {"TenantId": MISSING, "FullName": b.full_name("x" * 240_000)}
     sync.together(b.user(**large))
     sync.store(b.tenant(id=MISSING), *[b.user_blocked(2, f"0{b.new_id()[1:]}") for _ in range(33)])

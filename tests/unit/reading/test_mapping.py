@@ -84,7 +84,7 @@ def test_an_optional_field_that_is_null_or_blank_becomes_null(empty):
 
 def test_unknown_fields_are_ignored():
     event = b.user()
-    extended = event | {"Shard": 3, "Payload": event["Payload"] | {"Tags": [{"a": None}]}}
+    extended = b.with_fields(event, Tags=[{"a": None}]) | {"Shard": 3}
     assert read(extended) == replace(read(event), mismatch=Mismatch(("Tags",), ()))
 
 
