@@ -10,9 +10,8 @@ MISSING = b.new_id()
 
 def test_r2_only_a_higher_version_applies():
     user = a_user(b.user(5))
-    assert user.gets(b.user(5), b.user(4), b.user_blocked(5), b.user(6)) == ["stale"] * 3 + [
-        "updated"
-    ]
+    ends = user.gets(b.user(5), b.user(4), b.user_blocked(5), b.user(6))
+    assert ends == ["stale", "stale", "stale", "updated"]
 
 
 def test_r2_version_zero_is_a_valid_first_version():
@@ -29,9 +28,8 @@ def test_r2_a_kafka_snapshot_below_a_status_event_is_stale_but_an_imported_one_a
 
 def test_r2_a_stale_snapshot_takes_nothing_away_however_wrong_it_is():
     user = a_user(b.user(5))
-    assert user.gets(b.user(4, Status="Blocked", FullName=None, PhoneNumber=b.OTHER_PHONE)) == [
-        "stale"
-    ]
+    wrong = b.user(4, Status="Blocked", FullName=None, PhoneNumber=b.OTHER_PHONE)
+    assert user.gets(wrong) == ["stale"]
     assert (user.row.status, user.row.phone_number) == ("Invited", b.PHONE)
 
 
@@ -42,9 +40,8 @@ def test_r3_a_snapshot_overwrites_and_is_never_a_diff():
 
 def test_a_changed_company_type_is_refused_and_its_block_still_applies():
     company = a_company(b.tenant())
-    assert company.gets(b.tenant(2, Type="Agency", Name="Other", Status="Blocked")) == [
-        "TYPE_CHANGED"
-    ]
+    changed = b.tenant(2, Type="Agency", Name="Other", Status="Blocked")
+    assert company.gets(changed) == ["TYPE_CHANGED"]
     assert (company.row.type, company.row.status) == ("Developer", "Suspended")
     assert company.row.name != "Other"
 
@@ -95,10 +92,8 @@ def test_an_unreadable_phone_or_company_is_not_clearly_another():
 
 def test_a_set_aside_snapshot_keeps_its_place():
     user = a_user(b.user(), investor_has=b.OTHER_PHONE)
-    assert user.gets(b.user(2, PhoneNumber=b.OTHER_PHONE), b.user_blocked(3)) == [
-        "PHONE_CONFLICT",
-        "updated",
-    ]
+    ends = user.gets(b.user(2, PhoneNumber=b.OTHER_PHONE), b.user_blocked(3))
+    assert ends == ["PHONE_CONFLICT", "updated"]
     del user.replica.related.holders[b.OTHER_PHONE]
     assert user.retries() == ["updated"]
     assert user.row.phone_number == b.OTHER_PHONE

@@ -135,9 +135,8 @@ def test_kafka_connects_wrapper_around_the_payload_is_removed(place):
 
 def test_a_type_in_a_header_can_be_ignored_though_the_body_is_no_json():
     settings = RECIPES["Wolverine"]
-    assert (
-        read(b"\1\2\3\4", headers={"message-type": "wolverine-ping"}, **settings).kind == "Ignored"
-    )
+    ping = read(b"\1\2\3\4", headers={"message-type": "wolverine-ping"}, **settings)
+    assert ping.kind == "Ignored"
 
 
 def test_kafkas_timestamp_stands_for_the_time_unless_the_record_has_none():

@@ -17,6 +17,5 @@ def test_a_long_correlation_id_is_cut_in_the_log(capsys):
 def test_each_event_of_a_batch_has_a_whole_line_of_its_own(capsys):
     log_outcomes([finish(Entry(read(b.user(version))), "updated") for version in range(100)], [])
     lines = [json.loads(line) for line in capsys.readouterr().err.splitlines()]
-    assert [(line["event"], line["version"]) for line in lines] == [
-        ("talent event", n) for n in range(100)
-    ]
+    logged = [(line["event"], line["version"]) for line in lines]
+    assert logged == [("talent event", version) for version in range(100)]

@@ -48,16 +48,15 @@ def test_a_status_event_uses_the_mapping_too():
 
 def test_two_fields_may_swap_names():
     fields = {"User": {"Id": "UserId", "TenantId": "Id"}}
-    assert read(b.user(id=b.COMPANY, UserId=b.USER), fields=fields).user.company_id == UUID(
-        b.COMPANY
-    )
+    event = read(b.user(id=b.COMPANY, UserId=b.USER), fields=fields)
+    assert event.user.company_id == UUID(b.COMPANY)
 
 
 @pytest.mark.parametrize(
     ("email", "expected"),
     [
         ({"string": "a@example.com"}, "a@example.com"),
-        ("a@example.com",) * 2,
+        ("a@example.com", "a@example.com"),
         ({"string": None}, None),
     ],
 )

@@ -26,9 +26,8 @@ def test_a_number_without_a_country_code_is_read_in_the_region(written):
 
 
 def test_the_region_is_a_setting_and_a_country_code_overrules_it():
-    assert read(b.user(PhoneNumber="020 7946 0000"), phone_region="GB").user.phone_number == (
-        "+442079460000"
-    )
+    national = read(b.user(PhoneNumber="020 7946 0000"), phone_region="GB")
+    assert national.user.phone_number == "+442079460000"
     assert read(b.user(PhoneNumber="+44 20 7946 0000")).user.phone_number == "+442079460000"
 
 

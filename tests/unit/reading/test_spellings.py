@@ -132,9 +132,8 @@ def test_a_tombstone_belongs_to_its_key_as_text_json_or_guid_bytes(key):
     [(1767000000, 0), (1767000000.25, 250_000), (1767000000001, 1_000), ("1767000000000001", 1)],
 )
 def test_a_unix_time_has_the_unit_that_its_size_says(written, microsecond):
-    assert read(b.user(at=written)).occurred_at == datetime(
-        2025, 12, 29, 9, 20, 0, microsecond, UTC
-    )
+    expected = datetime(2025, 12, 29, 9, 20, 0, microsecond, UTC)
+    assert read(b.user(at=written)).occurred_at == expected
 
 
 @pytest.mark.parametrize("unseen", ["\u200d", " \u200b\ufeff ", "\u3164", "\u202d\u202c"])
