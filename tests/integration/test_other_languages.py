@@ -60,6 +60,5 @@ def test_in_any_language_a_full_disk_is_an_outage_that_uses_no_retry(russian):
     with pytest.raises(Outage, match="DiskFull"):
         sync.together(b.user_blocked(2))
 
-    assert [(each["state"], each["attempts"]) for each in stored.open_entries(russian)] == [
-        ("pending", 0)
-    ]
+    [entry] = stored.open_entries(russian)
+    assert (entry["state"], entry["attempts"]) == ("pending", 0)

@@ -143,13 +143,11 @@ def test_signing_out_ends_the_visit_even_for_a_copy_of_its_cookie(console, stran
     "place", ["//other.example", "/\\other.example", "https://other.example", "/\t/x"]
 )
 def test_signing_in_leads_to_no_other_site(stranger, place):
-    assert (
-        stranger.post("/sign-in", data={"token": token(), "next": place}).headers["Location"] == "/"
-    )
+    answer = stranger.post("/sign-in", data={"token": token(), "next": place})
+    assert answer.headers["Location"] == "/"
 
 
 def test_the_cookie_of_another_console_on_the_same_host_does_not_hide_ours(console, stranger):
-    both = (
-        f"talent_sync_session={console.cookies['talent_sync_session']}; talent_sync_session=other"
-    )
+    ours = console.cookies["talent_sync_session"]
+    both = f"talent_sync_session={ours}; talent_sync_session=other"
     assert stranger.get("/audit", headers={"Cookie": both}).status_code == 200

@@ -101,14 +101,11 @@ def test_the_number_is_taken_only_from_the_holder_who_was_shown(
 
     given = {"reason": "checked", "holder_user_id": b.INVESTOR}
     assert api.post(f"/conflicts/{conflict}/take-number", json=given).status_code == 409
-    assert (
-        cli("conflicts", "take-number", conflict, "--holder", b.INVESTOR, "--reason", "x").code == 1
-    )
+    ran = cli("conflicts", "take-number", conflict, "--holder", b.INVESTOR, "--reason", "x")
+    assert ran.code == 1
     form = {"id": conflict, "reason": "checked"}
-    assert (
-        "nother user holds"
-        in console.do("take-number", holder=b.INVESTOR, checked="on", **form).text
-    )
+    page = console.do("take-number", holder=b.INVESTOR, checked="on", **form)
+    assert "nother user holds" in page.text
     assert "must be ticked" in console.do("take-number", holder=newcomer, **form).text
     assert pin.user(newcomer)["phone_number"] == b.PHONE
 

@@ -61,9 +61,8 @@ def test_a_cause_is_previewed_and_then_resolved_whole(console, sync, pin, confli
 
 
 def test_a_body_is_corrected_in_a_form(console, sync, pin, conflict):
-    refused = console.do(
-        "replay", id=conflict, body=json.dumps(b.user(Version="x")), reason="my words"
-    )
+    wrong = json.dumps(b.user(Version="x"))
+    refused = console.do("replay", id=conflict, body=wrong, reason="my words")
     assert (refused.status_code, "Version is not a whole number" in refused.text) == (422, True)
     assert b.PHONE in refused.text  # The edit is not lost,
     assert 'value="my words"' in refused.text  # nor is the reason.
@@ -106,9 +105,8 @@ def test_a_revealed_page_is_only_for_whoever_asked_and_only_for_a_while(
         address = console.submit(path, reason="a call").url
         assert b.PHONE in console.get(address).text
         assert b.PHONE not in stranger.get(address, headers=bearer(sub="another")).text
-        assert (
-            b.PHONE not in console.get(f"/aggregates/User/{b.INVESTOR}", params=address.params).text
-        )
+        another_users = console.get(f"/aggregates/User/{b.INVESTOR}", params=address.params)
+        assert b.PHONE not in another_users.text
         stored.age(database, "audit", by="16 minutes")
         assert b.PHONE not in console.get(address).text
     assert len(trail()) == 2

@@ -43,6 +43,5 @@ def test_a_correction_shows_how_it_reads_and_what_it_does(api, letter):
 
     [person] = plan["people"]
     assert (person["external_id"], person["effects"]) == (b.USER, ["phone_changed"])
-    assert (
-        plan["reading"].items() >= {"phone_number": "+7********21", "ignored": "CreatedAt"}.items()
-    )
+    expected = {"phone_number": "+7********21", "ignored": "CreatedAt"}
+    assert plan["reading"].items() >= expected.items()

@@ -1,4 +1,4 @@
-"""Why can't this manager sign in? And what of a person is shown."""
+"""`inspect` says why a manager cannot sign in, and every view masks personal data."""
 
 import re
 
@@ -46,13 +46,8 @@ def test_each_event_has_its_fate_and_a_pruned_one_is_left_out(cli, sync, databas
     sync.one_by_one(b.tenant(), first := b.user(2), first, b.user(1), b.user(3, Status="Odd"))
     sync.store(b.user_blocked(4))
     events = cli("inspect", b.USER, "--json").json["events"]
-    assert [each["reason"] or each["state"] for each in events] == [
-        "applied",
-        "duplicate",
-        "stale",
-        "dead",
-        "pending",
-    ]
+    fates = [each["reason"] or each["state"] for each in events]
+    assert fates == ["applied", "duplicate", "stale", "dead", "pending"]
     stored.strip_finished_events(database, reason="duplicate")
     assert len(cli("inspect", b.USER, "--json").json["events"]) == 4
 
@@ -91,7 +86,7 @@ def test_every_view_masks_until_asked(cli, api, console, sync, pin, trail):
     assert trail() == []
 
 
-def test_asking_needs_a_reason_and_is_recorded(cli, api, console, conflict, trail):
+def test_revealing_personal_data_needs_a_reason_and_is_recorded(cli, api, console, conflict, trail):
     assert cli("inspect", b.USER, "--reveal").code == cli("dlq", "reveal", conflict).code == 2
     path = f"/aggregates/User/{b.USER}"
     for text in (

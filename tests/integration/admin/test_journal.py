@@ -48,11 +48,8 @@ def test_each_change_has_its_event_its_times_and_its_effects_until_journal_days(
         (events[2]["EventId"], [], ["email"]),
     ]
     assert [each["occurred_at"] for each in old] == [each["occurred_at"] for each in fresh]
-    assert (
-        datetime.fromisoformat(old[0]["occurred_at"])
-        .isoformat()
-        .startswith("2026-12-01T06:30:00.12345")
-    )
+    occurred_at = datetime.fromisoformat(old[0]["occurred_at"])
+    assert occurred_at.isoformat().startswith("2026-12-01T06:30:00.12345")
     assert len(journal()) == 4
     assert len(journal("--effect", "phone_changed")) == 1
     assert is_masked(str(old))
@@ -117,16 +114,13 @@ def test_the_api_pages_through_one_transaction_and_filters_by_time(journal, api,
     sync.together(b.tenant_blocked(2))
     found, cursor = [], ""
     while cursor is not None:
-        page = api.get(
-            "/changes", params={"since": "2020-01-01", "limit": 2, "cursor": cursor}
-        ).json()
+        params = {"since": "2020-01-01", "limit": 2, "cursor": cursor}
+        page = api.get("/changes", params=params).json()
         found, cursor = found + page["items"], page["next_cursor"]
 
     assert (found, len(found)) == (journal(), 6)
-    assert (
-        api.get(f"/changes?since={found[-1]['applied_at']}&until=&effect=").json()["items"]
-        == found[-1:]
-    )
+    newest = api.get(f"/changes?since={found[-1]['applied_at']}&until=&effect=").json()
+    assert newest["items"] == found[-1:]
     assert journal("--until", found[0]["applied_at"]) == found[:1]
 
 
@@ -158,9 +152,8 @@ def test_csv_is_utf_8_and_no_cell_is_a_formula(cli, api, console, sync):
 def test_the_trail_and_the_timeline_have_a_reveal_of_the_users_dead_letter(api, console, conflict):
     api.post(f"/dead-letters/{conflict}/reveal", json={"reason": "case 4021"})
 
-    [entry] = api.get("/audit", params={"about": b.USER, "actor": OPERATOR[2:9].upper()}).json()[
-        "items"
-    ]
+    filters = {"about": b.USER, "actor": OPERATOR[2:9].upper()}
+    [entry] = api.get("/audit", params=filters).json()["items"]
 
     assert entry["action"] == "reveal"
     assert "case 4021" in console.get(f"/aggregates/User/{b.USER}").text

@@ -75,7 +75,7 @@ def test_every_route_admits_its_level_and_refuses_those_below(stranger, level):
     routes["POST /sign-out"] = routes.pop("POST /sign-out")  # Last, since it ends the forms.
     for route, needed in routes.items():
         if " /sign-in" in route or (route == "POST /sign-out" and not csrf):
-            continue  # The first judge what they are sent, and the last needs a page's form.
+            continue  # Signing in checks its own input, and signing out needs a page's form.
         method, path = route.replace("{}", "1").split()
         answer = stranger.request(method, path, headers=headers, data={"csrf": csrf})
         if level >= needed:

@@ -35,9 +35,10 @@ def preview(cli, database, trail):
 
 @pytest.fixture
 def confirm(cli):
-    return lambda plan, *command: (
-        cli(*command, *WHY, "--confirmation", plan["confirmation"], "--json").json
-    )
+    def run(plan, *command):
+        return cli(*command, *WHY, "--confirmation", plan["confirmation"], "--json").json
+
+    return run
 
 
 @pytest.fixture
@@ -119,9 +120,8 @@ def test_held_changes_are_approved_and_rejected_in_those_words(
     preview, cli, console, pin, bad_release
 ):
     held = [each["Id"] for each in bad_release[2:]]
-    approving, rejecting = (
-        preview("dlq", each, "--code", "HELD") for each in ("replay", "discard")
-    )
+    approving = preview("dlq", "replay", "--code", "HELD")
+    rejecting = preview("dlq", "discard", "--code", "HELD")
 
     assert effects(approving) == {key: {"deleted", "roles_revoked"} for key in held}
     assert effects(rejecting) == {key: {"unblocked"} for key in held}
@@ -155,9 +155,8 @@ def test_a_mass_change_names_everyone_and_leads_through_restoring_to_closing(
     assert effects(restoring) == {key: {"roles_granted"} for key in ids[:2]}
     cli("roles", "restore", "--since", incident["began_at"], *WHY)
     assert cli("incidents", "close", incident["id"], *WHY, "--json").json["people"] == []
-    assert [each["id"] for each in cli("incidents", "list", "--closed", "--json").json] == [
-        incident["id"]
-    ]
+    closed = cli("incidents", "list", "--closed", "--json").json
+    assert [each["id"] for each in closed] == [incident["id"]]
 
 
 def test_restoring_leaves_out_and_names_whoever_is_archived_or_has_changed(
@@ -195,10 +194,8 @@ def test_an_accept_names_the_word_and_leaves_out_one_that_came_later(
     assert (left_out(done), pin.user()["status"]) == ([b.USER], "Invited")
     assert "now Deleted, Version 3" in cli("incidents", "list").out
     assert effects(preview(*command)) == {b.USER: {"deleted", "roles_revoked"}}
-    assert (
-        "If that Version is bogus"
-        in preview("incidents", "close", "--kind", "CONTRADICTION")["warnings"][0]
-    )
+    closing = preview("incidents", "close", "--kind", "CONTRADICTION")
+    assert "If that Version is bogus" in closing["warnings"][0]
 
 
 def test_taking_a_number_names_both_users(preview, conflict):
@@ -228,9 +225,8 @@ def test_an_erasure_leaves_out_a_user_who_has_come_back(preview, confirm, sync, 
 def test_a_form_that_was_edited_after_its_preview_does_nothing(console, archived, trail):
     token = hidden_field("confirmation", console.get(f"/do/erase?ids={b.USER}").text)
 
-    page = console.submit(
-        "/do/erase", ids=b.OTHER_USER, confirmation=token, checked="on", reason="x"
-    ).text
+    edited = {"ids": b.OTHER_USER, "confirmation": token, "checked": "on", "reason": "x"}
+    page = console.submit("/do/erase", **edited).text
 
     assert "nothing was done" in page
     assert b.OTHER_USER in page

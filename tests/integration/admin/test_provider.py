@@ -376,9 +376,8 @@ def test_the_trail_keeps_the_name_and_the_subject(api, cli, conflict, setting):
     reveal({"Authorization": f"Bearer {cli('token').out.strip()}"})
     cli("dlq", "reveal", conflict, "--reason", "to see")
 
-    assert [(each["actor"], each["subject"]) for each in api.get("/audit").json()["items"]][
-        ::-1
-    ] == [
+    oldest_first = reversed(api.get("/audit").json()["items"])
+    assert [(each["actor"], each["subject"]) for each in oldest_first] == [
         ("olga", OPERATOR),
         (OPERATOR, OPERATOR),
         (OPERATOR, OPERATOR),

@@ -28,12 +28,8 @@ def test_a_replay_tells_the_applied_the_failed_and_the_waiting_apart(api, cli, s
     sync.work()
 
     result = api.get(f"/audit/{entry}").json()["result"]
-    assert [result[name] for name in ("applied", "failed_again", "waiting", "queued")] == [
-        2,
-        3,
-        1,
-        0,
-    ]
+    expected = {"applied": 2, "failed_again": 3, "waiting": 1, "queued": 0}
+    assert {name: result[name] for name in expected} == expected
     assert "Still waiting: 1" in cli("audit", entry).out
     assert [each["external_id"] for each in cli("waiting", "--json").json] == [b.USER]
     assert "1 event waiting for a retry" in cli("status").out
@@ -65,9 +61,8 @@ def test_only_the_letters_that_a_dry_run_counted_are_discarded(api, sync, pin):
     assert len(pin.letters()) == 21
     again = api.post("/dead-letters/discard", json=given).json()
     assert (again["count"], again["already_resolved"]) == (0, 5)
-    assert (
-        api.post("/dead-letters/discard", json=given | {"confirmation": "yes"}).status_code == 422
-    )
+    made_up = api.post("/dead-letters/discard", json=given | {"confirmation": "yes"})
+    assert made_up.status_code == 422
 
 
 def test_a_terminal_acts_on_what_it_asked_about(cli, sync, pin, database):
@@ -79,10 +74,8 @@ def test_a_terminal_acts_on_what_it_asked_about(cli, sync, pin, database):
 
     sync.together(*odd_tenants(1))
     assert "Discarded 1 dead" in cli("dlq", "discard", "--all", "--reason", "x", stdin=Slow()).out
-    assert (
-        "Closed 1 incident"
-        in cli("incidents", "close", "--kind", "GAP", "--reason", "x", stdin=Slow()).out
-    )
+    closed = cli("incidents", "close", "--kind", "GAP", "--reason", "x", stdin=Slow())
+    assert "Closed 1 incident" in closed.out
     assert (len(pin.letters()), len(pin.incidents())) == (4, 1)
 
 
@@ -140,12 +133,8 @@ def test_the_trail_is_filtered_and_each_entry_lists_every_id(
     def actions(**filters):
         return [each["action"] for each in api.get("/audit", params=filters).json()["items"]]
 
-    assert (
-        actions(actor=OPERATOR)
-        == actions(about=last["id"])
-        == actions(about=last["aggregate_id"])
-        == ["discard"]
-    )
+    assert actions(actor=OPERATOR) == ["discard"]
+    assert actions(about=last["id"]) == actions(about=last["aggregate_id"]) == ["discard"]
     assert actions(action="take-number") == actions(about=b.INVESTOR) == ["take-number"]
     assert actions(actor=OPERATOR, about=conflict) == []
     [entry] = cli("audit", "--action", "discard", "--json").json
@@ -157,9 +146,8 @@ def test_a_letter_that_names_nobody_cannot_be_made_a_strangers(api, sync, pin):
     nameless, cut_short = (each["id"] for each in pin.letters())
 
     def correct(letter, body):
-        return api.post(
-            "/dead-letters/replay", json={"ids": [letter], "body": body} | WHY
-        ).status_code
+        given = {"ids": [letter], "body": body} | WHY
+        return api.post("/dead-letters/replay", json=given).status_code
 
     assert correct(nameless, b.user(9)) == 422
     assert correct(nameless, b.user(id=b.OTHER_USER)) == correct(cut_short, b.user(2)) == 200

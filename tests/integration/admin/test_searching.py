@@ -75,7 +75,7 @@ def test_an_event_id_and_a_correlation_id_find_their_user(sync, state, event_id)
     sync.store(event | {"EventId": event_id, "CorrelationId": "Call 7"})
     if state != "queued":
         sync.work()
-    sync.store(*[b.tenant(id=b.new_id()) for _ in range(1_000 * (state != "queued"))])
+        sync.store(*[b.tenant(id=b.new_id()) for _ in range(1_000)])
 
     assert found(event_id) == [(b.USER, "event id")]
     assert found("Call 7") == [(b.USER, "correlation id")]

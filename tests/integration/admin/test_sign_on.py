@@ -9,7 +9,7 @@ from tests.support.credentials import OPERATOR, bearer
 
 STATUS, NEWS = "/api/v1/status", "/api/v1/news/signatures"
 MANAGE, CLIENT = "identity.users.manage", "6e74172b-be56-4843-9ff4-e66a39bb12e3"
-OURS = {"permissions": None, "scope_type": None}
+WITHOUT_USUAL_CLAIMS = {"permissions": None, "scope_type": None}
 
 PROVIDERS = {
     "Keycloak": (
@@ -23,7 +23,7 @@ PROVIDERS = {
     "Duende": ({}, {"permissions": MANAGE}),
     "Entra": (
         {"JWT_AUDIENCE": CLIENT, "JWT_PERMISSIONS_CLAIM": "roles", "JWT_SCOPE_CLAIM": "roles"},
-        OURS | {"aud": CLIENT, "roles": [MANAGE, "Platform"]},
+        WITHOUT_USUAL_CLAIMS | {"aud": CLIENT, "roles": [MANAGE, "Platform"]},
     ),
     "a claim named by a URL": (
         {"JWT_SCOPE_CLAIM": "https://pin.example/claims.scope"},
@@ -50,12 +50,8 @@ def test_clocks_may_differ_by_a_minute(stranger):
         times = {name: int(time.time()) + offset for name, offset in offsets.items()}
         return stranger.get(STATUS, headers=bearer(**times)).status_code
 
-    assert [answer(nbf=30, iat=30), answer(exp=-30), answer(nbf=120), answer(exp=-120)] == [
-        200,
-        200,
-        401,
-        401,
-    ]
+    assert answer(nbf=30, iat=30) == answer(exp=-30) == 200
+    assert answer(nbf=120) == answer(exp=-120) == 401
 
 
 def test_a_services_token_opens_the_news_route_and_no_other(stranger):

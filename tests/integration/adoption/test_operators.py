@@ -8,9 +8,8 @@ WHY = ("--reason", "checked")
 
 def test_an_adopted_block_is_not_put_down_to_pin(bridged, migrate, cli):
     migrate()
-    [own] = [
-        each for each in cli("inspect", old.WAS_BLOCKED, "--json").json["barriers"] if "PIN" in each
-    ]
+    barriers = cli("inspect", old.WAS_BLOCKED, "--json").json["barriers"]
+    [own] = [each for each in barriers if "PIN" in each]
     assert "already Blocked when the sync adopted it" in own
 
 

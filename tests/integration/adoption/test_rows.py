@@ -34,7 +34,7 @@ def start_the_bridge():
 
 
 def standing(db):
-    """Each user's and company's status, company, phone and the ids of its live roles."""
+    """Return each user's and company's status, company, phone and the ids of its live roles."""
     query = """
         SELECT id::text, status, company_id, phone_number, ARRAY(
             SELECT id::text FROM identity.role_assignments WHERE user_id = users.id AND revoked_at IS NULL
@@ -46,7 +46,7 @@ def standing(db):
 
 
 def observed(was, now, codes):
-    """The effects, as told from the rows alone."""
+    """Return the effects that a row before and after, and its dead letters' codes, show."""
     found = {{"PHONE_CONFLICT": "conflict", "HELD": "held"}.get(code, "refused") for code in codes}
     if not now:
         return found
@@ -119,9 +119,8 @@ def test_a_reader_previews_before_migrate_exactly_what_the_import_then_does(
             it["code"].removeprefix("IDENTITY_SYNC_") for it in letters if it["external_id"] == id
         ]
         happened[id] = observed(before.get(id), after.get(id), codes)
-    assert {
-        id: set(preview[id]["effects"]) if id in preview else set() for id in happened
-    } == happened
+    foreseen = {id: set(preview[id]["effects"]) if id in preview else set() for id in happened}
+    assert foreseen == happened
     seen = set().union(*happened.values())
     assert {"conflict", "refused", "phone_changed", "phone_lost", "deleted"} <= seen
     assert ("held" in seen) == (limit < 100)
@@ -150,24 +149,19 @@ def test_talent_lifts_an_adopted_block_only_if_it_is_talents_alone(
 ):
     bridged.run("UPDATE identity.users SET status = 'Archived' WHERE id = :id", id=old.DELETED)
     events = [b.tenant(6, b.OTHER_COMPANY), old.user(old.WAS_BLOCKED), old.user(old.DELETED)]
-    preview, before = (
-        verify(events, "--blocks-by", by),
-        bridged.rows("SELECT * FROM identity.users ORDER BY id"),
-    )
+    users = "SELECT * FROM identity.users ORDER BY id"
+    preview = verify(events, "--blocks-by", by)
+    before = bridged.rows(users)
     migrate("--blocks-by", by)
-    for was, now in zip(
-        before, bridged.rows("SELECT * FROM identity.users ORDER BY id"), strict=True
-    ):
+    for was, now in zip(before, bridged.rows(users), strict=True):
         assert was.items() <= now.items()
 
     sync.together(*events)
 
     company = pin.company(b.OTHER_COMPANY)
     assert (company["status"], company["suspension_reason"]) == ("Active", None)
-    assert (pin.user(old.WAS_BLOCKED)["status"], pin.user(old.DELETED)["status"]) == (
-        blocked,
-        archived,
-    )
+    assert pin.user(old.WAS_BLOCKED)["status"] == blocked
+    assert pin.user(old.DELETED)["status"] == archived
     effects = [preview[id]["effects"] for id in (old.WAS_BLOCKED, old.DELETED)]
     assert effects == ([["unblocked"], ["restored"]] if by == "talent" else [[], []])
     listed = {id for id, each in verify(events).items() if each["adopted_block"]}

@@ -26,9 +26,8 @@ def findings():
 def test_no_empty_twin_is_added_and_what_cannot_be_mapped_is_named(pins, setting, refusal):
     setting("COLUMNS", {})
     said = refusal()
-    assert (
-        "identity.users lacks first_name, last_name, middle_name, and has name_first_name," in said
-    )
+    lacking = "identity.users lacks first_name, last_name, middle_name, and has name_first_name,"
+    assert lacking in said
     assert "identity.role_assignments has no column role. If it is one of role_id," in said
     assert "identity.companies.workspace_settings is required" in said
     assert "identity.users.name_first_name is required" in refusal("--add-columns")
@@ -100,7 +99,7 @@ def test_every_column_may_have_another_name_and_every_write_is_stamped(
     setting("STAMPS", stamps)
     migrate()
     for name in ("COLUMNS", "STAMPS"):
-        setting(name, "")  # From here on, only the record tells.
+        setting(name, "")  # From here on, the names come from what `migrate` recorded.
     assert migrate() == "The database is up to date.\n"
 
     def row(table="users", where="true"):
@@ -135,9 +134,8 @@ def test_every_column_may_have_another_name_and_every_write_is_stamped(
 
     call = "SELECT identity.set_company_status(:id, 'Suspended', 'Debt')"
     assert database.value(call, id=b.OTHER_COMPANY) == "Suspended"
-    assert (
-        database.value("SELECT identity.set_user_status(:id, 'Archived')", id=b.USER) == "Archived"
-    )
+    call = "SELECT identity.set_user_status(:id, 'Archived')"
+    assert database.value(call, id=b.USER) == "Archived"
     assert row("role_assignments", '"PinRevokedAt" IS NULL') is None
     snapshots = "SELECT payload FROM identity.outbox WHERE event_type LIKE 'UserUp%' ORDER BY id"
     assert database.rows(snapshots)[-1]["payload"]["Name"]["FirstName"] == "Образец"
@@ -280,10 +278,8 @@ def test_pins_plain_writes_need_no_execute(bridged, migrate, sync):
     with pytest.raises(DBAPIError, match="Talent restricts"):
         host.run("UPDATE identity.users SET status = 'Active' WHERE id = :id", id=old.SAME)
 
-    assert (
-        host.value("SELECT local_status FROM identity.users WHERE id = :id", id=old.SAME)
-        == "Blocked"
-    )
+    local_status = "SELECT local_status FROM identity.users WHERE id = :id"
+    assert host.value(local_status, id=old.SAME) == "Blocked"
     host.close()
 
 

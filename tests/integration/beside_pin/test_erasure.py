@@ -26,7 +26,7 @@ def archive_in_pin(pin, id):
 
 
 def traces_in(data):
-    """As text, as JSON escapes it, and as a dump shows bytes."""
+    """Return the traces that `data` holds: as text, escaped as in JSON, or as a dump's bytes."""
     spellings = {each: {each, json.dumps(each)[1:-1]} for each in TRACES}
     return [
         trace
@@ -95,7 +95,7 @@ def test_an_erased_user_is_nowhere_and_no_reread_import_or_repair_brings_it_back
         assert done.returncode == 0, done.stdout + done.stderr
     wait_for(pin.quiet)
     assert traces_in(everywhere(deployment)) == []
-    assert (pin.letters(), pin.incident_kinds()) == ([], ["RESTORED"])  # For the positions.
+    assert (pin.letters(), pin.incident_kinds()) == ([], ["RESTORED"])  # The rewind opened it.
 
     deployment.send(person(6))
     wait_for(lambda: pin.user()["email"] == EMAIL)
@@ -114,19 +114,16 @@ def test_a_user_who_is_not_archived_stops_the_whole_call(deleted, pin, cli, api)
 
     assert (ran.code, f"{b.INVESTOR} is not Archived" in ran.err) == (1, True)
     for id, status in ((b.INVESTOR, 409), (b.new_id(), 404)):
-        assert (
-            api.post("/users/erase", json={"user_ids": [b.USER, id], "reason": "x"}).status_code
-            == status
-        )
+        answer = api.post("/users/erase", json={"user_ids": [b.USER, id], "reason": "x"})
+        assert answer.status_code == status
     assert cli("erase", b.USER).code == 2
     assert pin.user()["email"] == EMAIL
 
 
 def test_a_dry_run_reports_the_same_and_changes_nothing(deleted, pin, api, trail, postgres):
     def erase(**options):
-        return api.post(
-            "/users/erase", json={"user_ids": [b.USER], "reason": "asked"} | options
-        ).json()
+        given = {"user_ids": [b.USER], "reason": "asked"} | options
+        return api.post("/users/erase", json=given).json()
 
     rehearsed = erase(dry_run=True)
     assert (pin.user()["email"], trail()) == (EMAIL, [])

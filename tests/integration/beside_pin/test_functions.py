@@ -29,7 +29,7 @@ def set_company(pin, status, reason=None):
 
 
 def messages_of(pin, id, change):
-    """With each Version counted from the entity's before the change."""
+    """Return the messages that `change` publishes, with Versions relative to the one before."""
     seen, version = len(pin.outbox(id)), (pin.user(id) or pin.company(id))["version"]
     change()
     return [
@@ -51,9 +51,8 @@ def test_a_block_is_published_as_the_sync_publishes_it(sync, pin):
 def test_archiving_is_published_as_the_sync_publishes_a_deletion(sync, pin):
     with pin.db.engine.connect() as connection:  # Rolled back, so that both start from one row.
         connection.execute(text(f"SELECT identity.set_user_status('{b.USER}', 'Archived')"))
-        ours = [
-            tuple(row) for row in connection.execute(text(stored.MESSAGES_OF_KEY), {"key": b.USER})
-        ]
+        written = connection.execute(text(stored.MESSAGES_OF_KEY), {"key": b.USER})
+        ours = [tuple(row) for row in written]
 
     sync.together(b.user_deleted(2))
 
@@ -107,10 +106,8 @@ def test_the_stricter_side_wins_whoever_blocks_or_unblocks_first(sync, pin):
                 sync.together(user(next(versions)), tenant(next(versions)))
             reason = "Debt" if "pin" in blocking else "TalentBlocked" if blocking else None
             assert pin.user()["status"] == expected, order
-            assert (pin.company()["status"], pin.company()["suspension_reason"]) == (
-                expected.replace("Blocked", "Suspended"),
-                reason,
-            ), order
+            assert pin.company()["status"] == expected.replace("Blocked", "Suspended"), order
+            assert pin.company()["suspension_reason"] == reason, order
 
 
 def test_pins_own_user_is_blocked_and_archived_too(pin):

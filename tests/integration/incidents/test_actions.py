@@ -28,10 +28,9 @@ def test_an_incident_makes_the_sync_unhealthy_until_it_is_closed(cli, gap, trail
     assert "Records were removed." in cli("incidents", "list").out
     assert cli("incidents", "close", gap, "--dry-run").out.startswith("Would close 1 incident.")
 
-    assert cli("incidents", "close", gap, "--reason", "verified").out.startswith(
-        "Closed 1 incident."
-    )
+    closed = cli("incidents", "close", gap, "--reason", "verified")
 
+    assert closed.out.startswith("Closed 1 incident.")
     assert "Already done: 1." in cli("incidents", "close", gap, "--reason", "again").out
     assert cli("status").out.startswith("All is well.")
     assert b'talent_sync_open_incidents{kind="GAP"} 0' in prometheus.render()
@@ -64,10 +63,8 @@ def test_the_api_lists_accepts_and_closes(api, sync, pin, gap):
 
     assert api.post("/incidents/close", json={"kind": "GAP"}).status_code == 422
     assert api.post("/incidents/accept", json={"ids": [gap], "reason": "no"}).status_code == 409
-    assert (
-        api.post("/incidents/accept", json={"ids": [second["id"]], "reason": "so"}).json()["count"]
-        == 1
-    )
+    accepted = api.post("/incidents/accept", json={"ids": [second["id"]], "reason": "so"})
+    assert accepted.json()["count"] == 1
     assert api.post("/incidents/close", json={"kind": "GAP", "reason": "done"}).json()["count"] == 1
 
     sync.work()

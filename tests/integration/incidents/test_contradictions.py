@@ -23,10 +23,8 @@ def companies(sync):
 @pytest.fixture
 def accept(cli, sync):
     def run():
-        assert (
-            cli("incidents", "accept", "--kind", "contradiction", "--reason", "Talent says so").code
-            == 0
-        )
+        ran = cli("incidents", "accept", "--kind", "contradiction", "--reason", "Talent says so")
+        assert ran.code == 0
         sync.work()
 
     return run

@@ -52,12 +52,7 @@ def test_the_loss_that_passes_the_limit_opens_the_incident_and_is_the_first_to_b
 ):
     keys = signed_in(4)
     deliver(*[b.user_deleted(2, key) for key in keys])
-    assert [pin.user(key)["status"] for key in keys] == [
-        "Archived",
-        "Archived",
-        "Blocked",
-        "Blocked",
-    ]
+    assert [pin.user(key)["status"] for key in keys] == ["Archived"] * 2 + ["Blocked"] * 2
     assert (pin.incident_kinds(), pin.letter_codes()) == (["MASS_CHANGE"], ["HELD"] * 2)
 
 
@@ -393,9 +388,8 @@ def test_inspect_names_the_fields_and_roles_that_each_event_changed(sync, pin, c
         b.user(3, Email="new@example.com"),
         b.user(4, Email="new@example.com", TenantId=(late := b.new_id())),
     )
-    assert (
-        cli("inspect", b.USER, "--json").json["events"][-1]["outcome"].endswith("foreman at once.")
-    )
+    waiting = cli("inspect", b.USER, "--json").json["events"][-1]
+    assert waiting["outcome"].endswith("foreman at once.")
     sync.together(b.tenant(id=late))
 
     assert [each["outcome"] for each in cli("inspect", b.USER, "--json").json["events"]] == [

@@ -8,6 +8,8 @@ from tasks.recovery.steps import recover
 from tests.support import builders as b
 from tests.support import stored
 
+RAISED = 10**12  # No Version that was counted up is so high.
+
 
 def test_the_recovery_waits_for_the_re_read_and_for_a_locked_row_and_publishes_only_what_changed(
     sync, pin, database
@@ -34,19 +36,15 @@ def test_the_recovery_waits_for_the_re_read_and_for_a_locked_row_and_publishes_o
     with database.engine.begin() as other_code:
         other_code.execute(text(f"SELECT FROM identity.users WHERE id = '{locked}' FOR UPDATE"))
         recover()
-        assert [pin.user(key)["version"] > 10**12 for key in (b.USER, unchanged, locked)] == [
-            True,
-            True,
-            False,
-        ]
+        assert pin.user()["version"] > RAISED
+        assert pin.user(unchanged)["version"] > RAISED
+        assert pin.user(locked)["version"] <= RAISED
     recover()
 
-    last = {
-        key: [row["payload"] for row in pin.outbox(key) if "Status" in row["payload"]]
-        for key in (b.USER, locked)
-    }
-    assert [
-        (each[-1]["Status"], each[-1]["Version"] > 10**12, len(each)) for each in last.values()
-    ] == [("Blocked", True, 3)] * 2
-    assert (len(pin.outbox(unchanged)), pin.company()["version"] > 10**12) == (2, True)
+    for key in (b.USER, locked):
+        snapshots = [row["payload"] for row in pin.outbox(key) if "Status" in row["payload"]]
+        assert (len(snapshots), snapshots[-1]["Status"]) == (3, "Blocked")
+        assert snapshots[-1]["Version"] > RAISED
+    assert len(pin.outbox(unchanged)) == 2
+    assert pin.company()["version"] > RAISED
     assert not stored.is_recovering(database)

@@ -19,9 +19,8 @@ def restore(sync, pin, cli, database):
     pin.grant("foreman", "Project", PROJECT)
     pin.grant("moderator", "Platform")
     since = database.value("SELECT now()").isoformat()
-    return lambda *more: (
-        cli("roles", "restore", "--since", since, "--reason", "bad release", "--json", *more).json
-    )
+    command = ("roles", "restore", "--since", since, "--reason", "bad release", "--json")
+    return lambda *more: cli(*command, *more).json
 
 
 def revoke(database, role):
@@ -119,9 +118,8 @@ def test_the_api_restores_and_both_faces_refuse_a_mistake(sync, pin, api, cli, r
     ):
         assert api.post("/roles/restore", json=body | wrong).status_code == status
     assert cli("roles", "restore", "--since", "2020-01-01").code == 2
-    assert (
-        api.post("/roles/restore", json=body | {"since": "2999-01-01T00:00Z"}).json()["users"] == 0
-    )
+    in_the_future = api.post("/roles/restore", json=body | {"since": "2999-01-01T00:00Z"})
+    assert in_the_future.json()["users"] == 0
 
     assert api.post("/roles/restore", json=body).json()["granted"] == 2
     assert pin.roles() == NARROWED

@@ -69,12 +69,8 @@ def test_a_broken_indented_object_loses_only_itself():
     ids=["broken", "null", "list", "huge"],
 )
 def test_a_bad_element_of_an_array_loses_only_itself(bad):
-    assert sound(split(f"[{A},{bad},\n{C},{bad}]")) == [
-        "item 1 (line 1)",
-        None,
-        "item 3 (line 2)",
-        None,
-    ]
+    positions = sound(split(f"[{A},{bad},\n{C},{bad}]"))
+    assert positions == ["item 1 (line 1)", None, "item 3 (line 2)", None]
 
 
 @pytest.mark.parametrize("end", ["", ",", "," + B[:40]])
@@ -100,9 +96,8 @@ def test_each_item_may_be_inside_a_json_string(cli, export):
     plain = cli("validate", export(*LINES))
     assert (plain.code, cli("validate", export(*quoted))) == (0, plain)
     assert "tenants 1, users 1, status events 1" in cli("validate", export(json.dumps(LINES))).out
-    assert (
-        "status events 1, ignored 0, bad 1" in cli("validate", export(quoted[0][:40], *quoted)).out
-    )
+    with_a_cut_line = cli("validate", export(quoted[0][:40], *quoted))
+    assert "status events 1, ignored 0, bad 1" in with_a_cut_line.out
 
 
 @pytest.mark.parametrize("form", ["{}\n", "[{}]"], ids=["lines", "array on one line"])

@@ -129,8 +129,6 @@ def test_waiting_gives_up_when_no_worker_runs(cli, export, pin):
 
 
 @pytest.mark.parametrize("arguments", [[], ["file", "--from-api", "http://127.0.0.1/"]])
-def test_it_takes_exactly_one_source(cli, arguments):
-    assert cli("import", *arguments)[::2] == (
-        2,
-        "talent-sync: give either FILE or --from-api URL\n",
-    )
+def test_an_import_takes_exactly_one_source(cli, arguments):
+    ran = cli("import", *arguments)
+    assert (ran.code, ran.err) == (2, "talent-sync: give either FILE or --from-api URL\n")

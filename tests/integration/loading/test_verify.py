@@ -218,7 +218,7 @@ def test_only_a_repair_writes_and_neither_prints_personal_data(cli, export, pin,
     ]
 
 
-def test_only_looks_at_those_named_and_calls_nobody_else_absent(cli, export, sync, pin):
+def test_the_only_option_looks_at_those_named_and_calls_nobody_else_absent(cli, export, sync, pin):
     others = [b.new_id() for _ in range(3)]
     sync.together(*[b.user(id=key, PhoneNumber=None) for key in others])
     path = export(user(2, Status="Blocked"), user(2, id=others[0]), user(id=others[1], Email=5))

@@ -38,7 +38,7 @@ def test_a_batch_walks_no_table(news, database, analyze, rows):
 
 
 def test_signing_a_feed_walks_no_large_table(database, analyze):
-    """It runs in the caller's transaction, where the planner is free to scan a small one."""
+    """Signing runs in the caller's transaction, where the planner is free to scan a small table."""
     fill(database, max(ROWS, 60_000))
     analyze()
 

@@ -173,10 +173,8 @@ class Play:
         for said in self.given_up[talent.id]:
             if same(said, talent.latest["status"]):
                 matters.add("status")
-            if said.kind == "Upserted" and (said.truth.phone, said.truth.company) == (
-                truth.phone,
-                truth.company,
-            ):
+            fields = said.truth.phone, said.truth.company
+            if said.kind == "Upserted" and fields == (truth.phone, truth.company):
                 matters.add("fields")
         # Only a newer snapshot that plainly says Active or Blocked brings an erased user back.
         newest = talent.latest["fields"]

@@ -99,9 +99,8 @@ class Sync(RuleBasedStateMachine):
     @precondition(lambda self: self.truth)
     @rule()
     def an_export_is_imported(self):
-        event = b.envelope("UserUpsertedEvent", self.truth) | {
-            "EventId": f"{self.id}/{self.version}"
-        }
+        event = b.envelope("UserUpsertedEvent", self.truth)
+        event["EventId"] = f"{self.id}/{self.version}"
         self.sync.together(event, source="import")
         self.model.receives(event, imported=True)
 
@@ -139,10 +138,7 @@ class Sync(RuleBasedStateMachine):
         self.world.mass_change = not self.world.mass_change
 
     @precondition(lambda self: self.model.letters)
-    @rule(
-        action=st.sampled_from([Replay, Replay, Discard]),
-        held=st.booleans(),
-    )
+    @rule(action=st.sampled_from([Replay, Replay, Discard]), held=st.booleans())
     def an_operator_acts(self, action, held):
         letters = [each for each in self.model.letters if (each.code == "HELD") == held]
         chosen = action(code="HELD") if held else action(aggregate=("User", UUID(self.id)))
@@ -205,7 +201,7 @@ class Sync(RuleBasedStateMachine):
 def test_any_mix_of_events_imports_operators_and_pins_changes_ends_as_the_model_says(
     sync, pin, setting
 ):
-    setting("RETRY_ATTEMPTS", "0")  # Waiting is the other model's subject.
+    setting("RETRY_ATTEMPTS", "0")  # test_promise.py covers waiting.
     setting("MASS_CHANGE_LIMIT", "1000000")  # A rule opens the incident.
     run_state_machine_as_test(
         lambda: Sync(sync, pin),

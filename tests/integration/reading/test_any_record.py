@@ -84,8 +84,8 @@ records = st.builds(
 )
 
 
-def check(database, pairs):
-    """PostgreSQL takes the events, and gives back the same ones."""
+def assert_storable(pairs):
+    """Assert that no flaw quotes personal data, and that the queue gives each event back unchanged."""
     arrivals = [Arrival(record, Entry(reader.read(record))) for record, reader in pairs]
     for each in arrivals:
         event = each.event
@@ -109,7 +109,7 @@ def check(database, pairs):
 @seeded
 @given(record=records)
 def test_any_record_gives_an_event_or_a_refusal(database, record):
-    check(database, [(record, reader) for reader in READERS])
+    assert_storable([(record, reader) for reader in READERS])
 
 
 @pytest.mark.parametrize("reader", READERS[:2], ids=["default", "configured"])
@@ -118,8 +118,9 @@ def test_any_awkward_value_in_any_field_gives_an_event_or_a_refusal(database, re
     for event in samples():
         for parent, name in list(places(event)):
             kept = parent[name]
-            for parent[name] in [*PERSONAL, *AWKWARD]:
+            for awkward in [*PERSONAL, *AWKWARD]:
+                parent[name] = awkward
                 value = json.dumps(event).encode()
                 pairs.append((Record(str(len(pairs)), value, 0, imported=True), reader))
             parent[name] = kept
-    check(database, pairs)
+    assert_storable(pairs)

@@ -92,7 +92,7 @@ def test_before_anything_is_applied_the_sync_state_describes_the_open_letter(syn
     [
         (b.user_blocked, "Blocked"),
         (b.user_deleted, "Archived"),
-        (lambda at: b.user(at, Status="Blocked"), "Blocked"),
+        (lambda version: b.user(version, Status="Blocked"), "Blocked"),
     ],
 )
 def test_a_block_with_a_bad_envelope_is_a_dead_letter_and_applies_at_once(

@@ -15,14 +15,11 @@ def test_an_unexpected_error_ends_one_aggregate_as_internal_and_the_others_apply
     keys = [b.new_id() for _ in range(9)]
     database.run(f"ALTER TABLE identity.users ADD CONSTRAINT trap CHECK (id <> '{keys[5]}')")
     sync.together(*[b.user(id=key, PhoneNumber=None) for key in keys])
-    assert [pin.history(key) for key in keys] == [["applied"]] * 5 + [["waiting"]] + [
-        ["applied"]
-    ] * 3
+    histories = [pin.history(key) for key in keys]
+    assert histories == [["applied"]] * 5 + [["waiting"]] + [["applied"]] * 3
     sync.retry(2)
-    assert (
-        pin.state(keys[5])["last_error"]
-        == "IDENTITY_SYNC_INTERNAL: PostgreSQL raised CheckViolation on trap"
-    )
+    error = pin.state(keys[5])["last_error"]
+    assert error == "IDENTITY_SYNC_INTERNAL: PostgreSQL raised CheckViolation on trap"
 
 
 def test_a_snapshot_that_fails_unexpectedly_still_blocks_and_holds_up_no_later_event(

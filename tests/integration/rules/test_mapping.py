@@ -105,12 +105,8 @@ def test_namesakes_that_arrive_at_once_get_slugs_of_their_own(sync, pin, databas
     sync.store(*[b.tenant(id=b.new_id(), Name=name) for name in ("Twin", "Pair") * 20])
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: sync.work(), range(4)))
-    assert (
-        database.value(
-            "SELECT count(DISTINCT slug) FROM identity.companies WHERE name IN ('Twin', 'Pair')"
-        )
-        == 40
-    )
+    slugs = "SELECT count(DISTINCT slug) FROM identity.companies WHERE name IN ('Twin', 'Pair')"
+    assert database.value(slugs) == 40
 
 
 def test_r5_what_pin_owns_is_never_written(sync, pin):
@@ -151,14 +147,11 @@ def test_r5_a_row_that_pin_created_is_never_taken_over(sync, pin):
 
 
 def test_r5_a_row_that_pin_creates_while_the_sync_works_is_never_taken_over(sync, pin, database):
+    register = "INSERT INTO identity.users (id, type, status) VALUES (:id, 'Investor', 'Active')"
     sync.store(b.user())
     with ThreadPoolExecutor(1) as pool:
         with database.engine.begin() as registering:
-            registering.execute(
-                text(
-                    f"INSERT INTO identity.users (id, type, status) VALUES ('{b.USER}', 'Investor', 'Active')"
-                )
-            )
+            registering.execute(text(register), {"id": b.USER})
             working = pool.submit(sync.work)
             wait_for(lambda: database.value("SELECT count(*) FROM pg_locks WHERE NOT granted"))
         working.result()

@@ -47,11 +47,8 @@ def test_a_renamed_field_erases_nothing_and_applies_once_it_is_mapped(sync, pin,
 
     setting("FIELDS", {"User": {"FullName.LastName": "FullName.Surname"}})
     replay(cli, sync)
-    assert (pin.user()["last_name"], pin.user()["middle_name"], pin.letters()) == (
-        "Примерова",
-        None,
-        [],
-    )
+    assert (pin.user()["last_name"], pin.user()["middle_name"]) == ("Примерова", None)
+    assert pin.letters() == []
 
 
 @pytest.mark.parametrize(
@@ -69,9 +66,8 @@ def test_a_renamed_field_erases_nothing_and_applies_once_it_is_mapped(sync, pin,
 def test_an_import_with_requisites_in_another_shape_erases_none(
     sync, pin, cli, setting, export, members, mapping
 ):
-    ran = cli(
-        "import", export(b.without(b.tenant(2), "Payload", "Requisites")["Payload"] | members)
-    )
+    tenant = b.without(b.tenant(2), "Payload", "Requisites")["Payload"]
+    ran = cli("import", export(tenant | members))
     sync.work()
     assert "Items that lack a field and have an unknown one: 1" in ran.err
     assert (pin.company()["inn"], pin.letter_codes()) == (INN, ["UNKNOWN_FIELD"])
@@ -101,9 +97,9 @@ def test_a_new_company_type_is_stored_and_published(sync, pin, setting):
 
 
 def without_id(event, key):
-    return record(
-        event | {"Payload": {"UserId": b.USER, "Version": event["Payload"]["Version"]}}, key=key
-    )
+    """Return the event as a record with that key, whose payload calls the id UserId."""
+    payload = {"UserId": b.USER, "Version": event["Payload"]["Version"]}
+    return record(event | {"Payload": payload}, key=key)
 
 
 @pytest.mark.parametrize(
@@ -131,10 +127,8 @@ def test_a_block_whose_key_names_nobody_is_a_dead_letter_until_a_replay_finds_th
     sync.one_by_one(without_id(b.user_blocked(2), UUID(b.USER).bytes))
     before = [each["id"] for each in pin.letters()]
     replay(cli, sync)
-    assert ([each["id"] for each in pin.letters()], pin.letter_codes()) == (
-        before,
-        ["INVALID_EVENT"],
-    )
+    assert [each["id"] for each in pin.letters()] == before
+    assert pin.letter_codes() == ["INVALID_EVENT"]
 
     sync.one_by_one(b.user())
     replay(cli, sync)
