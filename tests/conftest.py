@@ -119,6 +119,7 @@ def database(database_url: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[Dat
     database = Database(database_url)
     yield database
     database.close()
+    # The test may have changed the variable, which decides whose pool `engine()` returns.
     monkeypatch.setenv(f"{PREFIX}DATABASE_URL", database_url)
     Settings.load.cache_clear()
     engine().dispose()

@@ -75,9 +75,8 @@ def set_producer_quota(kafka, client_id, bytes_per_second):
     entity = one + text("client-id") + text(client_id)
     rate = struct.pack(">d?", bytes_per_second or 0, bytes_per_second is None)
     request = header + one + entity + one + text("producer_byte_rate") + rate + b"\0"
-    with socket.create_connection(
-        (HOST, getattr(kafka, "members", [kafka])[0].port), timeout=60
-    ) as broker:
+    port = getattr(kafka, "members", [kafka])[0].port
+    with socket.create_connection((HOST, port), timeout=60) as broker:
         broker.sendall(struct.pack(">i", len(request)) + request)
         [error] = struct.unpack(">16xh", broker.recv(18, socket.MSG_WAITALL))
     assert not error, f"Kafka refused the quota with error {error}"

@@ -24,11 +24,11 @@ def click(page, name, role="link"):
 
 
 def confirm(page, button, reason="checked", double=False):
+    """Tick every box, give the reason, and click the button once or twice."""
     for box in page.get_by_role("checkbox").all():
         box.check()
-    page.locator("form", has=page.get_by_role("button", name=button)).locator("[name=reason]").fill(
-        reason
-    )
+    form = page.locator("form", has=page.get_by_role("button", name=button))
+    form.locator("[name=reason]").fill(reason)
     page.get_by_role("button", name=button).click(click_count=2 if double else 1)
 
 
@@ -50,6 +50,7 @@ def id_of(event):
 
 
 def make_letters(deployment, pin, *events):
+    """Send events that each become a dead letter, and return the id of the last letter."""
     before = len(pin.letters())
     deployment.send(*events)
     wait_for(lambda: len(pin.letters()) == before + len(events))
@@ -57,6 +58,7 @@ def make_letters(deployment, pin, *events):
 
 
 def make_conflict(deployment, pin):
+    """Send a user with an investor's number. Return the event, the investor's id and the letter's."""
     user, holder = new_user(), b.new_id()
     pin.add_investor(user["Payload"]["PhoneNumber"], holder)
     return user, holder, make_letters(deployment, pin, user)

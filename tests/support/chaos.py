@@ -21,7 +21,7 @@ def main():
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--events", type=int, default=100_000)
     parser.add_argument(
-        "--outage", type=float, default=8, help="The most seconds that one is drawn out."
+        "--outage", type=float, default=8, help="The most seconds that an outage is prolonged."
     )
     options = parser.parse_args()
     faults = Random(options.seed).choices(FAULTS + FAILOVERS + SETUPS, k=options.faults)
@@ -37,18 +37,16 @@ def main():
         pending = rig.new_history(options.events)
         share = -(-len(pending) // len(faults))
         for number, inject in enumerate(faults):
-            print(
-                f"{time.monotonic() - began:5.0f} s  {number + 1:3}  {inject.__name__}", flush=True
-            )
+            elapsed = time.monotonic() - began
+            print(f"{elapsed:5.0f} s  {number + 1:3}  {inject.__name__}", flush=True)
             with rig.sending(pending[number * share : (number + 1) * share], seconds=1):
                 inject(rig)
         injected = time.monotonic()
         rig.settle(seconds=600)
         settled = time.monotonic()
         rig.verify()
-        on_kafka = sum(deployment.ends(*rig.topics.outgoing).values()) + sum(
-            map(len, rig.deleted_records.values())
-        )
+        deleted = sum(map(len, rig.deleted_records.values()))
+        on_kafka = sum(deployment.ends(*rig.topics.outgoing).values()) + deleted
         written = len(stored.written_messages(rig.db))
         restores = deployment.logs("worker").count("every outgoing Version is raised")
     rmtree(folder)

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
 
+import httpx
 import redis
 from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
@@ -26,6 +27,9 @@ from tests.support.database import Database, create_database, drop_database
 from tests.support.forking import ForkServer
 from tests.support.replicated import RedisWithSentinels, Sentinel
 from tests.support.waiting import wait_for
+
+# The settings of a shell that reaches only PostgreSQL. It cannot send a task, so the sweeper does.
+ONLY_THE_DATABASE = {"redis_url": None, "kafka_bootstrap_servers": None}
 
 _redis_numbers = itertools.cycle(range(1, Redis.DATABASES))
 
@@ -171,7 +175,7 @@ class Deployment:
         self._sender.send(talent_record(event, self.topics) for event in events)
 
     def replace_sender(self) -> None:
-        """Start a new producer. An idempotent one gives up when the log has lost what it wrote."""
+        """Start a new producer, which remembers nothing of a topic that was cut back or made anew."""
         self._sender = Sender(self.kafka.bootstrap_servers)
 
     def send_raw(
@@ -201,6 +205,10 @@ class Deployment:
                 return None
 
         return wait_for(ask)
+
+    def metrics(self) -> str:
+        """Return the text that the `api` role serves at `/metrics`."""
+        return httpx.get(f"{self.process('api').url}/metrics", timeout=60, trust_env=False).text
 
     def logs(self, role: str | None = None) -> str:
         return "".join(

@@ -30,7 +30,7 @@ def fault(function):
 @contextmanager
 def caught_at(rig, operation, table):
     """Enter once some role is inside that statement, which cannot finish until the block ends."""
-    key = _GATE + len(table)
+    key = _GATE + len(table)  # A lock for each table: their names differ in length.
     rig.db.run(f"""
         CREATE OR REPLACE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql
         AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(TG_ARGV[0]::bigint); RETURN NULL; END';
@@ -40,17 +40,13 @@ def caught_at(rig, operation, table):
     with rig.db.engine.begin() as gate:
         gate.execute(text(f"SELECT pg_advisory_xact_lock({key})"))
         rig.deployment.send(*rig.new_history(40))  # So that someone comes, whatever the load.
-        wait_for(
-            lambda: rig.db.value(
-                f"SELECT count(*) FROM pg_locks WHERE objid = {key} AND NOT granted"
-            ),
-            PATIENCE_SECONDS,
-        )
+        waiting = f"SELECT count(*) FROM pg_locks WHERE objid = {key} AND NOT granted"
+        wait_for(lambda: rig.db.value(waiting), PATIENCE_SECONDS)
         yield
 
 
 def wait_until_noticed(rig, *roles, saying):
-    """Wait until each role has logged that outage and not its end. The chaos test then draws it out."""
+    """Wait until each role has logged that outage and not its end. The chaos test then prolongs it."""
 
     def noticed(process):
         lines = re.findall(rf'{saying}.*"event":"(outage|resumed)"', process.output())
@@ -119,9 +115,9 @@ def kill_news_between_its_two_commits(rig):
         rig.deployment.send(*rig.new_history(16))
         for process in rig.processes("news"):
             process.freeze()
-        return sum(stored.positions(rig.db, consumer="news").values()) > sum(
-            each.offset for each in group_offsets(rig.deployment, rig.topics.news_group)
-        )
+        positions = stored.positions(rig.db, consumer="news")
+        offsets = group_offsets(rig.deployment, rig.topics.news_group)
+        return sum(positions.values()) > sum(each.offset for each in offsets)
 
     wait_for(told_kafka_less_than_it_stored, PATIENCE_SECONDS)
     start_all(_kill_all(rig.processes("news")))
@@ -275,9 +271,8 @@ def reset_the_offsets_to_zero(rig):
     stop_all(consumers)
     for group in (rig.topics.bridge_group, rig.topics.news_group):
         if offsets := group_offsets(rig.deployment, group):
-            move_offsets(
-                rig.deployment, group, {(each.topic, each.partition): 0 for each in offsets}
-            )
+            zeros = {(each.topic, each.partition): 0 for each in offsets}
+            move_offsets(rig.deployment, group, zeros)
     start_all(consumers)
 
 

@@ -46,9 +46,8 @@ class Keycloak(Process):
         form = {"grant_type": "password", "client_id": "admin-cli"}
         form |= {"username": "admin", "password": PASSWORD}
         url = f"{self.url}/realms/master/protocol/openid-connect/token"
-        headers = {
-            "Authorization": f"Bearer {httpx.post(url, data=form, timeout=60).json()['access_token']}"
-        }
+        token = httpx.post(url, data=form, timeout=60).json()["access_token"]
+        headers = {"Authorization": f"Bearer {token}"}
         url = f"{self.url}/admin/realms/talent-sync{path}"
         return httpx.request(method, url, json=body, headers=headers, timeout=60).raise_for_status()
 

@@ -49,9 +49,8 @@ class Tools:
     def render(self, values, chart=CHART):
         """Return the chart's objects, hooks included."""
         arguments = ("template", "talent-sync", chart, "--namespace", "production", "--values", "-")
-        return list(
-            filter(None, yaml.safe_load_all(self.run("helm", *arguments, input=values).stdout))
-        )
+        rendered = self.run("helm", *arguments, input=values).stdout
+        return [each for each in yaml.safe_load_all(rendered) if each]
 
 
 class Cluster(Tools):
@@ -164,11 +163,9 @@ class LocalPod(Process):
         }
         for path, volume in mounts.items():
             _mount(self.root / path.lstrip("/"), volume, secrets_by_name)
+        given = {each["name"]: each.get("value", "") for each in self.container["env"]}
         variables = {
-            each["name"]: f"{self.root}{value}"
-            if (value := each.get("value", "")) in mounts
-            else value
-            for each in self.container["env"]
+            key: f"{self.root}{value}" if value in mounts else value for key, value in given.items()
         }
         self.port = free_port() if name in ("api", "flower") else None
         self._port_option = ["--port", str(self.port)] if self.port else []
@@ -186,9 +183,8 @@ class LocalPod(Process):
         probe = self.container[kind]
         if "exec" in probe:
             command = self._local(probe["exec"]["command"])
-            return not subprocess.run(
-                command, env=self._env, capture_output=True, check=False
-            ).returncode
+            done = subprocess.run(command, env=self._env, capture_output=True, check=False)
+            return done.returncode == 0
         [port] = self.container["ports"]
         assert (probe["httpGet"]["port"], port["containerPort"]) == (port["name"], 8000)
         url = f"http://{HOST}:{self.port}{probe['httpGet']['path']}"

@@ -43,6 +43,10 @@ class Pin:
             scope_id=scope_id,
         )
 
+    def set_user_status(self, id, status):
+        """Change the status through the sync's SQL function, and return the status that results."""
+        return self.db.value("SELECT identity.set_user_status(:id, :status)", id=id, status=status)
+
     def update_user(self, id=USER, **columns):
         self._update("users", id, columns)
 
@@ -58,6 +62,13 @@ class Pin:
     def user(self, id=USER):
         """Return the row, or an empty one, so that a test can wait for a column's value."""
         return self.db.one("SELECT * FROM identity.users WHERE id = :id", id=id) or {}
+
+    def count_users(self, condition="true", **params):
+        return self.db.value(f"SELECT count(*) FROM identity.users WHERE {condition}", **params)
+
+    def author(self, id=USER):
+        """Return the user's replica in news, or an empty row."""
+        return self.db.one("SELECT * FROM news.author_replicas WHERE id = :id", id=id) or {}
 
     def company(self, id=COMPANY):
         return self.db.one("SELECT * FROM identity.companies WHERE id = :id", id=id) or {}

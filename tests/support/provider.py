@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
 from tests.support.credentials import token
+from tests.support.processes import serving
 
 CLIENT, CLIENT_SECRET = "console", "the-client-secret"
 
@@ -107,10 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def running_provider():
-    with Provider() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(Provider()) as server:
         try:
             yield server
         finally:
             server.answering.set()
-            server.shutdown()

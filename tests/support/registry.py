@@ -77,9 +77,8 @@ class SchemaRegistry(ThreadingHTTPServer):
                 return list(range(1, len(self.subjects[subject]) + 1))
             case ["subjects", subject, "versions", version]:
                 latest = len(self.subjects[subject])
-                return self._version(
-                    subject, latest if version == "latest" else int(version), query
-                )
+                number = latest if version == "latest" else int(version)
+                return self._version(subject, number, query)
             case ["associations", *_]:
                 return []
         raise Refusal(404)
@@ -122,9 +121,8 @@ class Confluent(SchemaRegistry):
     def context_with(self, number, subject):
         """Search the other contexts only if a subject is given, and only under that subject."""
         for context, known in sorted(self.schemas.items()) if subject else ():
-            if 0 < number <= len(known) and known[number - 1] in self.subjects.get(
-                context + subject, ()
-            ):
+            versions = self.subjects.get(context + subject, ())
+            if 0 < number <= len(known) and known[number - 1] in versions:
                 return context
         return ""
 

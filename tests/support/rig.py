@@ -17,7 +17,7 @@ ROLES = ("bridge", "worker", "beat", "news")
 PATIENCE_SECONDS = 180
 # Kafka options that are shorter than the defaults, so that a killed consumer's partitions move sooner.
 BRIEF = {"session.timeout.ms": 3000, "max.poll.interval.ms": 5000}
-RAISED = 10**12  # No Version that was counted up is so high.
+RAISED = 10**12  # Counting by ones never gets here, so a Version this high was raised.
 AUTHOR_STATUS = {"Invited": "Active", "Blocked": "Blocked", "Archived": "Archived"}
 
 
@@ -140,20 +140,15 @@ class Rig:
             (users, "users", "PhoneNumber", "phone_number"),
         ]:
             rows = self.db.rows(f"SELECT id::text, version, status, {column} FROM identity.{table}")
-            assert_same(
-                {
-                    key: (each["Version"], each.get("Status"), each.get(field))
-                    for key, each in seen.items()
-                },
-                {
-                    row["id"]: (
-                        row["version"] if row["version"] < RAISED else ANY,
-                        row["status"],
-                        row[column],
-                    )
-                    for row in rows
-                },
-            )
+            found = {
+                key: (each["Version"], each.get("Status"), each.get(field))
+                for key, each in seen.items()
+            }
+            expected = {}
+            for row in rows:
+                version = row["version"] if row["version"] < RAISED else ANY
+                expected[row["id"]] = (version, row["status"], row[column])
+            assert_same(found, expected)
         live = self.db.rows(
             "SELECT user_id::text, scope_id::text FROM identity.role_assignments WHERE revoked_at IS NULL"
         )
@@ -193,7 +188,7 @@ class Rig:
         assert opened.keys() == self.caused, opened
         ended = [each.name for each in self.deployment.processes if not each.running]
         assert not ended, ended
-        # Celery reports, as an error, the child that a fault killed, and we the row that a fault refused.
+        # Two errors are expected: Celery logs a child that a fault killed, and we log a refused row.
         errors = [
             line
             for line in self.deployment.log_lines()
@@ -213,7 +208,7 @@ def counts_up(messages):
 
 
 def newest(records):
-    """Return each key's payload as a reader has it, who drops whatever is not above its Version."""
+    """Return each key's payload as a reader keeps it: only a higher Version replaces it."""
     kept = {}
     for record in records:
         payload = record.body["Payload"]

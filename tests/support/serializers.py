@@ -60,9 +60,10 @@ def avro_serializer(client, schema, context=CONTEXT, **options):
 
 
 def prefixed(payload):
-    return payload | (
-        {"Status": f"USER_STATUS_{payload['Status'].upper()}"} if "Status" in payload else {}
-    )
+    """Spell the payload's Status as the schemas' enum does."""
+    if "Status" not in payload:
+        return dict(payload)
+    return payload | {"Status": f"USER_STATUS_{payload['Status'].upper()}"}
 
 
 def avro(client, **options):
@@ -134,9 +135,8 @@ def protobuf_serializer(client, name, context=CONTEXT, **options):
 
 def envelope_message(event):
     fields = {key: value for key, value in event.items() if key != "Payload"}
-    return message(
-        "Envelope", fields | {event["EventType"].removesuffix("Event"): prefixed(event["Payload"])}
-    )
+    fields[event["EventType"].removesuffix("Event")] = prefixed(event["Payload"])
+    return message("Envelope", fields)
 
 
 def protobuf(client, **options):

@@ -107,9 +107,11 @@ def original_records(deployment, letters):
     return run(deployment, *(["dlq", "reveal", each["id"], "--reason", "test"] for each in letters))
 
 
-def counters(api):
-    """Return the counters that have counted something, from the `api` role's `/metrics`."""
-    lines = httpx.get(f"{api.url}/metrics").raise_for_status().text.splitlines()
+def counters(deployment):
+    """Run the `api` role for a moment, and return the counters that have counted something."""
+    [api] = deployment.start("api")
+    lines = httpx.get(f"{api.url}/metrics", timeout=60).raise_for_status().text.splitlines()
+    api.kill()
     series = dict(line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
     return {name: value for name, value in series.items() if "_total" in name and float(value)}
 

@@ -5,6 +5,8 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.processes import serving
+
 SECRET = "hook-secret-path"
 HANG, DRIP = None, "drip"
 
@@ -44,10 +46,8 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def running_webhook():
-    with Webhook() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with serving(Webhook()) as server:
         try:
             yield server
         finally:
             server.closing.set()
-            server.shutdown()

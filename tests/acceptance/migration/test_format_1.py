@@ -63,11 +63,8 @@ def fill(deployment, pin, webhook):
 
 
 def everything(deployment):
-    [api] = deployment.start("api")
     seen = upgrades.shared_tables(deployment) | upgrades.reports(deployment, AGGREGATES)
-    seen["counters"] = upgrades.counters(api)
-    api.kill()
-    return seen
+    return seen | {"counters": upgrades.counters(deployment)}
 
 
 def without_what_was_reworded(seen):
@@ -115,8 +112,7 @@ def test_format_1_migrates_whole_and_its_work_goes_on(unmigrated, released, webh
     expected = dict.fromkeys((WAITING, ORPHAN, DELETED, ENUM, REPLAYED, TRAPPED, b.USER), "Invited")
     expected |= dict.fromkeys((PENDING, REMEMBERED, b.OTHER_USER), "Blocked")
     wait_for(lambda: {key: pin.user(key).get("status") for key in expected} == expected)
-    author = "SELECT status FROM news.author_replicas WHERE id = :id"
-    wait_for(lambda: db.value(author, id=b.OTHER_USER) == "Blocked")
+    wait_for(lambda: pin.author(b.OTHER_USER).get("status") == "Blocked")
     wait_for_status(deployment, pending=0, waiting=0, outbox=0, incidents=0)
     assert (pin.roles(DELETED), pin.user(DISCARDED)) == ([], {})
     assert pin.tickets() == [(b.USER, b.INVESTOR, "Closed")]

@@ -94,8 +94,7 @@ def fill(deployment, pin):
         ["dlq", "discard", letters[DISCARDED, "INVALID_EVENT"], "--reason", "a test record"],
         ["erase", ERASED, "--reason", "asked to be forgotten"],
     )
-    author = "SELECT source_version FROM news.author_replicas WHERE id = :id"
-    wait_for(lambda: deployment.db.value(author, id=ERASED) == pin.user(ERASED)["version"])
+    wait_for(lambda: pin.author(ERASED).get("source_version") == pin.user(ERASED)["version"])
     stop_all(publishing)
     broker.configure(deployment, deployment.topics.pin_users_topic, max_message_bytes=1_000_000)
 
@@ -114,13 +113,6 @@ def state(deployment):
     return upgrades.shared_tables(deployment) | reports
 
 
-def counters(deployment):
-    [api] = deployment.start("api")
-    found = upgrades.counters(api)
-    api.kill()
-    return found
-
-
 @pytest.fixture(scope="module")
 def migrated(deployment, pin, released):
     """Fill the database with the release's code, and migrate it with ours."""
@@ -128,14 +120,14 @@ def migrated(deployment, pin, released):
     fill(deployment, pin)
     [letters] = run(deployment, ["dlq", "list"])
     records = upgrades.original_records(deployment, letters)
-    before = state(deployment) | {"counters": counters(deployment), "records": records}
+    before = state(deployment) | {"counters": upgrades.counters(deployment), "records": records}
     unsent = deployment.db.rows("""
         SELECT event_id::text, event_type, payload, parked_at FROM identity.outbox
         WHERE sent_at IS NULL ORDER BY id
     """)
     del deployment.env["PYTHONPATH"]
     deployment.cli("migrate").check_returncode()
-    after = state(deployment) | {"counters": counters(deployment)}
+    after = state(deployment) | {"counters": upgrades.counters(deployment)}
     after["records"] = upgrades.original_records(deployment, letters)
     return SimpleNamespace(before=before, after=after, unsent=unsent)
 
@@ -166,23 +158,21 @@ def test_the_release_left_every_kind_of_unfinished_work(migrated):
     before = migrated.before
     assert all(before.values()) and all(before["status"].values())
     codes = Counter(each["code"].removeprefix("IDENTITY_SYNC_") for each in before["dlq list"])
-    assert codes == {"HELD": 2} | dict.fromkeys(
-        ("PHONE_CONFLICT", "ID_CONFLICT", "UNKNOWN_ENUM", "INVALID_EVENT"), 1
-    )
+    once = ("PHONE_CONFLICT", "ID_CONFLICT", "UNKNOWN_ENUM", "INVALID_EVENT")
+    assert codes == {"HELD": 2} | dict.fromkeys(once, 1)
     kinds = sorted(each["kind"] for each in before["incidents list"])
     assert kinds == ["CONTRADICTION", "MASS_CHANGE", "UNPUBLISHABLE"]
     assert [bool(row["parked_at"]) for row in migrated.unsent] == [True, *[False] * 4]
 
 
 def test_every_table_report_counter_and_record_is_as_it_was(migrated):
+    named = r"Version \d+ is dead letter \d+|Version \d+ is waiting|Incident \d+ is open"
+
     def facts(reports):
         """Leave out what has changed on purpose: the advice, and that a company lists stuck managers."""
         found = copy.deepcopy(reports)
         for name, report in found.items():
             if name.startswith("inspect "):
-                named = (
-                    r"Version \d+ is dead letter \d+|Version \d+ is waiting|Incident \d+ is open"
-                )
                 report["remarks"] = re.findall(named, " ".join(report["remarks"]))
                 report["verdict"] = report["verdict"].removeprefix("PIN and Talent disagree. ")
                 if users := report["users"]:

@@ -90,13 +90,13 @@ def test_roles_that_start_before_the_first_migrate_wait_for_it(deploy, tmp_path)
             wait_for(lambda role=role: "run `talent-sync migrate`" in role.output())
         assert spare.stop() == 0
         wait_for_signs_of_life(tmp_path)
-        assert httpx.get(f"{roles[-1].start().url}/healthz").status_code == 503
+        assert httpx.get(f"{roles[-1].start().url}/healthz", timeout=60).status_code == 503
         assert deployment.redis.keys() == []
 
         deployment.cli("migrate").check_returncode()
 
         wait_for(lambda: deployment.db.rows("TABLE news.author_replicas"))
-        assert httpx.get(f"{roles[-1].url}/healthz").json() == {"status": "ok"}
+        assert httpx.get(f"{roles[-1].url}/healthz", timeout=60).json() == {"status": "ok"}
         assert all(role.running for role in roles)
 
 
@@ -115,7 +115,7 @@ def test_running_roles_stop_writing_when_a_later_release_migrates(deployment, tm
     deployment.env["TMPDIR"] = str(tmp_path)
     *roles, api = deployment.start(*liveness.ROLES, "api")
     db, topics, pin = deployment.db, deployment.topics, Pin(deployment.db)
-    client = httpx.Client(base_url=api.url, headers=bearer(deployment.jwt_secret))
+    client = httpx.Client(base_url=api.url, headers=bearer(deployment.jwt_secret), timeout=60)
     deployment.send(b.tenant(), b.user())
     wait_for(lambda: db.rows("TABLE news.author_replicas") and pin.quiet())
 
