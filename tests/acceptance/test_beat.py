@@ -46,7 +46,7 @@ def test_a_clock_that_steps_back_does_not_stall_beat(deployment, pin):
 def test_ticks_do_not_pile_up_while_no_worker_runs(deployment):
     deployment.redis.lpush("outbox", *["tick"] * MOST_TICKS)
     deployment.start("beat")
-    first = stored.last_heartbeat(deployment.db)
+    first = wait_for(lambda: stored.last_heartbeat(deployment.db))
 
     wait_for(lambda: stored.last_heartbeat(deployment.db) > first)
 

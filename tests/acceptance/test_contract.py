@@ -41,7 +41,7 @@ def described(schema):
         yield from [(name,), *((name, *path) for path in described(field))]
 
 
-def test_the_file_is_up_to_date():
+def test_the_contract_in_the_manual_is_the_one_that_the_code_generates():
     assert document() == CONTRACT, "Run: talent-sync asyncapi > docs/asyncapi.json"
 
 

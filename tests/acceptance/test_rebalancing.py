@@ -12,7 +12,7 @@ PROTOCOLS = [
 
 
 @pytest.mark.parametrize("options", PROTOCOLS, ids=lambda options: next(iter(options.values())))
-def test_consumers_come_and_go_under_load(deploy, options):
+def test_nothing_is_lost_doubled_or_reordered_when_consumers_come_and_go(deploy, options):
     with deploy(kafka_options=options) as deployment:
         first = deployment.start("bridge", "news", "worker", "beat")[:2]
         rig, admin = Rig(deployment, seed=5), deployment.kafka.admin()

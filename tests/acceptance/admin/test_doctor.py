@@ -8,6 +8,7 @@ from tests.support import builders as b
 
 
 def findings(done):
+    """Return the lines that `doctor` failed. Each must give a remedy, and the exit code must agree."""
     lines = [line for line in done.stdout.splitlines() if not line.startswith("ok")]
     assert all(line.startswith("FAIL") and " -> " in line for line in lines), done.stdout
     assert (done.returncode, done.stderr) == (int(bool(lines)), "")
@@ -19,10 +20,8 @@ def test_a_sound_deployment_has_no_finding(deployment):
 
     assert findings(done) == []
     subjects = [line.split()[1] for line in done.stdout.splitlines()]
-    assert (
-        subjects
-        == ["settings", "PostgreSQL", "schema", "Redis", "Kafka"] + ["topic"] * 5 + ["group"] * 2
-    )
+    first = ["settings", "PostgreSQL", "schema", "Redis", "Kafka"]
+    assert subjects == first + ["topic"] * 5 + ["group"] * 2
 
 
 def test_each_mistake_is_named_with_its_remedy(deployment, empty_database_url):

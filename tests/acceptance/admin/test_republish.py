@@ -10,15 +10,13 @@ def renamed(version):
 
 
 def test_news_follows_again_after_a_restore_and_a_republish(deployment, pin):
-    db = deployment.db
-
     def author():
-        row = db.one("SELECT * FROM news.author_replicas WHERE id = :id", id=b.USER) or {}
+        row = pin.author()
         return row.get("display_name"), row.get("source_version")
 
     deployment.start("bridge", "worker", "beat", "news")
     deployment.send(b.tenant())
-    wait_for(pin.company)  # Ahead of it, the five snapshots would apply as one.
+    wait_for(pin.company)  # Snapshots that waited for the company would apply as one.
     deployment.send(*map(renamed, range(1, 6)))
     wait_for(lambda: author() == ("Образец v5", 5))
 
@@ -38,4 +36,4 @@ def test_news_follows_again_after_a_restore_and_a_republish(deployment, pin):
     wait_for(lambda: author() == ("Образец v7", version + 1))
     access = deployment.published(deployment.topics.pin_access_topic)[-1].body["Payload"]
     assert (access["Version"], len(access["Roles"])) == (version, 1)
-    assert [each["reason"] for each in stored.audit(db, action="republish")] == ["restored"]
+    assert [each["reason"] for each in stored.audit(pin.db, action="republish")] == ["restored"]

@@ -56,7 +56,7 @@ def test_care_settles_a_conflict_by_the_cli(deployment, pin, clash):
 
 def test_care_settles_a_conflict_by_the_api(deployment, pin, clash):
     url = deployment.process("api").url + "/api/v1"
-    with httpx.Client(base_url=url, headers=bearer(deployment.jwt_secret)) as api:
+    with httpx.Client(base_url=url, headers=bearer(deployment.jwt_secret), timeout=60) as api:
         conflicts = api.get("/conflicts").json()["items"]
         [letter] = [each["id"] for each in conflicts if each["claimant"]["id"] == clash.user]
         api.post(f"/conflicts/{letter}/take-number", json={"reason": REASON}).raise_for_status()
@@ -77,7 +77,7 @@ def test_replay_waits_for_the_workers_and_says_what_they_did(deployment, pin, cl
 
 def test_a_worker_whose_processes_are_frozen_is_not_called_well(deployment):
     def findings():
-        return httpx.get(url, headers=bearer(deployment.jwt_secret)).text
+        return httpx.get(url, headers=bearer(deployment.jwt_secret), timeout=60).text
 
     url, worker = deployment.process("api").url + "/api/v1/status", deployment.process("worker")
     for child in worker.tree()[1:]:

@@ -1,6 +1,5 @@
 """`migrate` and `doctor` on a database in which PIN's tables came first."""
 
-import json
 import secrets
 
 import pytest
@@ -81,12 +80,11 @@ def test_pins_tables_are_adopted_with_their_rows_and_the_sync_works_on_them(unmi
         pin.db.run(f"ALTER TABLE identity.users ALTER {column} TYPE varchar(128)")
     unmigrated.cli("dlq", "replay", letter["id"])
     wait_for(lambda: pin.user()["first_name"] == "Я" * 21)
-    call = "SELECT identity.set_user_status(:id, 'Blocked')"
-    assert pin.db.value(call, id=b.INVESTOR) == "Blocked"
+    assert pin.set_user_status(b.INVESTOR, "Blocked") == "Blocked"
     assert pin.sessions(b.INVESTOR) == ["Revoked"]
 
 
-def test_an_earlier_syncs_rows_keep_their_versions_and_their_blocks(unmigrated, pin):
+def test_an_earlier_syncs_rows_keep_their_versions_and_their_blocks(unmigrated, pin, export):
     pin.db.run("ALTER TABLE identity.users ADD sync_source text, ADD replica_version bigint")
     gone = b.new_id()
     for id, status, version in (
@@ -96,10 +94,8 @@ def test_an_earlier_syncs_rows_keep_their_versions_and_their_blocks(unmigrated, 
     ):
         pin.add_investor(b.new_phone(), id)
         pin.update_user(id, status=status, sync_source="TalentIdentity", replica_version=version)
-    assert (
-        "2 of Talent's rows are blocked or archived"
-        in unmigrated.cli("migrate", "--add-columns").stdout
-    )
+    migrated = unmigrated.cli("migrate", "--add-columns")
+    assert "2 of Talent's rows are blocked or archived" in migrated.stdout
     with pytest.raises(DBAPIError, match="Talent restricts"):
         pin.update_user(status="Active")
     assert unmigrated.cli("erase", gone, "--reason", "asked").returncode == 0
@@ -110,12 +106,9 @@ def test_an_earlier_syncs_rows_keep_their_versions_and_their_blocks(unmigrated, 
     )
     wait_for(lambda: stored.count_finished(pin.db) == 4)
     assert (pin.user(b.OTHER_USER)["status"], pin.user(gone)["first_name"]) == ("Active", None)
-    lift = "SELECT identity.set_user_status(:id, 'Active')"
-    assert pin.db.value(lift, id=b.USER) == "Blocked"
+    assert pin.set_user_status(b.USER, "Active") == "Blocked"
 
-    export = unmigrated.folder / "export.jsonl"
-    export.write_text(json.dumps(b.user(5)["Payload"]))
-    assert unmigrated.cli("import", export, "--wait").returncode == 0
+    assert unmigrated.cli("import", export(b.user(5)["Payload"]), "--wait").returncode == 0
     assert (pin.user()["status"], pin.user()["first_name"]) == ("Active", "Образец")
 
 

@@ -24,9 +24,8 @@ STEPS = list(SECTIONS)[: list(SECTIONS).index("Roll back")]
 
 def follow(deployment, section):
     """Run the section's commands. Each must print the page's lines, and fail only if those say so."""
-    for language, block in re.findall(
-        r"^```(\w+)\n(.*?)```", SECTIONS[section], re.DOTALL | re.MULTILINE
-    ):
+    blocks = re.findall(r"^```(\w+)\n(.*?)```", SECTIONS[section], re.DOTALL | re.MULTILINE)
+    for language, block in blocks:
         if language == "sql":
             deployment.db.run(block + "\n; RESET lock_timeout")
         elif roles := re.findall(r"talent-sync (\w+) &", block):
@@ -82,16 +81,12 @@ def test_the_page_leads_from_pins_tables_to_a_running_sync_and_back(unmigrated):
             assert (pin.user(old.SAME)["version"], pin.sessions(old.SAME)) == (12, ["Active"])
             assert pin.user(old.BLOCKED)["talent_status"] == "Blocked"
 
-    def signature(id):
-        query = (
-            "SELECT display_name, status, source_version FROM news.author_replicas WHERE id = :id"
-        )
-        return tuple((db.one(query, id=id) or {}).values())
+    def is_unblocked_in_news():
+        author, version = pin.author(old.WAS_BLOCKED), pin.user(old.WAS_BLOCKED)["version"]
+        return (author.get("status"), author.get("source_version")) == ("Active", version)
 
-    wait_for(
-        lambda: signature(old.WAS_BLOCKED)[1:] == ("Active", pin.user(old.WAS_BLOCKED)["version"])
-    )
-    wait_for(lambda: signature(old.RENAMED)[0] == "Образец Новая" and pin.quiet())
+    wait_for(is_unblocked_in_news)
+    wait_for(lambda: pin.author(old.RENAMED)["display_name"] == "Образец Новая" and pin.quiet())
     assert pin.incidents() == pin.letters() == []
 
     consumer = [sys.executable, ROOT / "examples/consumer.py", deployment.kafka.bootstrap_servers]
@@ -99,14 +94,13 @@ def test_the_page_leads_from_pins_tables_to_a_running_sync_and_back(unmigrated):
         subprocess.check_output([*consumer, *deployment.topics.outgoing], timeout=60)
     )
     users = {str(row["id"]): row for row in db.rows("SELECT * FROM identity.users")}
-    assert {
-        id: (
-            each["Status"],
-            each["Name"]["LastName"],
-            [(it["Role"], it["ScopeId"]) for it in picture["access"][id]["Roles"]],
-        )
-        for id, each in picture["users"].items()
-    } == {id: (row["status"], row["name_last_name"], pin.roles(id)) for id, row in users.items()}
+    consumed = {}
+    for id, user in picture["users"].items():
+        roles = [(each["Role"], each["ScopeId"]) for each in picture["access"][id]["Roles"]]
+        consumed[id] = (user["Status"], user["Name"]["LastName"], roles)
+    assert consumed == {
+        id: (row["status"], row["name_last_name"], pin.roles(id)) for id, row in users.items()
+    }
     assert {each["Status"] for each in picture["companies"].values()} == {"Active"}
 
     for role in ("bridge", "worker", "beat"):  # Roll back. News stays, as the reader.
@@ -122,7 +116,7 @@ def test_the_page_leads_from_pins_tables_to_a_running_sync_and_back(unmigrated):
     payload = {"UserId": old.SAME, "Version": db.value(write, status="Blocked", id=old.SAME)}
     message = b.envelope("UserBlockedKafkaEvent", payload) | {"ContractVersion": 1}
     deployment.send_raw(deployment.topics.pin_users_topic, old.SAME, json.dumps(message))
-    wait_for(lambda: signature(old.SAME)[1] == "Blocked")
+    wait_for(lambda: pin.author(old.SAME)["status"] == "Blocked")
 
     assert "first_name" not in pin.user(old.RENAMED)
     assert pin.user(old.RENAMED)["name_last_name"] == "Новая"
@@ -131,15 +125,12 @@ def test_the_page_leads_from_pins_tables_to_a_running_sync_and_back(unmigrated):
         now = pin.user(str(id))
         for column in ("password_hash", "is_two_factor_enabled", "created_at", "registered_via"):
             assert now[column] == was[column]
-        assert (
-            now["updated_at"] > was["updated_at"]
-            and now["concurrency_stamp"] != was["concurrency_stamp"]
-        )
+        assert now["updated_at"] > was["updated_at"]
+        assert now["concurrency_stamp"] != was["concurrency_stamp"]
     company = pin.company()
     assert company["description"] == "PIN wrote this"
     assert company["workspace_settings"] == {"theme": "dark"}
     assert (company["slug"], company["requisites_inn"]) == (b.COMPANY, "0274000001")
     live = "SELECT user_id::text FROM identity.role_assignments WHERE status = 'Active' ORDER BY 1"
-    assert [row["user_id"] for row in db.rows(live)] == sorted(
-        users.keys() - {old.DELETED, b.INVESTOR}
-    )
+    managers = sorted(users.keys() - {old.DELETED, b.INVESTOR})
+    assert [row["user_id"] for row in db.rows(live)] == managers

@@ -1,7 +1,5 @@
 """News on a PostgreSQL server of its own."""
 
-import json
-
 import httpx
 import pytest
 
@@ -30,9 +28,7 @@ def test_news_lives_apart_is_seen_by_operators_and_holds_up_nothing(unmigrated, 
     deployment.env["TALENT_SYNC_NEWS_DATABASE_URL"] = news.url
 
     def status():
-        done = deployment.cli("status", "--json")
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        return deployment.answer("status")
 
     def author():
         return news.value("SELECT status FROM news.author_replicas")

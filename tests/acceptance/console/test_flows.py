@@ -128,9 +128,8 @@ def test_back_leads_to_results_and_to_a_revealed_page_with_no_person_in_the_addr
     says(page, "Matched by")
     expect(page.get_by_label("Search")).to_have_value(phone)
     assert not [each for each in addresses if phone[2:] in each]
-    assert [each["details"].get("id") for each in stored.audit(deployment.db)].count(
-        str(holder)
-    ) == 1
+    audited = [each["details"].get("id") for each in stored.audit(deployment.db)]
+    assert audited.count(str(holder)) == 1
 
 
 def test_care_finds_a_company_by_its_inn_and_reads_its_own_words(deployment, pin, page):
@@ -146,7 +145,9 @@ def test_care_finds_a_company_by_its_inn_and_reads_its_own_words(deployment, pin
     expect(page.get_by_label("Search")).to_have_value("0274000001")
 
 
-def test_a_link_leads_to_its_page_after_signing_in_even_by_the_printed_link(deployment, tab):
+def test_signing_in_leads_to_the_page_asked_for_and_the_printed_link_to_the_overview(
+    deployment, tab
+):
     tab.goto("/audit?action=erase")
     tab.get_by_label("Token").fill(token(deployment.jwt_secret))
     click(tab, "Sign in", "button")
@@ -160,12 +161,9 @@ def test_a_link_leads_to_its_page_after_signing_in_even_by_the_printed_link(depl
 
 def test_no_page_needs_sideways_scrolling_on_a_phone(deployment, pin, page):
     long = "Ж" * 200
-    deployment.send(
-        company := b.tenant(id=b.new_id(), Name=long), new_user(TenantId=b.OTHER_COMPANY)
-    )
-    deployment.send(
-        b.user_blocked(2, b.new_id()), odd := new_user(Version=9), b.user_blocked(2, id_of(odd))
-    )
+    company, odd = b.tenant(id=b.new_id(), Name=long), new_user(Version=9)
+    deployment.send(company, new_user(TenantId=b.OTHER_COMPANY))
+    deployment.send(b.user_blocked(2, b.new_id()), odd, b.user_blocked(2, id_of(odd)))
     user, _, letter = make_conflict(deployment, pin)
     [incident] = wait_for(pin.incidents)
     page.goto(f"/dead-letters/{letter}")
@@ -176,13 +174,8 @@ def test_no_page_needs_sideways_scrolling_on_a_phone(deployment, pin, page):
     says(page, "Matched by")
     pages = [
         *(page.url, revealed, "/", "/dead-letters", "/waiting", "/held", "/awaiting", "/conflicts"),
-        *(
-            f"/do/take-number?id={letter}",
-            "/changes",
-            f"/do/discard?id={letter}",
-            "/audit",
-            f"/audit/{entry}",
-        ),
+        *(f"/do/take-number?id={letter}", "/changes", f"/do/discard?id={letter}"),
+        *("/audit", f"/audit/{entry}"),
         *("/incidents", f"/incidents/{incident['id']}", f"/do/close?id={incident['id']}"),
         *(f"/aggregates/{key}" for key in (id_of(user), id_of(company), b.COMPANY)),
         *("/do/restore-roles?since=2020-01-01T00:00", "/do/erase", "/nothing"),

@@ -68,8 +68,8 @@ def test_up_does_what_it_prints_keeps_its_data_and_ports_and_restarts_a_role(dat
         assert paste(printed(up, "  echo ")) == "Sent 1 event.\n"
         inspect = printed(up, "  . ", " inspect ")
         wait_for(lambda: "northern-quarter" in paste(inspect))
-        [link] = re.findall(r"(http://\S+/sign-in)#token=(\S+)", up.output())
-        assert httpx.post(link[0], data={"token": link[1]}).headers["Location"] == "/"
+        [(url, token)] = re.findall(r"(http://\S+/sign-in)#token=(\S+)", up.output())
+        assert httpx.post(url, data={"token": token}, timeout=60).headers["Location"] == "/"
         assert stat.S_IMODE((data / "env").stat().st_mode) == 0o600
 
         second = cli("up", "--data", data)

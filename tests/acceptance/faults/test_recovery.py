@@ -46,7 +46,7 @@ def test_redis_dying_just_as_a_worker_is_ready_is_an_outage_and_no_error(deploym
     deployment.start("bridge")
     deployment.send(b.tenant())
 
-    wait_for(lambda: pin.company())
+    wait_for(pin.company)
     assert [line for line in deployment.log_lines() if line["level"] == "error"] == []
 
 
@@ -59,7 +59,7 @@ def test_a_database_that_is_made_anew_is_filled_from_the_topics(deployment, rig)
     deployment.postgres.drop_database(name)
     deployment.postgres.create_database(name)
     wait_for(lambda: any("migrate" in cause for cause in outages(deployment, "bridge")))
-    deployment.process("worker").freeze()  # Until its messages are copied again.
+    deployment.process("worker").freeze()  # Until the rig's copy of the outbox is back.
     assert deployment.cli("migrate").returncode == 0
     stored.keep_written_messages(rig.db)
     deployment.process("worker").thaw()
@@ -86,11 +86,7 @@ def test_an_offset_reset_reads_everything_again_and_changes_and_publishes_nothin
     rig.settle()
 
     def everything():
-        tables = (
-            "identity.users",
-            "identity.talent_sync_states",
-            "news.author_replicas",
-        )
+        tables = ("identity.users", "identity.talent_sync_states", "news.author_replicas")
         rows = [rig.db.rows(f"SELECT t::text FROM {table} t ORDER BY 1") for table in tables]
         rows += stored.everything(rig.db)
         return rows, deployment.ends(*rig.topics.outgoing), pin.counter("talent_sync_dlq_total")
@@ -105,34 +101,23 @@ def test_an_offset_reset_reads_everything_again_and_changes_and_publishes_nothin
 
 def test_no_user_is_published_before_kafka_has_acknowledged_the_company(deployment, rig, pin):
     topics, admin = deployment.topics, deployment.kafka.admin()
-    admin.delete_topics([topics.pin_companies_topic])[topics.pin_companies_topic].result()
+    missing = topics.pin_companies_topic
+    admin.delete_topics([missing])[missing].result()
     deployment.start("bridge", "worker", "beat")
     deployment.send(b.tenant(), b.user())
 
-    wait_for(
-        lambda: (
-            pin.user()
-            and any(topics.pin_companies_topic in cause for cause in outages(deployment, "worker"))
-        )
-    )
+    wait_for(pin.user)
+    wait_for(lambda: any(missing in cause for cause in outages(deployment, "worker")))
     assert deployment.published(topics.pin_users_topic) == []
-    wait_for(
-        lambda: f"{topics.pin_companies_topic} does not exist" in deployment.cli("status").stdout
-    )
-    create_topics(admin, topics, [topics.pin_companies_topic])
+    wait_for(lambda: f"{missing} does not exist" in deployment.cli("status").stdout)
+    create_topics(admin, topics, [missing])
     wait_for(lambda: deployment.published(topics.pin_users_topic))
     assert len(deployment.published(topics.pin_companies_topic)) == 1
 
 
 def test_a_kafka_outage_uses_up_no_attempt_of_a_waiting_user(deployment, pin):
-    deployment.start(
-        "bridge",
-        "worker",
-        "beat",
-        retry_base_seconds=0.2,
-        retry_max_seconds=0.2,
-        retry_attempts=100,
-    )
+    retries = {"retry_base_seconds": 0.2, "retry_max_seconds": 0.2, "retry_attempts": 100}
+    deployment.start("bridge", "worker", "beat", **retries)
     deployment.send(b.user())
     wait_for(lambda: pin.history() == ["waiting"])
     deployment.kafka.kill()

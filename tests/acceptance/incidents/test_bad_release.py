@@ -1,7 +1,5 @@
 """The runbook's "A bad release of Talent", followed through real processes with the default limit."""
 
-import json
-
 import pytest
 
 from tests.support import builders as b
@@ -18,8 +16,8 @@ STANDING = """
 class Story:
     """Starts with a thousand managers. Most have signed in, and some have had their roles narrowed."""
 
-    def __init__(self, deployment, pin):
-        self.deployment, self.pin, self.db = deployment, pin, deployment.db
+    def __init__(self, deployment):
+        self.deployment, self.db = deployment, deployment.db
         self.phones = {key: b.new_phone() for key in sorted(b.new_id() for _ in range(1_000))}
         deployment.start("bridge", "worker", "beat", "news")
         deployment.send(b.tenant(), *self.snapshots(1))
@@ -33,61 +31,50 @@ class Story:
         self.before, self.began = self.standing(), self.db.value("SELECT now()").isoformat()
 
     def snapshots(self, version, count=None):
-        return [b.user(version, key, PhoneNumber=phone) for key, phone in self.phones.items()][
-            :count
-        ]
+        chosen = list(self.phones.items())[:count]
+        return [b.user(version, key, PhoneNumber=phone) for key, phone in chosen]
 
     def standing(self):
         return self.db.rows(STANDING)
-
-    def count(self, condition):
-        return self.db.value(f"SELECT count(*) FROM identity.users WHERE {condition}")
 
     def run(self, *command):
         done = self.deployment.cli(*command)
         assert done.returncode == 0, done.stderr
         return done.stdout
 
-    def status(self):
-        return json.loads(self.run("status", "--json"))
-
     def close_the_incident(self):
-        assert [each["kind"] for each in json.loads(self.run("incidents", "list", "--json"))] == [
-            "MASS_CHANGE"
-        ]
+        incidents = self.deployment.answer("incidents", "list")
+        assert [each["kind"] for each in incidents] == ["MASS_CHANGE"]
         self.run("incidents", "close", "--kind", "MASS_CHANGE", "--reason", "dealt with")
         assert self.run("status").startswith("All is well.")
 
 
 @pytest.fixture
-def story(deployment, pin):
-    return Story(deployment, pin)
+def story(deployment):
+    return Story(deployment)
 
 
 def test_600_mistaken_deletions_end_with_everyone_as_before(story, deployment, pin):
     deployment.send(*[b.user_deleted(2, key) for key in list(story.phones)[:600]])
-    wait_for(lambda: story.count("status IN ('Blocked', 'Archived')") == 600)
-    assert story.count("status = 'Archived' AND local_status = 'Active'") == 100
-    assert not story.status()["healthy"]
+    wait_for(lambda: pin.count_users("status IN ('Blocked', 'Archived')") == 600)
+    assert pin.count_users("status = 'Archived' AND local_status = 'Active'") == 100
+    assert not deployment.answer("status")["healthy"]
     unlucky = story.db.one(
         "SELECT id::text, phone_number FROM identity.users WHERE status = 'Archived' LIMIT 1"
     )
     pin.add_investor(unlucky["phone_number"])
 
     deployment.send(*story.snapshots(3, 600))
-    wait_for(
-        lambda: (
-            story.count("replica_version = 3") == 599 and pin.letter_codes() == ["PHONE_CONFLICT"]
-        )
-    )
+    wait_for(lambda: pin.count_users("replica_version = 3") == 599)
+    wait_for(lambda: pin.letter_codes() == ["PHONE_CONFLICT"])
     restore = ("roles", "restore", "--since", story.began, "--reason", "Talent's bad release")
-    [left_out] = json.loads(story.run(*restore, "--json"))["skipped"]
+    [left_out] = deployment.answer(*restore)["skipped"]
     assert left_out["external_id"] == unlucky["id"]
 
     others = [row for row in story.standing() if row["id"] != unlucky["id"]]
     assert others == [row for row in story.before if row["id"] != unlucky["id"]]
     story.run("conflicts", "take-number", pin.letters()[0]["id"], "--reason", "care checked")
-    wait_for(lambda: story.count("replica_version = 3") == 600)
+    wait_for(lambda: pin.count_users("replica_version = 3") == 600)
     story.run(*restore)
     assert story.standing() == story.before
     story.close_the_incident()
@@ -98,16 +85,16 @@ def test_a_dropped_phone_field_ends_with_everyone_as_before(story, deployment, p
     for each in dropped:
         del each["Payload"]["PhoneNumber"]
     deployment.send(*dropped[:500])
-    wait_for(lambda: len(pin.letters()) + story.count("phone_number IS NULL") == 500)
+    wait_for(lambda: len(pin.letters()) + pin.count_users("phone_number IS NULL") == 500)
 
-    with_phones = story.count("phone_number IS NOT NULL")
+    with_phones = pin.count_users("phone_number IS NOT NULL")
     repair = deployment.cli("verify", export(b.tenant(), *dropped), "--repair", "--wait")
 
     assert f"People who would lose access by this repair: {with_phones}." in repair.stdout
-    assert story.count("phone_number IS NULL AND status = 'Active'") == 100
+    assert pin.count_users("phone_number IS NULL AND status = 'Active'") == 100
     assert pin.letter_codes() == ["HELD"] * 800
     deployment.send(*story.snapshots(3))
-    wait_for(lambda: story.count("replica_version = 3") == 1_000)
+    wait_for(lambda: pin.count_users("replica_version = 3") == 1_000)
     assert story.standing() == story.before
     story.close_the_incident()
 
@@ -115,15 +102,11 @@ def test_a_dropped_phone_field_ends_with_everyone_as_before(story, deployment, p
 def test_a_real_mass_deletion_is_approved(story, deployment, pin):
     deployment.send(*[b.user_deleted(2, key) for key in story.phones])
     wait_for(lambda: len(pin.letters()) == 800)
-    assert (
-        deployment.cli(
-            "incidents", "close", "--kind", "MASS_CHANGE", "--reason", "early"
-        ).returncode
-        == 1
-    )
+    early = deployment.cli("incidents", "close", "--kind", "MASS_CHANGE", "--reason", "early")
+    assert early.returncode == 1
 
     story.run("dlq", "replay", "--code", "HELD", "--reason", "the company has closed")
 
-    wait_for(lambda: story.count("status = 'Archived'") == 1_000)
+    wait_for(lambda: pin.count_users("status = 'Archived'") == 1_000)
     assert [row for row in story.standing() if row["roles"]] == []
     story.close_the_incident()

@@ -5,15 +5,9 @@ import json
 import pytest
 from confluent_kafka import Producer, Uuid
 
-from devstack.process import start_all, stop_all
-from devstack.records import Sender, talent_record
 from tests.support import broker, stored
 from tests.support import builders as b
 from tests.support.waiting import wait_for
-
-
-def users(deployment):
-    return deployment.db.value("SELECT count(*) FROM identity.users")
 
 
 def new_users(count):
@@ -69,15 +63,15 @@ def test_a_topic_made_anew_under_a_paused_bridge_is_a_gap_and_is_read_from_its_f
 ):
     bridge, _ = deployment.start("bridge", "worker")
     deployment.send(b.tenant(), *new_users(30))
-    wait_for(lambda: users(deployment) == 30)
+    wait_for(lambda: pin.count_users() == 30)
     bridge.freeze()
     broker.make_anew(deployment, deployment.topics.users_topic)
-    sender = Sender(deployment.kafka.bootstrap_servers)
-    sender.send(talent_record(each, deployment.topics) for each in new_users(count))
+    deployment.replace_sender()
+    deployment.send(*new_users(count))
 
     bridge.thaw()
 
-    wait_for(lambda: users(deployment) == 30 + count)
+    wait_for(lambda: pin.count_users() == 30 + count)
     bridge.stop()
     bridge.start()
     assert pin.incident_kinds() == ["GAP"]
@@ -123,13 +117,12 @@ def test_an_expired_transaction_marker_and_an_offset_reset_open_nothing(deployme
     producer.produce(topic, json.dumps(b.user()), b.USER)
     producer.commit_transaction(30)
     wait_for(lambda: sum(stored.positions(deployment.db, topic=topic).values()) == 2)
-    stop_all([bridge])
+    bridge.stop()
     broker.expire(deployment, topic)
-    broker.move_offsets(
-        deployment, deployment.topics.bridge_group, dict.fromkeys(deployment.ends(topic), 0)
-    )
+    zeros = dict.fromkeys(deployment.ends(topic), 0)
+    broker.move_offsets(deployment, deployment.topics.bridge_group, zeros)
 
-    start_all([bridge])
+    bridge.start()
 
     deployment.send(b.tenant())
     wait_for(pin.user)

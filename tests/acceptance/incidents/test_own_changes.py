@@ -14,8 +14,10 @@ from devstack.process import start_all, stop_all
 from tests.support import builders as b
 from tests.support import stored
 from tests.support.backups import back_up, restore
+from tests.support.rig import RAISED
 from tests.support.waiting import wait_for
 
+# The users of the first test, each named for what happens to it after the backup.
 NAMES = (
     "pin",
     "both",
@@ -27,6 +29,12 @@ NAMES = (
     "new",
     "import",
 )
+
+
+def send_block_as_other_code(deployment, key, headers=None):
+    """Put a user's block on PIN's topic directly, not through the outbox."""
+    message = b.envelope("UserBlockedKafkaEvent", {"UserId": key, "Version": 7})
+    deployment.send_raw(deployment.topics.pin_users_topic, key, json.dumps(message), headers)
 
 
 def listed(incident, heading):
@@ -48,7 +56,7 @@ def test_a_restore_loses_none_of_pins_blocks_and_erasures_and_takes_none_of_tale
 
     def pin_sets(status, *names):
         for name in names:
-            deployment.db.run("SELECT identity.set_user_status(:id, :to)", id=user[name], to=status)
+            pin.set_user_status(user[name], status)
 
     roles = deployment.start("bridge", "worker", "beat", "news")
     talent(b.tenant())
@@ -57,17 +65,13 @@ def test_a_restore_loses_none_of_pins_blocks_and_erasures_and_takes_none_of_tale
     backup = back_up(deployment)
 
     talent(b.user(id=user["new"], PhoneNumber=None), b.user(2, user["erased"], PhoneNumber=phone))
-    talent(
-        *[
-            b.user_blocked(2, user[name])
-            for name in ("both", "pin after talent", "talent", "lifted")
-        ]
-    )
+    blocked_by_talent = ("both", "pin after talent", "talent", "lifted")
+    talent(*[b.user_blocked(2, user[name]) for name in blocked_by_talent])
     talent(b.user_unblocked(3, user["pin after talent"]), b.user_deleted(3, user["erased"]))
     pin_sets("Blocked", "pin", "both", "pin after talent", "pin lifted", "new")
     pin_sets("Invited", "pin lifted")
     deployment.db.run("SELECT identity.set_company_status(:id, 'Suspended')", id=b.COMPANY)
-    deployment.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=b.INVESTOR)
+    pin.set_user_status(b.INVESTOR, "Archived")
     deployment.cli("import", export(b.user_blocked(2, user["import"])), "--wait")
     assert deployment.cli("erase", user["erased"], b.INVESTOR, "--reason", "asked").returncode == 0
     wait_for(pin.quiet)
@@ -83,30 +87,25 @@ def test_a_restore_loses_none_of_pins_blocks_and_erasures_and_takes_none_of_tale
     wait_for(lambda: pin.incidents() and not stored.is_recovering(deployment.db) and pin.quiet())
     own = {user[name] for name in ("pin", "both", "pin after talent", "new", "import")}
     erased = {user["erased"], b.INVESTOR}
-    expected = dict.fromkeys(user.values(), "Invited") | dict.fromkeys(
-        {*own, user["talent"]}, "Blocked"
-    )
+    expected = dict.fromkeys(user.values(), "Invited")
+    expected |= dict.fromkeys({*own, user["talent"]}, "Blocked")
     expected |= dict.fromkeys(erased, "Archived")
     assert {key: pin.user(key)["status"] for key in expected} == expected
-    assert (pin.user(user["talent"])["local_status"], pin.company()["status"]) == (
-        "Invited",
-        "Suspended",
-    )
-    assert [(pin.user(key)["first_name"], pin.user(key)["phone_number"]) for key in erased] == [
-        (None, None)
-    ] * 2
+    assert pin.user(user["talent"])["local_status"] == "Invited"
+    assert pin.company()["status"] == "Suspended"
+    for row in map(pin.user, erased):
+        assert (row["first_name"], row["phone_number"]) == (None, None)
     assert phone[2:] not in str(stored.everything(deployment.db))
 
     since = [each for each in deployment.published(topic) if each.value not in before]
-    assert {
-        each.body["Payload"].get("Status") for each in since if each.key in own - {user["import"]}
-    } <= {"Blocked", None}
+    of_own_blocks = [each for each in since if each.key in own - {user["import"]}]
+    assert {each.body["Payload"].get("Status") for each in of_own_blocks} <= {"Blocked", None}
     assert {each.body["Payload"].get("PhoneNumber") for each in since} == {None}
     [incident] = pin.incidents()
     assert listed(incident, "Blocked or archived again") == own | {b.COMPANY}
     assert listed(incident, "Erased again") == erased
     assert listed(incident, "Talent has restricted") == {user["talent"], user["lifted"]}
-    journal = json.loads(deployment.cli("changes", "--since", "2020-01-01", "--json").stdout)
+    journal = deployment.answer("changes", "--since", "2020-01-01")
     by_source = {(each["source"], each["external_id"]) for each in journal}
     assert {("recovery", user["pin"]), *(("erase", key) for key in erased)} <= by_source
     authors = "SELECT id::text, status FROM news.author_replicas"
@@ -125,8 +124,7 @@ def test_a_block_that_other_code_published_itself_comes_back_once_its_row_is_unl
     stop_all(roles)
     stranger = b.new_id()
     for key in (b.INVESTOR, stranger):
-        message = b.envelope("UserBlockedKafkaEvent", {"UserId": key, "Version": 7})
-        deployment.send_raw(deployment.topics.pin_users_topic, key, json.dumps(message))
+        send_block_as_other_code(deployment, key)
     deployment.send_raw(deployment.topics.pin_users_topic, b.USER, b"\xff{")
     restore(deployment, backup)
 
@@ -135,7 +133,7 @@ def test_a_block_that_other_code_published_itself_comes_back_once_its_row_is_unl
             text(f"SELECT FROM identity.users WHERE id = '{b.INVESTOR}' FOR KEY SHARE")
         )
         start_all(roles)
-        wait_for(lambda: pin.user().get("version", 0) > 10**12)
+        wait_for(lambda: pin.user().get("version", 0) > RAISED)
         assert pin.user(b.INVESTOR)["status"] == "Active"
 
     wait_for(lambda: not stored.is_recovering(deployment.db))
@@ -165,9 +163,6 @@ def test_a_worker_without_a_bridge_sends_none_of_a_backups_rows_that_pin_has_out
 ):
     topic, erased = deployment.topics.pin_users_topic, b.OTHER_USER
 
-    def pin_sets(status, key):
-        deployment.db.run("SELECT identity.set_user_status(:id, :to)", id=key, to=status)
-
     bridge, *roles = deployment.start("bridge", "worker", "beat")
     deployment.send(b.tenant(), b.user(), b.user(id=erased, PhoneNumber=b.THIRD_PHONE))
     wait_for(lambda: pin.user() and pin.user(erased) and pin.quiet())
@@ -176,10 +171,10 @@ def test_a_worker_without_a_bridge_sends_none_of_a_backups_rows_that_pin_has_out
     with deployment.db.engine.begin() as connection:
         lock(connection, "relay")
         for key in (b.USER, erased):
-            pin_sets("Active", key)
+            pin.set_user_status(key, "Active")
         backup = back_up(deployment)
-    pin_sets("Blocked", b.USER)
-    pin_sets("Archived", erased)
+    pin.set_user_status(b.USER, "Blocked")
+    pin.set_user_status(erased, "Archived")
     assert deployment.cli("erase", erased, "--reason", "asked").returncode == 0
     wait_for(pin.quiet)
     before = Counter(each.value for each in deployment.published(topic))
@@ -187,7 +182,7 @@ def test_a_worker_without_a_bridge_sends_none_of_a_backups_rows_that_pin_has_out
 
     restore(deployment, backup)
     start_all([] if keeps_running else roles)
-    pin_sets("Blocked", b.INVESTOR)
+    pin.set_user_status(b.INVESTOR, "Blocked")
 
     wait_for(pin.quiet)
     since = Counter(each.value for each in deployment.published(topic)) - before
@@ -200,7 +195,7 @@ def test_a_worker_without_a_bridge_sends_none_of_a_backups_rows_that_pin_has_out
     stored.close_incidents(deployment.db)
     deployment.postgres.stop()
     deployment.postgres.start()
-    pin_sets("Active", b.INVESTOR)
+    pin.set_user_status(b.INVESTOR, "Active")
     wait_for(pin.quiet)
     assert pin.incidents() == []
 
@@ -208,12 +203,10 @@ def test_a_worker_without_a_bridge_sends_none_of_a_backups_rows_that_pin_has_out
 @pytest.mark.slow
 def test_another_databases_messages_on_pins_topics_show_no_restore(deployment, pin):
     def pin_sets(status):
-        deployment.db.run("SELECT identity.set_user_status(:id, :to)", id=b.INVESTOR, to=status)
+        pin.set_user_status(b.INVESTOR, status)
         wait_for(pin.quiet)
 
-    others = b.envelope("UserBlockedKafkaEvent", {"UserId": b.USER, "Version": 7})
-    headers = {"PublishedBefore": "5000 0f0f0f0f"}
-    deployment.send_raw(deployment.topics.pin_users_topic, b.USER, json.dumps(others), headers)
+    send_block_as_other_code(deployment, b.USER, {"PublishedBefore": "5000 0f0f0f0f"})
     pin.add_investor()
     deployment.start("worker", "beat")
     pin_sets("Blocked")
@@ -232,15 +225,14 @@ def test_a_restart_is_no_restore_though_a_relay_died_before_it_noted_what_it_had
     topic = deployment.topics.pin_users_topic
     for key in (b.INVESTOR, b.USER):
         pin.add_investor(None, key)
-        deployment.db.run("SELECT identity.set_user_status(:id, 'Archived')", id=key)
+        pin.set_user_status(key, "Archived")
     deployment.db.run("ALTER TABLE ops.counters ADD CONSTRAINT dies CHECK (value < 0)")
     [worker, _] = deployment.start("worker", "beat")
     wait_for(lambda: deployment.published(topic))
     worker.stop()
     deployment.db.run("ALTER TABLE ops.counters DROP CONSTRAINT dies")
     assert deployment.cli("erase", b.INVESTOR, "--reason", "asked").returncode == 0
-    others = b.envelope("UserBlockedKafkaEvent", {"UserId": b.USER, "Version": 7})
-    deployment.send_raw(topic, b.USER, json.dumps(others))
+    send_block_as_other_code(deployment, b.USER)
     deployment.postgres.stop()
     deployment.postgres.start()
 

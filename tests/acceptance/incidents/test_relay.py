@@ -57,16 +57,14 @@ def test_a_row_that_kafka_will_never_take_is_parked_and_its_keys_later_rows_go_o
 
     wait_for(pin.quiet)
     assert first_deliveries(deployment) == ({b.INVESTOR: [1, 2, 4, 5, 8]}, 0)
-    found = deployment.answer("incidents", "list")
-    assert [(each["kind"], each["external_id"]) for each in found] == [
-        ("UNPUBLISHABLE", b.INVESTOR)
-    ] * 3
+    found = [(each["kind"], each["external_id"]) for each in deployment.answer("incidents", "list")]
+    assert found == [("UNPUBLISHABLE", b.INVESTOR)] * 3
     assert deployment.answer("status")["outbox"] == 0
     assert "unavailable" not in deployment.logs()
 
 
 @pytest.mark.parametrize("limit", [100_000, 5_000])
-def test_a_topic_with_a_low_size_limit_takes_every_row_once(deployment, pin, limit):
+def test_a_topic_with_a_low_size_limit_takes_every_row_and_gets_few_twice(deployment, pin, limit):
     broker.configure(deployment, deployment.topics.pin_users_topic, max_message_bytes=limit)
     insert(deployment, 3_000, 400, [b.new_id() for _ in range(20)])
 
@@ -74,27 +72,22 @@ def test_a_topic_with_a_low_size_limit_takes_every_row_once(deployment, pin, lim
 
     wait_for(pin.quiet)
     versions, again = first_deliveries(deployment)
-    assert (sum(map(len, versions.values())), again < 300, pin.incidents()) == (3_000, True, [])
+    assert sum(map(len, versions.values())) == 3_000
+    assert again < 300
+    assert pin.incidents() == []
 
 
 @pytest.fixture(scope="module")
 def own_broker(tmp_path_factory):
     """Run a broker that creates topics on demand, as Kafka does by default."""
-    with running(
-        Kafka(tmp_path_factory.mktemp("kafka"), properties={"auto.create.topics.enable": "true"})
-    ) as server:
+    properties = {"auto.create.topics.enable": "true"}
+    with running(Kafka(tmp_path_factory.mktemp("kafka"), properties=properties)) as server:
         yield server
 
 
 def test_no_client_of_ours_creates_a_topic(tmp_path, postgres, redis_server, own_broker):
-    with Deployment(
-        tmp_path,
-        postgres,
-        redis_server,
-        own_broker,
-        users_topic="typo-in",
-        pin_users_topic="typo-out",
-    ) as deployment:
+    typos = {"users_topic": "typo-in", "pin_users_topic": "typo-out"}
+    with Deployment(tmp_path, postgres, redis_server, own_broker, **typos) as deployment:
         deployment.start("bridge", "worker", "beat", "news")
         insert(deployment, 1, 10)
 
@@ -110,10 +103,8 @@ def test_a_producer_quota_gives_a_steady_drain_with_no_duplicates(
     tmp_path, postgres, redis_server, own_broker
 ):
     broker.set_producer_quota(own_broker, "throttled", 100_000)
-    options = {"client.id": "throttled"}
-    with Deployment(
-        tmp_path, postgres, redis_server, own_broker, kafka_options=options
-    ) as deployment:
+    settings = {"kafka_options": {"client.id": "throttled"}}
+    with Deployment(tmp_path, postgres, redis_server, own_broker, **settings) as deployment:
         insert(deployment, 4_500, 400, [b.new_id() for _ in range(20)])
 
         deployment.start("worker", "beat")

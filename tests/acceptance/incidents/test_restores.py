@@ -19,10 +19,6 @@ PUBLISH = """
 """
 
 
-def author(deployment, column, id=b.USER):
-    return deployment.db.value(f"SELECT {column} FROM news.author_replicas WHERE id = :id", id=id)
-
-
 @pytest.mark.parametrize("news_runs", [True, False])
 def test_a_block_after_a_restore_reaches_the_feed_though_only_pin_published_since_the_backup(
     deployment, pin, news_runs
@@ -40,14 +36,15 @@ def test_a_block_after_a_restore_reaches_the_feed_though_only_pin_published_sinc
     deployment.send(b.user_blocked(2))
 
     start_all(roles)
-    deployment.start(*["news"] * (not news_runs))
+    if not news_runs:
+        deployment.start("news")
 
-    wait_for(lambda: author(deployment, "status") == "Blocked")
+    wait_for(lambda: pin.author().get("status") == "Blocked")
     assert pin.incident_kinds() == ["RESTORED"]
     wait_for(lambda: pin.user(b.INVESTOR)["version"] > 5)
     pin.update_user(b.INVESTOR, status="Blocked")
     deployment.db.run(PUBLISH, id=b.INVESTOR)
-    wait_for(lambda: author(deployment, "status", b.INVESTOR) == "Blocked")
+    wait_for(lambda: pin.author(b.INVESTOR).get("status") == "Blocked")
 
 
 def read_by_another_deployment(deployment):
@@ -98,5 +95,5 @@ def test_a_new_news_database_opens_nothing(deployment, pin):
 
     deployment.start("news", "news")
 
-    wait_for(lambda: author(deployment, "status") == "Active")
+    wait_for(lambda: pin.author().get("status") == "Active")
     assert pin.incidents() == []

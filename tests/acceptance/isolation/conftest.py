@@ -1,31 +1,28 @@
 import pytest
 
 from tests.support import builders as b
-from tests.support.pin import Pin
 from tests.support.waiting import wait_for
 
 
 @pytest.fixture
-def managers(deployment):
+def managers(deployment, pin):
     """Return a function that sends so many new users, and gives their ids once they have rows."""
 
-    def add(count, **fields):
+    def add(count):
         keys = [b.new_id() for _ in range(count)]
         deployment.send(b.tenant())
-        wait_for(Pin(deployment.db).company)
-        deployment.send(*[b.user(id=key, PhoneNumber=b.new_phone(), **fields) for key in keys])
-        query = "SELECT count(*) FROM identity.users WHERE id::text = ANY(:keys)"
-        wait_for(lambda: deployment.db.value(query, keys=keys) == count)
+        wait_for(pin.company)
+        deployment.send(*[b.manager(key) for key in keys])
+        wait_for(lambda: pin.count_users("id::text = ANY(:keys)", keys=keys) == count)
         return keys
 
     return add
 
 
 @pytest.fixture
-def blocked(deployment):
-    return lambda: deployment.db.value(
-        "SELECT count(*) FROM identity.users WHERE status = 'Blocked'"
-    )
+def blocked(deployment, pin):
+    """Return a function that counts the blocked users."""
+    return lambda: pin.count_users("status = 'Blocked'")
 
 
 @pytest.fixture

@@ -28,14 +28,14 @@ def test_no_task_waits_for_locked_users(deployment, pin, managers, server_log, t
     free, *locked = managers(31)
     for key in locked:
         pin.sign_in(key)
-    archived = "SELECT count(*) FROM identity.users WHERE status = 'Archived'"
+    archived = "status = 'Archived'"
 
     with locking(deployment, table, column, locked):
         deployment.send(*[b.user_deleted(2, key) for key in (*locked, free)])
         wait_for(lambda: pin.user(free)["status"] == "Archived")
-        assert deployment.db.value(archived) == 1
+        assert pin.count_users(archived) == 1
 
-    wait_for(lambda: deployment.db.value(archived) == 31)
+    wait_for(lambda: pin.count_users(archived) == 31)
     assert "lock timeout" not in server_log()
     assert '"waiting"' not in deployment.logs()
 
@@ -49,7 +49,7 @@ def test_no_task_waits_for_the_locked_company_of_new_users(deployment, pin, mana
         deployment.send(b.user_blocked(2, colleague))
         wait_for(lambda: pin.user(colleague)["status"] == "Blocked")
 
-    wait_for(lambda: deployment.db.value("SELECT count(*) FROM identity.users") == 201)
+    wait_for(lambda: pin.count_users() == 201)
     assert "lock timeout" not in server_log()
 
 
@@ -120,7 +120,7 @@ def test_a_race_for_a_number_leaves_no_one_elses_data_in_postgresqls_log(
         pin.add_investor()
 
     wait_for(lambda: pin.state().get("status") == "Conflict")
-    wait_for(lambda: deployment.db.value("SELECT count(*) FROM identity.users") == 42)
+    wait_for(lambda: pin.count_users() == 42)
     deployment.db.run("DO $$ BEGIN RAISE WARNING 'the race is over'; END $$")
     wait_for(lambda: "the race is over" in server_log())
     personal = ("Тайнова", "Secretova", "hidden", "999555", b.PHONE)

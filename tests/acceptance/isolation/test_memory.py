@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("new_interpreters")]
 MOST_MEGABYTES = 400
 
 
-def test_a_backlog_of_large_legal_records_and_then_their_blocks_fits_in_memory(deployment, blocked):
+def test_a_backlog_of_large_legal_records_and_then_their_blocks_fits_in_memory(deployment):
     keys = [b.new_id() for _ in range(700)]
     deployment.send(b.tenant())
     for key in keys:

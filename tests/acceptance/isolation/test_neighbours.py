@@ -1,29 +1,22 @@
 """Other programs and other deployments share the sync's Redis or its Kafka group."""
 
-import httpx
 import pytest
 
 from tests.support import builders as b
 from tests.support import stored
-from tests.support.database import create_database, drop_database
 from tests.support.setups import JUNK
 from tests.support.waiting import wait_for
 from worker.main_process import WORKERS_KEY
 
 
 @pytest.fixture
-def other_database(deployment):
-    url = create_database(deployment.postgres)
-    yield url
-    drop_database(deployment.postgres, url)
+def other_database(database_url):
+    """Return the URL of a migrated database that is not the deployment's."""
+    return database_url
 
 
 def findings(status):
     return " ".join(each["text"] for each in status()["findings"])
-
-
-def metrics(deployment):
-    return httpx.get(f"{deployment.process('api').url}/metrics", trust_env=False).text
 
 
 def test_values_in_redis_that_are_no_celery_messages_are_dropped(deployment, pin):
@@ -69,13 +62,13 @@ def test_a_queue_that_no_worker_serves_is_named_as_a_stopped_role_is(deployment,
 
     assert status()["healthy"] is False
     assert findings(status) == "Not running: a worker for the queue sync."
-    assert 'talent_sync_queue_workers{queue="sync"} 0.0' in metrics(deployment)
-    assert 'talent_sync_queue_workers{queue="dlq"} 1.0' in metrics(deployment)
+    assert 'talent_sync_queue_workers{queue="sync"} 0.0' in deployment.metrics()
+    assert 'talent_sync_queue_workers{queue="dlq"} 1.0' in deployment.metrics()
 
 
 @pytest.mark.slow
 def test_partitions_that_another_deployments_bridge_has_taken_are_named_and_read_afterwards(
-    deployment, other_database, status, managers, blocked, pin
+    deployment, other_database, status, managers, blocked
 ):
     deployment.start("bridge", "worker", "beat", "news", "api")
     keys = managers(40)
@@ -85,11 +78,11 @@ def test_partitions_that_another_deployments_bridge_has_taken_are_named_and_read
 
     deployment.send(*[b.user_blocked(2, key) for key in keys])
 
-    wait_for(lambda: f"{deployment.topics.users_topic}/" in findings(status), 60)
+    wait_for(lambda: f"{deployment.topics.users_topic}/" in findings(status))
     assert "another consumer may have joined" in findings(status)
     assert (status()["healthy"], blocked() < 40) == (False, True)
-    assert 'talent_sync_unread_partitions{role="bridge"} 0' not in metrics(deployment)
-    assert 'talent_sync_unread_partitions{role="bridge"}' in metrics(deployment)
+    assert 'talent_sync_unread_partitions{role="bridge"} 0' not in deployment.metrics()
+    assert 'talent_sync_unread_partitions{role="bridge"}' in deployment.metrics()
     stranger.stop()
     wait_for(lambda: blocked() == 40 and status()["healthy"])
     assert stored.incidents(deployment.db) == []

@@ -11,6 +11,19 @@ from tests.support import stored, triggers
 from tests.support.waiting import wait_for
 
 
+def ids_of(task):
+    (_, keys), *_ = json.loads(base64.b64decode(json.loads(task)["body"]))
+    return keys
+
+
+def is_prefetched(deployment):
+    return any(b.USER.encode() in task for task in deployment.redis.hvals("unacked"))
+
+
+def actions(deployment):
+    return [line["action"] for line in deployment.log_lines("worker") if "action" in line]
+
+
 @pytest.mark.parametrize("source", ["import", "kafka"])
 def test_a_live_event_overtakes_due_retries(deployment, pin, export, source):
     db = deployment.db
@@ -62,19 +75,6 @@ def test_a_backlog_is_shared_out_by_ranges_of_ids_and_each_user_gets_a_task(depl
     assert {key for each in tasks() for key in each} == users
     first_digits = [{key[0] for key in each} for each in tasks() if len(each) > 1_000]
     assert min(map(len, first_digits)) < 16
-
-
-def ids_of(task):
-    (_, keys), *_ = json.loads(base64.b64decode(json.loads(task)["body"]))
-    return keys
-
-
-def is_prefetched(deployment):
-    return any(b.USER.encode() in task for task in deployment.redis.hvals("unacked"))
-
-
-def actions(deployment):
-    return [line["action"] for line in deployment.log_lines("worker") if "action" in line]
 
 
 def test_a_commit_wakes_whatever_waited_for_it_with_no_beat_and_no_retry(deployment, pin):

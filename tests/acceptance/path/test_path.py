@@ -11,7 +11,6 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import builders as b
-from tests.support.deployment import Deployment
 from tests.support.pin import Pin
 from tests.support.waiting import wait_for
 
@@ -19,20 +18,15 @@ TRACEPARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 
 
 @pytest.fixture(scope="module")
-def deployment(tmp_path_factory, postgres, redis_server, kafka):
-    """One for the whole module, so each test brings ids of its own."""
+def deployment(deploy):
+    """Run one deployment for the whole module, so each test must bring ids of its own."""
     settings = {"retry_base_seconds": 0.2, "retry_max_seconds": 0.8, "retry_attempts": 3}
-    folder = tmp_path_factory.mktemp("roles")
-    with Deployment(folder, postgres, redis_server, kafka, **settings) as deployment:
+    with deploy(**settings) as deployment:
         deployment.start("flower")
         deployment.start("bridge", "worker", "beat", "api")
         deployment.send(b.tenant())
         wait_for(Pin(deployment.db).company)
         yield deployment
-
-
-def manager(key, version=1, **fields):
-    return b.user(version, id=key, **{"PhoneNumber": b.new_phone()} | fields)
 
 
 def published(deployment, topic, key, count):
@@ -45,7 +39,7 @@ def published(deployment, topic, key, count):
 
 def flower(deployment, path):
     url = deployment.process("flower").url + path
-    return httpx.get(url, auth=("admin", deployment.flower_password))
+    return httpx.get(url, auth=("admin", deployment.flower_password), timeout=60)
 
 
 def flower_tasks(deployment, key):
@@ -54,7 +48,7 @@ def flower_tasks(deployment, key):
 
 
 def metric(deployment, name, **labels):
-    text = httpx.get(deployment.process("api").url + "/metrics").text
+    text = deployment.metrics()
     samples = [each for family in text_string_to_metric_families(text) for each in family.samples]
     found = [
         each for each in samples if each.name == name and labels.items() <= each.labels.items()
@@ -63,12 +57,13 @@ def metric(deployment, name, **labels):
     return sum(each.value for each in found)
 
 
+def logged(deployment, event, key):
+    lines = deployment.log_lines()
+    return [line for line in lines if line["event"] == event and line["external_id"] == key]
+
+
 def actions(deployment, key):
-    return [
-        (line["action"], line["reason"])
-        for line in deployment.log_lines()
-        if line["event"] == "talent event" and line["external_id"] == key
-    ]
+    return [(line["action"], line["reason"]) for line in logged(deployment, "talent event", key)]
 
 
 def test_a_tenant_comes_out_as_a_company_event(deployment):
@@ -102,7 +97,7 @@ def test_a_tenant_comes_out_as_a_company_event(deployment):
 
 def test_a_user_comes_out_on_the_users_and_access_topics(deployment):
     key = b.new_id()
-    deployment.send(manager(key), b.user_blocked(2, key), b.user_deleted(3, key))
+    deployment.send(b.manager(key), b.user_blocked(2, key), b.user_deleted(3, key))
 
     users = published(deployment, deployment.topics.pin_users_topic, key, 4)
     access = published(deployment, deployment.topics.pin_access_topic, key, 2)
@@ -121,7 +116,7 @@ def test_a_user_comes_out_on_the_users_and_access_topics(deployment):
 
 def test_everyday_events_are_one_task_each_keyed_by_their_aggregate(deployment):
     keys = [b.new_id() for _ in range(3)]
-    deployment.send(*map(manager, keys))
+    deployment.send(*map(b.manager, keys))
 
     for key in keys:
         [task] = wait_for(lambda key=key: flower_tasks(deployment, key))
@@ -130,7 +125,7 @@ def test_everyday_events_are_one_task_each_keyed_by_their_aggregate(deployment):
 
 def test_flower_shows_the_retries_of_a_waiting_user_who_then_becomes_a_dead_letter(deployment, pin):
     key, company = b.new_id(), b.new_id()
-    deployment.send(manager(key, TenantId=company))
+    deployment.send(b.manager(key, TenantId=company))
 
     wait_for(lambda: pin.state(key).get("status") == "DeadLettered")
     [task] = wait_for(lambda: [t for t in flower_tasks(deployment, key) if t["state"] == "SUCCESS"])
@@ -141,12 +136,7 @@ def test_flower_shows_the_retries_of_a_waiting_user_who_then_becomes_a_dead_lett
     [letter] = [each for each in pin.letters() if str(each["aggregate_id"]) == key]
     [announced] = wait_for(lambda: flower_tasks(deployment, f"([{letter['id']}],)"))
     assert announced["name"] == "dlq"
-    wait_for(
-        lambda: any(
-            line["event"] == "dead letter" and line["external_id"] == key
-            for line in deployment.log_lines()
-        )
-    )
+    wait_for(lambda: logged(deployment, "dead letter", key))
 
     deployment.send(b.tenant(id=company))
     wait_for(lambda: pin.state(key)["status"] == "Synced")
@@ -155,7 +145,7 @@ def test_flower_shows_the_retries_of_a_waiting_user_who_then_becomes_a_dead_lett
 
 def test_flower_finds_each_of_many_waiting_users_by_id(deployment, pin):
     keys, company = [b.new_id() for _ in range(130)], b.new_id()
-    deployment.send(*(manager(key, TenantId=company) for key in keys))
+    deployment.send(*(b.manager(key, TenantId=company) for key in keys))
 
     def retried():
         found = flower(deployment, "/api/tasks?search=name:sync").json().values()
@@ -169,8 +159,8 @@ def test_flower_finds_each_of_many_waiting_users_by_id(deployment, pin):
 
 def test_each_event_has_one_log_line_and_a_duplicate_is_not_stale(deployment):
     key, stale_before = b.new_id(), metric(deployment, "talent_sync_stale_events_total")
-    first = manager(key, 5)
-    deployment.send(first, first, manager(key, 4), manager(key, 6))
+    first = b.manager(key, 5)
+    deployment.send(first, first, b.manager(key, 4), b.manager(key, 6))
 
     wait_for(lambda: len(actions(deployment, key)) == 4)
     assert sorted(actions(deployment, key), key=str) == [
@@ -184,19 +174,15 @@ def test_each_event_has_one_log_line_and_a_duplicate_is_not_stale(deployment):
         for each in deployment.log_lines()
         if each.get("action") == "created" and each["external_id"] == key
     ]
-    assert (line["event_id"], line["version"], line["correlation_id"]) == (
-        first["EventId"],
-        5,
-        "req-42",
-    )
+    assert (line["event_id"], line["version"]) == (first["EventId"], 5)
+    assert line["correlation_id"] == "req-42"
     assert metric(deployment, "talent_sync_stale_events_total") == stale_before + 1
 
 
 def test_lag_is_the_age_of_the_newest_event_of_each_type(deployment, pin):
     key = b.new_id()
-    deployment.send(
-        b.tenant(id=key, at=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 1000)))
-    )
+    occurred_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 1000))
+    deployment.send(b.tenant(id=key, at=occurred_at))
     wait_for(lambda: pin.company(key))
 
     newest = deployment.db.value(
@@ -210,7 +196,7 @@ def test_lag_is_the_age_of_the_newest_event_of_each_type(deployment, pin):
 def test_an_unreadable_record_stops_neither_its_partition_nor_its_neighbours(deployment, pin):
     key, topic = b.new_id(), deployment.topics.users_topic
     deployment.send_raw(topic, key, b"\xff\xfe not json", {"origin": "test"})
-    deployment.send(manager(key))
+    deployment.send(b.manager(key))
 
     wait_for(lambda: pin.user(key))
     [letter] = [each for each in pin.letters() if str(each["aggregate_id"]) == key]
@@ -221,7 +207,7 @@ def test_an_unreadable_record_stops_neither_its_partition_nor_its_neighbours(dep
 
 
 def test_no_name_phone_or_email_reaches_logs_redis_flower_metrics_or_last_error(deployment, pin):
-    conflicted, unreadable, failing = b.new_id(), b.new_id(), b.new_id()
+    conflicted, unreadable, failing = keys = [b.new_id() for _ in range(3)]
     secrets = ["Тайнова", "Secretova", "9995550101", "9995550202", "hidden.person"]
     person = {"FullName": b.full_name("Тайнова", "Secretova"), "Email": "hidden.person@example.com"}
     conflicts_before = metric(deployment, "talent_sync_conflicts_total")
@@ -231,16 +217,12 @@ def test_no_name_phone_or_email_reaches_logs_redis_flower_metrics_or_last_error(
     deployment.db.run(f"ALTER TABLE identity.users ADD CONSTRAINT trap CHECK (id <> '{failing}')")
 
     with deployment.redis.monitor() as monitor:
-        deployment.send(manager(conflicted, PhoneNumber="8 999 555-01-01", **person))
-        broken = json.dumps(manager(unreadable, PhoneNumber="+79995550202", **person))[:-3]
+        deployment.send(b.manager(conflicted, PhoneNumber="8 999 555-01-01", **person))
+        broken = json.dumps(b.manager(unreadable, PhoneNumber="+79995550202", **person))[:-3]
         deployment.send_raw(deployment.topics.users_topic, unreadable, broken)
-        deployment.send(manager(failing, PhoneNumber="+79995550202", **person))
-        states = wait_for(
-            lambda: (
-                all(map(pin.state, keys := (conflicted, unreadable, failing)))
-                and list(map(pin.state, keys))
-            )
-        )
+        deployment.send(b.manager(failing, PhoneNumber="+79995550202", **person))
+        wait_for(lambda: all(map(pin.state, keys)))
+        states = [pin.state(key) for key in keys]
         wait_for(
             lambda: any(task["state"] == "SUCCESS" for task in flower_tasks(deployment, failing))
         )
@@ -260,7 +242,7 @@ def test_no_name_phone_or_email_reaches_logs_redis_flower_metrics_or_last_error(
             *commands,
             *bodies,
             flower(deployment, "/api/tasks").text,
-            httpx.get(deployment.process("api").url + "/metrics").text,
+            deployment.metrics(),
             *[state["last_error"] for state in states],
         ]
     )
@@ -276,34 +258,25 @@ def test_no_name_phone_or_email_reaches_logs_redis_flower_metrics_or_last_error(
 
 
 def test_flower_asks_for_its_password(deployment):
-    assert httpx.get(deployment.process("flower").url + "/api/tasks").status_code == 401
+    assert httpx.get(deployment.process("flower").url + "/api/tasks", timeout=60).status_code == 401
 
 
 def test_every_role_passes_its_liveness_check_and_shows_a_heartbeat(deployment):
+    heartbeat = "talent_sync_heartbeat_timestamp_seconds"
     for role in ("bridge", "worker", "beat"):
         assert deployment.cli("alive", role).returncode == 0
-        wait_for(
-            lambda role=role: metric(
-                deployment, "talent_sync_heartbeat_timestamp_seconds", role=role
-            )
-        )
+        wait_for(lambda role=role: metric(deployment, heartbeat, role=role))
     for role in ("api", "flower"):
         port = deployment.process(role).url.rpartition(":")[2]
         assert deployment.cli("alive", role, "--port", port).returncode == 0
-    assert metric(deployment, "talent_sync_heartbeat_timestamp_seconds", role="news") == 0
-    assert httpx.get(deployment.process("api").url + "/healthz").status_code == 200
+    assert metric(deployment, heartbeat, role="news") == 0
+    assert httpx.get(deployment.process("api").url + "/healthz", timeout=60).status_code == 200
 
 
 def test_a_burst_shares_tasks(deployment, pin):
     keys = [b.new_id() for _ in range(600)]
-    deployment.send(*map(manager, keys))
+    deployment.send(*map(b.manager, keys))
 
-    wait_for(
-        lambda: (
-            deployment.db.value(
-                "SELECT count(*) FROM identity.users WHERE id::text = ANY(:keys)", keys=keys
-            )
-            == 600
-        )
-    )
+    wait_for(lambda: pin.count_users("id::text = ANY(:keys)", keys=keys) == 600)
+    # An id has four dashes, so such a task has more than five users.
     wait_for(lambda: any(task["args"].count("-") > 20 for task in flower_tasks(deployment, "User")))

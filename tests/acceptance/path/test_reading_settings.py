@@ -5,11 +5,10 @@ from uuid import UUID
 
 from tests.support import builders as b
 from tests.support import stored
+from tests.support.deployment import ONLY_THE_DATABASE
 from tests.support.waiting import wait_for
 
 NUMBERS = {"Status": {"1": "Active"}}
-# Such a shell cannot send a task, so the sweeper does.
-ONLY_THE_DATABASE = {"redis_url": None, "kafka_bootstrap_servers": None}
 
 
 def letters(deployment):
@@ -20,9 +19,8 @@ def test_a_wrong_mapping_is_refused_at_the_start_and_by_doctor(deployment):
     for command in ("bridge", "api", "doctor"):
         done = deployment.cli(command, fields={"User": {"Surname": "LastName"}})
         assert done.returncode == (1 if command == "doctor" else 2)
-        assert (
-            "TALENT_SYNC_FIELDS is wrong: User has no field 'Surname'" in done.stdout + done.stderr
-        )
+        said = done.stdout + done.stderr
+        assert "TALENT_SYNC_FIELDS is wrong: User has no field 'Surname'" in said
 
 
 def test_a_renamed_field_is_kept_and_a_replay_applies_it_once_the_bridge_maps_it(deployment, pin):
@@ -59,12 +57,8 @@ def test_a_shell_with_only_the_database_reads_as_the_bridge_does(deployment, pin
     assert letters(deployment) == before
 
     conflict = before["IDENTITY_SYNC_PHONE_CONFLICT"]
-    assert (
-        deployment.cli(
-            "conflicts", "take-number", conflict, "--reason", "ok", **ONLY_THE_DATABASE
-        ).returncode
-        == 0
-    )
+    take = ("conflicts", "take-number", conflict, "--reason", "ok")
+    assert deployment.cli(*take, **ONLY_THE_DATABASE).returncode == 0
     stored.make_tasks_look_lost(deployment.db)
     deployment.send(b.tenant(id=b.OTHER_COMPANY))
     wait_for(lambda: pin.user().get("phone_number") == b.PHONE and pin.user(b.OTHER_USER))

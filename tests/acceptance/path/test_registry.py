@@ -6,11 +6,9 @@ import subprocess
 from tests.support import builders as b
 from tests.support import serializers as s
 from tests.support import stored
+from tests.support.deployment import ONLY_THE_DATABASE
 from tests.support.registry import PASSWORD
 from tests.support.waiting import wait_for
-
-# Such a shell cannot send a task, so the sweeper does.
-ONLY_THE_DATABASE = {"redis_url": None, "kafka_bootstrap_servers": None}
 
 
 def send(deployment, value, key=b.USER):
@@ -41,9 +39,8 @@ def test_an_outage_of_the_registry_ends_by_itself_and_a_bare_shell_mends_a_lette
     stored.make_tasks_look_lost(deployment.db)
     assert "PhoneNumber" in wait_for(pin.letters)[0]["error"]
 
-    body = deployment.cli(
-        "dlq", "reveal", letter["id"], "--reason", "test", **ONLY_THE_DATABASE
-    ).stdout
+    reveal = ("dlq", "reveal", letter["id"], "--reason", "test")
+    body = deployment.cli(*reveal, **ONLY_THE_DATABASE).stdout
     assert json.loads(body)
     (deployment.folder / "body.json").write_text(body.replace('"12"', f'"{b.OTHER_PHONE}"'))
     done = deployment.cli("dlq", "replay", letter["id"], "--body", "body.json", **ONLY_THE_DATABASE)
@@ -63,11 +60,8 @@ def test_with_no_registry_the_letter_names_the_setting_and_a_replay_reads_it_onc
     [bridge, *_] = deployment.start("bridge", "worker", "beat")
     deployment.send(b.tenant())
     send(deployment, s.avro(registry.client())(b.user()))
-    send(
-        deployment,
-        s.protobuf(registry.client())(b.user(id=b.OTHER_USER, PhoneNumber=None)),
-        b.OTHER_USER,
-    )
+    other = b.user(id=b.OTHER_USER, PhoneNumber=None)
+    send(deployment, s.protobuf(registry.client())(other), b.OTHER_USER)
     wait_for(lambda: len(pin.letters()) == 2)
     assert all("SCHEMA_REGISTRY_URL" in each["error"] for each in pin.letters())
 
