@@ -4,7 +4,6 @@ import json
 import re
 import tomllib
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from threading import Thread
 
 import httpx
 import pytest
@@ -16,6 +15,7 @@ from runtime.settings import Topics
 from tests.interop.test_alerts import CASES, RULES, assert_firing, beside_staging
 from tests.support import builders as b
 from tests.support.kubernetes import CHART, Cluster, LocalPod, Tools, pod_of
+from tests.support.processes import serving
 from tests.support.released import ROOT
 from tests.support.waiting import wait_for
 
@@ -142,10 +142,8 @@ def empty_talent():
             self.end_headers()
             self.wfile.write(b'{"Items": [], "NextCursor": null}')
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
+    with serving(HTTPServer(("127.0.0.1", 0), Handler)) as server:
         yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
 
 
 @slow
@@ -199,7 +197,7 @@ def test_the_containers_carry_a_block_and_pass_their_probes(
         assert roles["api"].passes("readinessProbe")
         [verify] = local(cluster.get("cronjobs", "staging")).values()
         assert verify.launch().wait(60) == 1
-        metrics = httpx.get(f"http://127.0.0.1:{roles['api'].port}/metrics").text
+        metrics = httpx.get(f"http://127.0.0.1:{roles['api'].port}/metrics", timeout=60).text
         assert 'talent_sync_verify_drift{kind="absent"} 2' in metrics
 
 

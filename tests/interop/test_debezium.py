@@ -10,6 +10,7 @@ from devstack.postgres import Postgres
 from tests.support import builders as b
 from tests.support.database import Database
 from tests.support.debezium import Connect
+from tests.support.processes import running
 from tests.support.released import ROOT
 from tests.support.waiting import wait_for
 
@@ -44,12 +45,10 @@ def talent(tmp_path_factory, deployment):
         own |= {"database.hostname": HOST, "database.port": server.port}
         own |= {"database.user": "postgres", "database.password": server.password}
         connectors.append(recipe | own | converters)
-    connect = Connect(folder, deployment.kafka, *connectors)
     try:
-        connect.start()
-        yield databases
+        with running(Connect(folder, deployment.kafka, *connectors)):
+            yield databases
     finally:
-        connect.kill()
         for database in databases.values():
             database.close()
         server.stop()

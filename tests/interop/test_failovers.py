@@ -42,15 +42,15 @@ def test_nothing_is_lost_doubled_or_reordered_when_we(deployment, inject):
 
 
 def test_a_failover_that_loses_only_what_the_relay_sent_is_an_incident_too(deployment):
-    """No bridge runs meanwhile, so none can know."""
+    """No bridge runs, so only the relay can notice the loss."""
     pin, pair = Pin(deployment.db), deployment.postgres
     deployment.start("worker", "beat", worker_concurrency=1)
     pin.add_investor()
-    deployment.db.run("SELECT identity.set_user_status(:id, 'Invited')", id=b.INVESTOR)
+    pin.set_user_status(b.INVESTOR, "Invited")
     wait_for(pin.quiet)  # The relay has run, and so the standby gets the mark of its messages.
     wait_for_the_standby(pair)
     pair.standby.stop()
-    deployment.db.run("SELECT identity.set_user_status(:id, 'Blocked')", id=b.INVESTOR)
+    pin.set_user_status(b.INVESTOR, "Blocked")
     wait_for(pin.quiet)
 
     pair.primary.kill()
@@ -67,9 +67,8 @@ def test_records_that_refill_a_log_after_an_unclean_election_are_read_and_are_a_
     cluster, topic, keys = servers[2], b.new_id(), [b.new_id() for _ in range(5)]
     config = {"unclean.leader.election.enable": "true", "min.insync.replicas": "1"}
     admin = cluster.admin()
-    admin.create_topics([NewTopic(topic, 1, replica_assignment=[[1, 2]], config=config)])[
-        topic
-    ].result()
+    on_two_nodes = NewTopic(topic, 1, replica_assignment=[[1, 2]], config=config)
+    admin.create_topics([on_two_nodes])[topic].result()
 
     def partition():
         with suppress(KafkaException, KeyError):
@@ -81,8 +80,7 @@ def test_records_that_refill_a_log_after_an_unclean_election_are_read_and_are_a_
         )
 
     def all_have(count, condition):
-        query = f"SELECT count(*) FROM identity.users WHERE {condition}"
-        return all(each.db.value(query) == count for each in (running, stopped))
+        return all(Pin(each.db).count_users(condition) == count for each in (running, stopped))
 
     with (
         Deployment(tmp_path / "running", *servers, users_topic=topic) as running,

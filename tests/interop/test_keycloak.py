@@ -2,7 +2,6 @@
 
 import re
 import time
-from contextlib import ExitStack
 
 import jwt
 import pytest
@@ -49,9 +48,7 @@ def api(keycloak, database, redis_server, tmp_path):
     )
     role = Role("api", tmp_path / "api.log", settings)
     role.public_url = public_url
-    with ExitStack() as stack:
-        for process in (role, Nginx(tmp_path, port, role.url)):
-            stack.callback(process.start().kill)
+    with running(role), running(Nginx(tmp_path, port, role.url)):
         yield role
 
 
@@ -129,9 +126,8 @@ def test_each_level_signs_in_does_what_it_may_outlives_its_token_and_signs_out(
 
     assert pin.user(b.INVESTOR)["phone_number"] is None
     assert pin.user(leaver)["last_name"] != "Образцова"
-    assert [
-        (each["action"], each["actor"], each["subject"]) for each in stored.audit(database)
-    ] == [
+    audit = stored.audit(database)
+    assert [(each["action"], each["actor"], each["subject"]) for each in audit] == [
         ("reveal", "agent", subjects["agent"]),
         ("take-number", "agent", subjects["agent"]),
         ("erase", "administrator", subjects["administrator"]),
@@ -146,9 +142,8 @@ def test_each_level_signs_in_does_what_it_may_outlives_its_token_and_signs_out(
             page.get_by_role("button", name="Sign out").click()
         page.wait_for_url("sign-in")
         hint = re.search("id_token_hint=([^&]+)", leaving.value.url)[1]
-        assert jwt.decode(hint, options={"verify_signature": False})["nonce"].startswith(
-            NONCE_PREFIX
-        )
+        claims = jwt.decode(hint, options={"verify_signature": False})
+        assert claims["nonce"].startswith(NONCE_PREFIX)
         assert keycloak.admin("GET", f"/users/{subject}/sessions").json() == []
         page.get_by_role("link", name="company account").click()
         expect(page.locator("#password")).to_be_visible(timeout=60_000)

@@ -1,6 +1,5 @@
 """Every role and command behind PgBouncer in transaction mode."""
 
-import httpx
 import psycopg
 import pytest
 
@@ -35,12 +34,9 @@ def test_every_role_works_through_a_restart_of_the_server_and_of_the_pooler(depl
             server.start()
     rig.verify()
 
-    assert "talent_sync_lag_seconds" in httpx.get(deployment.process("api").url + "/metrics").text
-    assert not [
-        each
-        for each in stored.finished_entries(deployment.db)
-        if "INTERNAL" in (each["code"] or "")
-    ]
+    assert "talent_sync_lag_seconds" in deployment.metrics()
+    finished = stored.finished_entries(deployment.db)
+    assert [each for each in finished if "INTERNAL" in (each["code"] or "")] == []
 
 
 def test_every_command_works_and_leaves_nothing_in_a_session(deployment, pooler, pin, export):
@@ -57,12 +53,8 @@ def test_every_command_works_and_leaves_nothing_in_a_session(deployment, pooler,
         each.commit()
     deployment.start("worker", "beat")
 
-    run(
-        "import",
-        export(b.tenant(), b.user(), b.user(id=b.OTHER_USER, Status="Odd")),
-        "--wait",
-        code=1,
-    )
+    flawed = export(b.tenant(), b.user(), b.user(id=b.OTHER_USER, Status="Odd"))
+    run("import", flawed, "--wait", code=1)
     newer = export(b.tenant(), b.user(2, Status="Deleted"))
     assert "behind 1" in run("verify", newer, "--repair", "--wait", code=1)
     assert "No drift" in run("verify", newer)

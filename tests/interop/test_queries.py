@@ -3,7 +3,6 @@
 import json
 import re
 
-import httpx
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -32,9 +31,9 @@ def wanted(expression):
     }
 
 
-def offered(url):
+def offered(deployment):
     found = set()
-    for family in text_string_to_metric_families(httpx.get(f"{url}/metrics").text):
+    for family in text_string_to_metric_families(deployment.metrics()):
         for sample in family.samples:
             found.add((sample.name, None, None))
             for label, value in sample.labels.items():
@@ -43,12 +42,12 @@ def offered(url):
 
 
 def test_every_metric_and_label_that_is_asked_for_is_exposed(deployment):
-    *_, api = deployment.start("bridge", "worker", "news", "api")
+    deployment.start("bridge", "worker", "news", "api")
     deployment.send(b.tenant(), b.user())
     asked = {each for query in TARGETS + RULES for each in wanted(query["expr"])}
 
     assert ("talent_sync_consumer_lag_records", "role", "news") in asked
-    wait_for(lambda: asked <= offered(api.url))
+    wait_for(lambda: asked <= offered(deployment))
 
 
 def test_every_query_of_the_dashboard_keeps_to_the_chosen_namespace():

@@ -25,6 +25,7 @@ from tests.support import stored
 from tests.support.backups import back_up, restore
 from tests.support.deployment import Deployment
 from tests.support.pin import Pin
+from tests.support.processes import running
 from tests.support.released import ROOT
 from tests.support.waiting import wait_for
 
@@ -112,13 +113,10 @@ class SecuredKafka(Kafka):
 
 @pytest.fixture(scope="module")
 def broker(tmp_path_factory):
-    broker = SecuredKafka(tmp_path_factory.mktemp("secured")).start()
-    try:
+    with running(SecuredKafka(tmp_path_factory.mktemp("secured"))) as broker:
         broker.add_users({principal for principal, *_ in ACLS})
         create_topics(broker.admin(), TOPICS, TOPICS.incoming)
         yield broker
-    finally:
-        broker.kill()
 
 
 @pytest.fixture
@@ -232,7 +230,7 @@ def test_without_read_on_pins_topics_a_restore_says_so_and_lets_only_blocks_out(
     deployment.send(b.tenant(9), *[b.user(id=key, PhoneNumber=None) for key in (own, talents)])
     wait_for(lambda: pin.user(own) and pin.user(talents) and pin.quiet())
     backup = back_up(deployment)
-    deployment.db.run("SELECT identity.set_user_status(:id, 'Blocked')", id=own)
+    pin.set_user_status(own, "Blocked")
     for _ in range(5):
         deployment.db.run("SELECT identity.publish_user(:id)", id=talents)
     wait_for(pin.quiet)
@@ -244,17 +242,14 @@ def test_without_read_on_pins_topics_a_restore_says_so_and_lets_only_blocks_out(
 
     start_all(roles)
 
-    def author(key):
-        return deployment.db.value("SELECT status FROM news.author_replicas WHERE id = :id", id=key)
-
-    wait_for(lambda: author(talents) == "Blocked" and pin.quiet())
+    wait_for(lambda: pin.author(talents).get("status") == "Blocked" and pin.quiet())
     [incident] = pin.incidents()
     assert "PIN's topics could not be read" in incident["detail"]
     assert "an ACL is missing" in incident["detail"]
-    assert (author(own), pin.user(own)["status"]) == ("Blocked", "Invited")
+    assert (pin.author(own)["status"], pin.user(own)["status"]) == ("Blocked", "Invited")
     broker.grant_only(ACLS)
     wait_for(lambda: not stored.is_recovering(deployment.db) and pin.quiet())
-    assert (author(own), pin.user(own)["status"]) == ("Blocked", "Blocked")
+    assert (pin.author(own)["status"], pin.user(own)["status"]) == ("Blocked", "Blocked")
 
 
 @pytest.mark.slow
@@ -265,12 +260,8 @@ def test_a_rotated_kafka_password_in_the_secrets_folder_is_taken_up(deployment, 
 
     def reaches_news(key):
         deployment.send(b.tenant(id=key))
-        wait_for(
-            lambda: deployment.db.value(
-                "SELECT 1 FROM news.company_replicas WHERE id = :id", id=key
-            ),
-            90,
-        )
+        query = "SELECT 1 FROM news.company_replicas WHERE id = :id"
+        wait_for(lambda: deployment.db.value(query, id=key), 90)
 
     (folder := tmp_path / "secrets").mkdir()
     broker.add_users(["rotating"])

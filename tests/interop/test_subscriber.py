@@ -18,9 +18,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def server(tmp_path_factory):
-    with running(
-        Postgres(tmp_path_factory.mktemp("logical"), settings=["--wal_level=logical"])
-    ) as server:
+    folder = tmp_path_factory.mktemp("logical")
+    with running(Postgres(folder, settings=["--wal_level=logical"])) as server:
         yield server
 
 

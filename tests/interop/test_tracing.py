@@ -1,19 +1,19 @@
 """Spans, as a collector gets them."""
 
-import json
 import secrets
 import socket
 import subprocess
 import sys
-import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from devstack.records import Record, Sender
+from devstack.records import Sender, talent_record
 from devstack.roles import environment
 from tests.support import builders as b
+from tests.support.processes import serving
 from tests.support.rig import ROLES
 from tests.support.waiting import wait_for
 
@@ -33,26 +33,20 @@ def collector(deployment):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as server:
         server.bodies, server.spans = [], []
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         deployment.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{server.server_port}"
         deployment.env["OTEL_BSP_SCHEDULE_DELAY"] = "100"
         yield server
-        server.shutdown()
 
 
 def send(deployment, *events, flags="01"):
     """Send each event in a trace of its own, and return the traces' ids."""
     traces = [secrets.token_hex(16) for _ in events]
     Sender(deployment.kafka.bootstrap_servers).send(
-        Record(
-            deployment.topics.users_topic
-            if "User" in event["EventType"]
-            else deployment.topics.tenants_topic,
-            event["Payload"]["Id"],
-            json.dumps(event).encode(),
-            {"traceparent": f"00-{trace}-{PARENT}-{flags}"},
+        replace(
+            talent_record(event, deployment.topics),
+            headers={"traceparent": f"00-{trace}-{PARENT}-{flags}"},
         )
         for event, trace in zip(events, traces, strict=True)
     )
@@ -70,22 +64,23 @@ def test_each_step_is_in_talents_trace_and_a_batch_links_to_it(deployment, colle
             if trace in {link.trace_id.hex() for link in span.links}
         ]
 
+    def steps_of(trace):
+        return {span.name.split()[0] for span in inside(trace) + linking_to(trace)}
+
+    def traces_logged_by(role):
+        return {line.get("trace_id") for line in deployment.log_lines(role)}
+
     [unsampled] = send(deployment, b.tenant(), flags="00")
     deployment.start(*ROLES)
     wait_for(lambda: deployment.db.rows("TABLE news.company_replicas"))
     [trace] = send(deployment, b.user())
     wait_for(lambda: {span.name for span in inside(trace)} == {"read", "apply", "publish", "news"})
     assert {span.parent_span_id.hex() for span in inside(trace)} == {PARENT}
-    for role in ("worker", "news"):
-        assert trace in {line.get("trace_id") for line in deployment.log_lines(role)}
+    wait_for(lambda: trace in traces_logged_by("worker") & traces_logged_by("news"))
 
     many = send(deployment, *(b.user(id=b.new_id(), PhoneNumber=b.new_phone()) for _ in range(500)))
     for each in (many[0], many[-1]):
-        wait_for(
-            lambda each=each: (
-                len({span.name.split()[0] for span in inside(each) + linking_to(each)}) == 4
-            )
-        )
+        wait_for(lambda each=each: len(steps_of(each)) == 4)
     assert max(len(span.links) for span in collector.spans) > 20
     assert inside(unsampled) == []
     user = pin.user()

@@ -12,10 +12,11 @@ from devstack.postgres import Postgres
 from devstack.redis import Redis
 from runtime import settings
 from runtime.errors import WrongCall
+from tests.support.processes import running
 from tests.support.replicated import RedisWithSentinels, Sentinel
 
 
-def answers(url):
+def port_reached_by(url):
     pool = connect(settings.Database(database_url=url).database_url)
     with pool.connect() as connection:
         port = connection.exec_driver_sql("SHOW port").scalar()
@@ -26,9 +27,9 @@ def answers(url):
 def test_postgres_is_reached_by_any_url_that_libpq_takes(tmp_path):
     with TemporaryDirectory() as sockets:
         subprocess.run(["chmod", "777", sockets], check=True)
-        server = Postgres(tmp_path, settings=[f"--unix_socket_directories={sockets}"]).start()
-        user, port, dead = f"postgres:{server.password}", server.port, free_port()
-        try:
+        server = Postgres(tmp_path, settings=[f"--unix_socket_directories={sockets}"])
+        with running(server):
+            user, port, dead = f"postgres:{server.password}", server.port, free_port()
             for url in (
                 f"postgres://{user}@{HOST}:{dead},{HOST}:{port}/postgres",
                 f"postgresql://{user}@/postgres?host={HOST},{HOST}&port={dead},{port}",
@@ -38,9 +39,7 @@ def test_postgres_is_reached_by_any_url_that_libpq_takes(tmp_path):
                 f"postgresql+psycopg2://{user}@{HOST}:{port}/postgres",
                 f"host={HOST} port={port} user=postgres password={server.password}",
             ):
-                assert answers(url) == port, url
-        finally:
-            server.stop()
+                assert port_reached_by(url) == port, url
 
 
 @pytest.mark.parametrize(
@@ -92,29 +91,25 @@ def tls(tmp_path):
         check=True,
         capture_output=True,
     )
-    files = [
-        f"tls-{name}-file {path}"
-        for name, path in (("key", key), ("cert", certificate), ("ca-cert", certificate))
-    ]
-    return [
+    lines = [
         "port 0",
         "tls-port {port}",
         "tls-auth-clients no",
         "tls-replication yes",
-        *files,
-    ], certificate
+        f"tls-key-file {key}",
+        f"tls-cert-file {certificate}",
+        f"tls-ca-cert-file {certificate}",
+    ]
+    return lines, certificate
 
 
 def test_the_certificate_of_redis_is_checked_in_any_letter_case(deployment, tmp_path, tls):
     lines, certificate = tls
-    server = Redis(tmp_path, settings=lines).start()
-    try:
+    with running(Redis(tmp_path, settings=lines)) as server:
         for scheme in ("rediss", "REDISS"):
             url = server.url().replace("redis", scheme, 1)
             assert "CERTIFICATE_VERIFY_FAILED" in redis_line(deployment, url)
         assert redis_line(deployment, f"{url}?ssl_ca_certs={certificate}").startswith("ok")
-    finally:
-        server.kill()
 
 
 def test_sentinel_is_reached_over_tls(deployment, tmp_path, tls):
@@ -124,8 +119,7 @@ def test_sentinel_is_reached_over_tls(deployment, tmp_path, tls):
     try:
         trusting = f"{group.url()}?ssl_ca_certs={certificate}"
         assert redis_line(deployment, trusting, **names).startswith("ok")
-        assert redis_line(deployment, f"{group.url()}?ssl_cert_reqs=required", **names).startswith(
-            "FAIL"
-        )
+        distrusting = f"{group.url()}?ssl_cert_reqs=required"
+        assert redis_line(deployment, distrusting, **names).startswith("FAIL")
     finally:
         group.stop()
