@@ -50,18 +50,22 @@ _LEFT_OUT = {*ROLES, "up", "demo", "send"}  # The roles never end, and the rest 
 
 _SEARCHES = ("{user}", "{phone}", "{email}", "req-42", "квартал", "кварталл 7")
 _JOURNAL = ["", "?since={year}&effect=blocked", "?effect=erased", "?about={user}"]
+_LETTERS = ["?id={letter}"]
+_LETTERS += [
+    f"?code={code}{rest}" for code in ("UNKNOWN_ENUM", "HELD") for rest in ("", "&preview=all")
+]
 # What follows a route's path, for one or more calls.
 _QUERIES = {
     "/changes": _JOURNAL,
     "/changes.csv": ["?about={user}"],
     "/audit": ["", "?about={user}"],
     "/sync-states": ["", "?status=Conflict"],
-    "/do/replay": ["?id={letter}", "?code=UNKNOWN_ENUM", "?code=HELD"],
-    "/do/discard": ["?id={letter}", "?code=UNKNOWN_ENUM", "?code=HELD"],
+    "/do/replay": _LETTERS,
+    "/do/discard": _LETTERS,
     "/do/take-number": ["?id={conflict}"],
     "/do/close": ["?kind=CONTRADICTION"],
     "/do/accept": ["?kind=CONTRADICTION"],
-    "/do/restore-roles": ["?since={year}"],
+    "/do/restore-roles": ["?since={year}", "?since={year}&preview=all"],
     "/do/erase": ["?ids={archived}"],
 }
 # What `{id}` stands for, by the part of the path before it. Anywhere else it is a user.

@@ -107,13 +107,20 @@ def digest(*facts: object) -> str:
     return hashlib.blake2b(json.encode(facts), digest_size=8).hexdigest()
 
 
-def plan(action: Action[Answer], most_named: int | None = None) -> Answer:
+def plan(
+    action: Action[Answer], most_named: int | None = None, most_tried: int | None = None
+) -> Answer:
     """Preview the action. Nothing is changed, but the steps are stored under a `confirmation`.
 
     A preview that finds nothing has one too. Without it, the run would take whatever came later.
     Everyone is listed with the effects. `most_named` limits how many names are looked up for each list.
+    With more targets than `most_tried`, it tries only the first of them, and gives no confirmation.
     """
-    found, left_out = _Pass(action).go(), defaultdict(list)
+    keys = _targets(action)
+    if most_tried is not None and len(keys) > most_tried:
+        first = _Pass(action).go(keys[:most_named]).report(most_named)
+        return replace(first, summary=f"These are the first of {len(keys):,}.")
+    found, left_out = _Pass(action).go(keys), defaultdict(list)
     for each in found.skipped:
         left_out[each.note].append((each.aggregate_type, each.external_id))
     steps = [Step(each.key, each.people, each.seen, each.kind) for each in found.done]
@@ -137,7 +144,9 @@ def run(
     is_needed = needs_reason(stored.task if stored else action.name)
     reason = required_reason(reason) if is_needed else checked_text(reason, "reason")
     shown = {step.key: step for step in stored.steps} if stored else None
-    done = _Pass(action, actor, reason, shown).go()
+    done = _Pass(action, actor, reason, shown).go(
+        _targets(action) if shown is None else list(shown)
+    )
     entry = audit.entry_of(actor)
     return done.report(most_named, audit_id=entry.id if entry else None)
 
@@ -152,6 +161,11 @@ def previewed(confirmation: str) -> list[Person]:
     stored = _stored(confirmation)
     left_out = (Person(*each, (), note) for note, same in stored.left_out for each in same)
     return _listed(person for step in stored.steps for person in step.people) + _listed(left_out)
+
+
+def _targets(action: Action[Report]) -> Sequence[Any]:
+    with transaction() as connection:
+        return action.targets(connection)
 
 
 def _stored(confirmation: str) -> _Plan:
@@ -173,10 +187,8 @@ class _Pass(Generic[Answer]):
     skipped: list[Person] = field(default_factory=list)
     gone: int = 0
 
-    def go(self) -> Self:
+    def go(self, keys: Sequence[Any]) -> Self:
         """Handle the targets in batches. Each commits by itself, so that no worker waits long for a lock."""
-        with transaction() as connection:
-            keys = self.action.targets(connection) if self.shown is None else list(self.shown)
         while keys:
             keys = keys[retry_on_lock(partial(self._one_batch, keys)) :]
         return self

@@ -29,6 +29,9 @@ router = operator_router()
 Given = dict[str, str]
 
 MOST_SHOWN = 200  # Of each list of people. The page counts them all, and the CSV names them all.
+MOST_AT_ONCE = (
+    500  # With more targets, the page shows the first people, and then asks for the rest.
+)
 
 _FIELDS = ("id", "code", "all", "kind", "holder", "since", "ids")
 _TICKS = {
@@ -73,12 +76,16 @@ def _serve(kind: type[Action[Any]], parse: Callable[[Given], Action[Any]]) -> No
     """Add the page of one action. `parse` makes that action from the form's fields."""
 
     def preview(
-        request: Request, given: Given, reason: str = "", refusal: Exception | None = None
+        request: Request,
+        given: Given,
+        whole: bool,
+        reason: str = "",
+        refusal: Exception | None = None,
     ) -> Response:
         """Show the form with a new preview. Whatever is wrong is said above it, so nothing typed is lost."""
-        plan = None
+        plan, most_tried = None, None if whole else MOST_AT_ONCE
         try:
-            plan = planning.plan(parse(given), MOST_SHOWN) if given else None
+            plan = planning.plan(parse(given), MOST_SHOWN, most_tried) if given else None
         except (Invalid, NotFound, NotNow) as error:
             refusal = error
         found = problem(refusal) if refusal else None
@@ -99,7 +106,8 @@ def _serve(kind: type[Action[Any]], parse: Callable[[Given], Action[Any]]) -> No
     @router.get(f"/do/{kind.name}")
     @needs(kind)
     def show(request: Request) -> Response:
-        return preview(request, _given(request.query_params))
+        query = request.query_params
+        return preview(request, _given(query), whole=query.get("preview") == "all")
 
     @router.post(f"/do/{kind.name}")
     @needs(kind)
@@ -108,7 +116,7 @@ def _serve(kind: type[Action[Any]], parse: Callable[[Given], Action[Any]]) -> No
         given = _given(form) | ({"body": str(form["body"]).strip()} if "body" in form else {})
         reason, confirmation = str(form.get("reason", "")), str(form.get("confirmation", ""))
         if "preview" in form or not confirmation:
-            return preview(request, given, reason)
+            return preview(request, given, form.get("preview") == "all", reason)
 
         def act() -> str:
             if kind.name in _TICKS and "checked" not in form:
@@ -121,7 +129,7 @@ def _serve(kind: type[Action[Any]], parse: Callable[[Given], Action[Any]]) -> No
         try:
             return run_once(actor, act, "/audit")
         except (Invalid, NotFound, NotNow) as refusal:
-            return preview(request, given, reason, refusal)
+            return preview(request, given, whole=True, reason=reason, refusal=refusal)
 
 
 for each in _ACTIONS.items():

@@ -13,6 +13,24 @@ function signInByLink() {
 signInByLink();
 addEventListener("hashchange", signInByLink);
 
+// A large preview opens with its first people. This fetches the whole one, unless the input changes.
+async function previewAll(button) {
+  const input = () => new URLSearchParams(new FormData(button.form, button));
+  const body = input(), label = button.textContent;
+  button.textContent = "Previewing them all…";
+  try {
+    const answer = await fetch(button.form.action, { method: "POST", body });
+    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    if (!answer.ok || answer.redirected || String(input()) !== String(body)) return;
+    document.title = page.title;
+    document.querySelector("main").replaceWith(page.querySelector("main"));
+  } catch {
+  } finally {
+    button.textContent = label;
+  }
+}
+document.querySelectorAll("#preview-all").forEach(previewAll);
+
 // Changes only what differs, so that the focus, typed text and opened details stay.
 function update(old, fresh) {
   if (old.isEqualNode(fresh)) return;

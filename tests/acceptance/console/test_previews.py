@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+from admin.console.repairs import MOST_AT_ONCE
 from tests.support import builders as b
 from tests.support.browsing import click, confirm, id_of, make_letters, new_user, says, search
 from tests.support.waiting import wait_for
@@ -69,6 +70,16 @@ def test_a_mass_change_names_its_people_and_leads_through_restoring_to_closing(
     click(page, "Incidents")
     click(page, "Closed incidents")
     says(page, "Mass change")
+
+
+def test_a_large_preview_completes_itself(deployment, pin, page):
+    make_letters(deployment, pin, *[new_user(Status="Odd") for _ in range(MOST_AT_ONCE + 1)])
+
+    page.goto("/do/discard?code=UNKNOWN_ENUM")
+    confirm(page, f"Discard {MOST_AT_ONCE + 1} dead letters")
+
+    says(page, f"Discarded {MOST_AT_ONCE + 1} dead letters")
+    assert pin.letters() == []
 
 
 def test_an_accept_shows_the_user_and_the_event_and_leaves_out_a_later_word(deployment, pin, page):

@@ -265,6 +265,25 @@ def test_a_large_preview_counts_everyone_and_its_file_names_those_who_are_left_o
     assert [bool(pin.roles(key)) for key in ids] == [True] * 3 + [False] * 2
 
 
+def test_the_first_people_of_a_large_preview_cannot_be_confirmed_but_the_whole_can(
+    console, sync, pin, bad_release, monkeypatch
+):
+    monkeypatch.setattr(repairs, "MOST_SHOWN", 1)
+    monkeypatch.setattr(repairs, "MOST_AT_ONCE", 2)
+
+    first = console.get("/do/discard?code=HELD").text
+    console.submit("/do/discard", code="HELD", reason="wrong")
+    assert sum(each["Id"] in first for each in bad_release) == 1
+    assert ("the first of 3" in first, 'name="confirmation"' in first) == (True, False)
+    assert pin.letter_codes() == ["HELD"] * 3
+
+    whole = console.submit("/do/discard", code="HELD", preview="all").text
+    assert "Reject 3 held changes" in whole
+    token = hidden_field("confirmation", whole)
+    console.submit("/do/discard", code="HELD", confirmation=token, reason="wrong")
+    assert pin.letter_codes() == []
+
+
 def test_a_preview_that_found_nothing_confirms_nothing(api, sync, pin):
     given = {"all": True, "reason": "noise"}
     plan = api.post("/dead-letters/discard", json=given | {"dry_run": True}).json()
