@@ -1,7 +1,9 @@
 """How PIN differs from one item of Talent's export: by what applying that item would change."""
 
+from collections.abc import Container
 from operator import attrgetter
 from typing import Literal
+from uuid import UUID
 
 from msgspec import Struct
 
@@ -54,6 +56,17 @@ def drift(
         return None
     # Status events can carry PIN's version past a snapshot that it never had.
     return Drift("behind" if state.snapshot < event.version < version else "differs", fields)
+
+
+def may_be_refused(
+    event: Event, row: Company | User | None, state: AggregateState, companies: Container[UUID]
+) -> bool:
+    """Return whether an event that shows no drift would still be tried, and the rules might refuse it.
+
+    An adopted row takes even a snapshot that it equals. `companies` are Talent's replicas.
+    """
+    is_tried = row is not None and event.is_snapshot and event.version > state.snapshot
+    return is_tried and bool(event.flaw or (event.user and event.user.company_id not in companies))
 
 
 def _changed_by(snapshot: Event, row: Company | User, state: AggregateState) -> tuple[str, ...]:

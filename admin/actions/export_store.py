@@ -49,6 +49,7 @@ class ExportStore:
     def __init__(self) -> None:
         self._file, self._count = sqlite3.connect(""), 0
         self._file.executescript("""
+            PRAGMA cache_size = -16000;  -- In KiB.
             CREATE TABLE items (number INTEGER PRIMARY KEY, kind, id, phone, item, record);
             CREATE TABLE differences (kind, id, difference);
             CREATE TABLE repairs (number);
@@ -102,8 +103,12 @@ class ExportStore:
         return list(unseen.values())
 
     def add_differences(self, differences: Iterable[Difference]) -> None:
-        rows = ((it.aggregate_type, it.external_id.bytes, json.encode(it)) for it in differences)
-        self._file.executemany("INSERT INTO differences VALUES (?, ?, ?)", rows)
+        statement = """
+            INSERT INTO differences
+            SELECT json_extract(value, '$.aggregate_type'), json_extract(value, '$.external_id'), value
+            FROM json_each(?)
+        """
+        self._file.execute(statement, [json.encode(list(differences)).decode()])
 
     def differences(self) -> Iterator[Difference]:
         rows = self._file.execute("SELECT difference FROM differences ORDER BY kind, id")

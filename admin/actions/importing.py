@@ -2,29 +2,23 @@
 
 import secrets
 import time
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
-from uuid import UUID
 
 from msgspec.structs import replace
 
 from admin.actions import audit
 from admin.actions.audit import Actor
-from bridge.imports.export import Export
 from db import entries
 from db.bulk import now
 from db.engine import transaction
 from db.reports.entries import ActionTally, count_unfinished_imports, import_results
 from domain.entries import Arrival
-from domain.events import Event
 from runtime.errors import Failure
 from tasks import scheduling
 from worker import queues
-
-OnBadItem = Callable[[Arrival], None]
 
 
 @dataclass
@@ -96,24 +90,3 @@ def _count_unfinished() -> int:
     scheduling.wake_all_that_are_over()
     with transaction() as connection:
         return count_unfinished_imports(connection)
-
-
-def counted_batches(
-    export: Export, counts: Counter[str], on_bad: OnBadItem, only: Collection[UUID] = ()
-) -> Iterator[list[Arrival]]:
-    """Yield the export's batches, count their items in `counts`, and report each flawed item."""
-    for read in export.batches():
-        batch = [each for each in read if not only or each.event.aggregate_id in only]
-        for each in batch:
-            counts[_category(each.event)] += 1
-            if each.event.flaw:
-                on_bad(each)
-        yield batch
-
-
-def _category(event: Event) -> str:
-    if event.flaw:
-        return "bad"
-    if event.kind == "Ignored":
-        return "ignored"
-    return f"{event.aggregate_type.lower()}s" if event.is_snapshot else "status_events"

@@ -1,17 +1,17 @@
 """Compares PIN with an export, previews what applying it would do, and repairs through the ordinary rules."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import reduce
 from operator import attrgetter
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 from uuid import UUID
 
 from sqlalchemy import Connection
 
 from admin.actions.export_store import Difference, ExportStore, Item
-from admin.actions.importing import Run
 from bridge import intake
 from db import aggregates, entities, replicas, schema, verifications
 from db.bulk import assuming, now
@@ -23,20 +23,32 @@ from db.setup import adoption, takeover
 from db.setup.takeover import BlocksBy
 from db.tables import identity
 from domain.changes import LOSSES
-from domain.drift import DriftKind, drift
-from domain.entries import Arrival
+from domain.drift import DriftKind, drift, may_be_refused
+from domain.entries import Arrival, Entry
 from domain.events import AGGREGATE_TYPES, NIL, AggregateType
 from domain.preview import is_routine
 from domain.records import Record
-from domain.status import AggregateState
+from domain.status import RESTRICTED, AggregateState
 from runtime.errors import Failure
 from runtime.lifecycle import tune_garbage_collector
 from runtime.settings import Reading
 
 IDS_AT_ONCE = 10_000
+PAGES_AHEAD = 2
 _NEW, _VERSION = AggregateState(), attrgetter("event.version")
 
 Notify = Callable[[str], None]
+
+
+class _Page(NamedTuple):
+    """Some aggregates of the export, with what PIN has of them."""
+
+    items: Mapping[UUID, list[Item]]
+    rows: Mapping[UUID, Any]
+    states: Mapping[UUID, AggregateState]
+    settled: Collection[UUID]  # Those that have not changed since Talent was asked.
+    assumed: Collection[UUID]  # Those whose block by PIN is only what `migrate` assumed.
+    companies: Collection[UUID]  # The users' companies that are Talent's replicas.
 
 
 class Comparison:
@@ -77,9 +89,8 @@ class Comparison:
         """Yield the differences, and record the run if it covered everyone. Call after the last `add`."""
         shared_numbers = self._store.shared_numbers()
         for kind in AGGREGATE_TYPES:
-            for page in self._store.pages(kind):
-                with self._reading() as connection:
-                    self._store.add_differences(self._compare(connection, kind, page))
+            for page in self._pages(kind):
+                self._store.add_differences(self._compare(kind, page))
                 self._preview.forget_numbers_but(shared_numbers)
             self._add_absent(kind)
         for key, effects in self._preview.finish():
@@ -107,60 +118,70 @@ class Comparison:
         ):
             yield connection
 
-    def _compare(
-        self, connection: Connection, kind: AggregateType, page: Mapping[UUID, list[Item]]
-    ) -> list[Difference]:
-        """Return the differences of a page of aggregates, less those whose effects are not known yet."""
-        rows: Mapping[UUID, Any] = entities.of_type(kind).read(connection, page)
-        states = aggregates.read(connection, kind, page)
-        began = self.began
-        settled = verifications.unchanged_since(connection, kind, page, began) if began else ()
-        restricted = [key for key, row in rows.items() if row.status not in ("Active", "Invited")]
-        assumed = takeover.blocked_by_adoption(connection, kind, restricted)
-        employers = {getattr(row, "company_id", None) or NIL for row in rows.values()}
-        companies = replicas.related_rows(connection, employers, (), ()).companies
+    def _pages(self, kind: AggregateType) -> Iterator[_Page]:
+        """Yield the export's pages. PostgreSQL works on the next ones while the caller compares one."""
+        loading: deque[Future[_Page]] = deque()
+        with ThreadPoolExecutor(PAGES_AHEAD) as threads:
+            for items in self._store.pages(kind):
+                loading.append(threads.submit(self._load, kind, items))
+                if len(loading) > PAGES_AHEAD:
+                    yield loading.popleft().result()
+            yield from (each.result() for each in loading)
 
+    def _load(self, kind: AggregateType, items: Mapping[UUID, list[Item]]) -> _Page:
+        with self._reading() as connection:
+            rows: Mapping[UUID, Any] = entities.of_type(kind).read(connection, items)
+            states, began = aggregates.read(connection, kind, items), self.began
+            settled = verifications.unchanged_since(connection, kind, items, began) if began else ()
+            restricted = [key for key, row in rows.items() if row.status in RESTRICTED]
+            assumed = takeover.blocked_by_adoption(connection, kind, restricted)
+            employers = {getattr(row, "company_id", None) or NIL for row in rows.values()}
+            companies = replicas.related_rows(connection, employers, (), ()).companies
+        return _Page(items, rows, states, settled, assumed, companies)
+
+    def _compare(self, kind: AggregateType, page: _Page) -> list[Difference]:
+        """Return the differences of a page, less those whose effects are not known yet."""
         found: dict[UUID, Difference] = {}
-        tried: dict[UUID, list[Item]] = {}
-        for key, items in page.items():
-            row, state = rows.get(key), states.get(key, _NEW)
+        tried: dict[UUID, list[Item]] = {}  # The items that a repair would apply.
+        entries: dict[UUID, list[Entry]] = {}  # Those of them that may have an effect.
+        for key, items in page.items.items():
+            row, state = page.rows.get(key), page.states.get(key, _NEW)
             items.sort(key=_VERSION)
+            due, is_plain = [], True
             for item in items:
                 event = item.event
-                if differs := drift(event, row, state, key in settled):
-                    at = row and row.replica_version
-                    found[key] = Difference(
-                        differs.kind, kind, key, event.version, at, differs.fields
-                    )
-                # An adopted row takes even a snapshot that it equals, and the rules may refuse that.
-                is_doubtful = event.flaw or (event.user and event.user.company_id not in companies)
-                is_new = row and event.is_snapshot and event.version > state.snapshot
-                if differs.kind != "ahead" if differs else is_new and is_doubtful:
-                    tried.setdefault(key, []).append(item)
+                if differs := drift(event, row, state, key in page.settled):
+                    versions = (event.version, row and row.replica_version)
+                    found[key] = Difference(differs.kind, kind, key, *versions, differs.fields)
+                if (
+                    differs.kind != "ahead"
+                    if differs
+                    else may_be_refused(event, row, state, page.companies)
+                ):
+                    due.append(item)
+                    is_plain = is_plain and is_routine(event, row, state, page.companies)
+            if due:
+                tried[key] = due
+            if not is_plain:
+                entries[key] = [each.as_repair for each in due]
 
         effects: dict[UUID, Effects] = {}
-        entries = {}
-        for key, items in tried.items():
-            row, state = rows.get(key), states.get(key, _NEW)
-            if all(is_routine(each.event, row, state, companies) for each in items):
-                effects[key] = ()
-            else:
-                entries[key] = [each.as_repair for each in items]
-        effects |= self._preview.add(connection, kind, entries, rows, states)
-        for key, items in tried.items():
+        if entries:
+            with self._reading() as connection:
+                effects = self._preview.add(connection, kind, entries, page.rows, page.states)
+        for key in entries:
             if key not in found and effects.get(key, True):
-                version = items[-1].event.version
-                found[key] = Difference("behind", kind, key, version, rows[key].replica_version)
+                versions = (tried[key][-1].event.version, page.rows[key].replica_version)
+                found[key] = Difference("behind", kind, key, *versions)
         if self.repairable:
             self._store.add_repairs(each for key in tried if key in found for each in tried[key])
-        for key in assumed:
-            events = [each.event for each in page[key]]
-            if reduce(AggregateState.after, events, states.get(key, _NEW)).status == "Active":
-                versions = (events[-1].version, rows[key].replica_version)
-                found.setdefault(
-                    key, Difference("adopted", kind, key, *versions)
-                ).adopted_block = True
-        for key in tried.keys() & found.keys():
+        for key in page.assumed:
+            events = [each.event for each in page.items[key]]
+            if reduce(AggregateState.after, events, page.states.get(key, _NEW)).status == "Active":
+                versions = (events[-1].version, page.rows[key].replica_version)
+                found.setdefault(key, Difference("adopted", kind, key, *versions))
+                found[key].adopted_block = True
+        for key in entries.keys() & found.keys():
             if key in effects:
                 found[key].effects = effects[key]
             else:
@@ -198,11 +219,11 @@ class Comparison:
                 connection, self._losing["User"], self._losing["Tenant"]
             )
 
-    def repair(self, run: Run, settings: Reading) -> None:
-        """Queue the items that differ. Each keeps its EventId, so it replaces its own dead letter."""
+    def repairs(self, settings: Reading) -> Iterator[list[Arrival]]:
+        """Yield the items that differ. Each keeps its EventId, so it replaces its own dead letter."""
         read = intake.reader(settings)
         for page in self._store.repairs():
-            run.store([read(Record.unpack(each), "import", "correction") for each in page])
+            yield [read(Record.unpack(each), "import", "correction") for each in page]
 
 
 def _as_if_migrated(connection: Connection, blocks_by: BlocksBy, notify: Notify) -> PinColumns:

@@ -19,6 +19,7 @@ from runtime.errors import MissingSetting, Outage, WrongCall
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+    from admin.actions.export_store import Difference
     from admin.actions.importing import Run
     from admin.actions.verify import Comparison
     from bridge.imports.export import Export
@@ -55,32 +56,30 @@ def import_(
     Example: talent-sync import export.jsonl --wait
     """
     from admin.actions.audit import terminal_actor
-    from admin.actions.importing import Run, counted_batches
+    from admin.actions.importing import Run
 
-    counts: Counter[str] = Counter()
     doubtful = 0
-    try:
-        with _open_export(file, from_api, allow_http, needs_database=not dry_run) as (export, show):
-            run = Run("import", export.name, terminal_actor(), reason)
-            for batch in counted_batches(export, counts, _print_bad_item):
+    with _open_export(file, from_api, allow_http, needs_database=not dry_run) as (export, show):
+        run = Run("import", export.name, terminal_actor(), reason)
+        try:
+            for batch in export.batches(_print_bad_item):
                 if not dry_run:
                     run.store(batch)
-                doubtful += sum(
-                    bool(it.event.mismatch and it.event.mismatch.absent) for it in batch
-                )
-                show(counts.total())
-    except BaseException:
-        if counts and run.stored:
-            say(f"Stopped after storing {run.stored}. Running it again repeats nothing.")
-        raise
-    say(_summarise_counts(counts))
+                mismatches = (each.event.mismatch for each in batch)
+                doubtful += sum(bool(each and each.absent) for each in mismatches)
+                show(export.counts.total())
+        except BaseException:
+            if run.stored:
+                say(f"Stopped after storing {run.stored}. Running it again repeats nothing.")
+            raise
+    say(_summarise_counts(export.counts))
     if doubtful:
         note(f"Items that lack a field and have an unknown one: {doubtful}. `validate` names both.")
     if dry_run:
         say("Dry run: nothing was written.")
     else:
         say(f"Stored {run.stored} for the workers; {run.known} had been stored before.")
-    if (wait and not _wait_for_workers(run, patience, say)) or counts["bad"]:
+    if (wait and not _wait_for_workers(run, patience, say)) or export.counts["bad"]:
         raise typer.Exit(1)
 
 
@@ -110,33 +109,34 @@ def verify(
 
     Example: talent-sync verify export.jsonl --repair --wait
     """
-    from admin.actions.audit import terminal_actor
-    from admin.actions.importing import Run, counted_batches
     from admin.actions.verify import Comparison
 
     if wait and not repair:
         raise WrongCall("--wait goes with --repair")
-    counts: Counter[str] = Counter()
     chosen = set(only or ())
     with closing(Comparison(repair, chosen, from_api is not None, blocks_by, note)) as comparison:
         with _open_export(file, from_api, allow_http, comparison.is_migrated) as (export, show):
-            for batch in counted_batches(export, counts, _print_bad_item, chosen):
+            for batch in export.batches(_print_bad_item, chosen):
                 comparison.add(batch)
-                show(counts.total())
+                show(export.counts.total())
         report = _print_drift_as_json if as_json else _print_drift
-        report(comparison, counts)
+        report(comparison, export.counts)
         if repair:
+            from admin.actions.audit import terminal_actor
+            from admin.actions.importing import Run
+
             tell = note if as_json else say
             losing = comparison.people_losing_access()
             tell(f"People who would lose access by this repair: {losing}.")
             if losing and file != "-" and may_ask(yes):
                 confirm("Repair?")
             run = Run("repair", export.name, terminal_actor(), reason)
-            comparison.repair(run, export.settings)
+            for batch in comparison.repairs(export.settings):
+                run.store(batch)
             tell(f"Stored {run.stored} for the workers to repair.")
             if wait:
                 _wait_for_workers(run, patience, tell)
-    if comparison.found.total() or counts["bad"]:
+    if comparison.found.total() or export.counts["bad"]:
         raise typer.Exit(1)
 
 
@@ -155,27 +155,25 @@ def validate(
 
     Example: talent-sync validate samples.jsonl
     """
-    from admin.actions.importing import counted_batches
     from admin.actions.sample_summary import SampleSummary
     from admin.actions.validate import describe, kafka_records
     from bridge.imports import files
     from bridge.imports.export import Export
     from runtime.settings import Reading
 
-    counts: Counter[str] = Counter()
     summary = SampleSummary(Reading.load(), values)
     with _open_file(file) as (stream, name):
         # kcat prints a key's bytes as they are.
         records = files.records(stream, name, "surrogateescape" if kafka else "strict")
         export = Export(name, kafka_records(records) if kafka else records, Reading.load())
-        for batch in counted_batches(export, counts, lambda _: None):
+        for batch in export.batches(on_flaw=lambda _: None):
             for each in batch:
                 say(f"{each.record.position}: {describe(each.event, values)}")
                 summary.add(each.record, each.event)
-    say(_summarise_counts(counts))
+    say(_summarise_counts(export.counts))
     for line in summary.lines():
         say(line)
-    if counts["bad"]:
+    if export.counts["bad"]:
         raise typer.Exit(1)
 
 
@@ -270,14 +268,20 @@ def _print_bad_item(bad: "Arrival") -> None:
     note(f"{bad.record.position}: {describe(bad.event, values=False)}")
 
 
+def _describe_difference(it: "Difference") -> str:
+    versions = [] if it.talent_version is None else [f"Talent v{it.talent_version}"]
+    versions += [] if it.pin_version is None else [f"PIN v{it.pin_version}"]
+    line = f"{it.drift:8} {it.aggregate_type:6} {it.external_id}  {', '.join(versions)}"
+    if it.fields:
+        line += f"  {', '.join(it.fields)}"
+    if effects := (*it.effects, "stays blocked as adopted") if it.adopted_block else it.effects:
+        line += f"  -> {', '.join(effects)}"
+    return line
+
+
 def _print_drift(comparison: "Comparison", counts: Counter[str]) -> None:
     for each in comparison.differences():
-        sides = {"Talent": each.talent_version, "PIN": each.pin_version}
-        versions = ", ".join(f"{side} v{at}" for side, at in sides.items() if at is not None)
-        line = f"{each.drift:8} {each.aggregate_type:6} {each.external_id}  {versions}"
-        effects = [*each.effects, *["stays blocked as adopted"] * each.adopted_block]
-        parts = [line, ", ".join(each.fields), effects and f"-> {', '.join(effects)}"]
-        say("  ".join(part for part in parts if part))
+        say(_describe_difference(each))
     say(_summarise_counts(counts))
     found = comparison.found
     kinds = [f"{kind} {n}" for kind, n in found.items() if n or kind not in ("ahead", "adopted")]

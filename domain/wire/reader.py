@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -34,6 +35,8 @@ _PARTS = ("EventId", "EventType", "OccurredAt", "CorrelationId", "Payload")
 _CONNECT_WRAPPER = {"schema", "payload"}
 _TRACEPARENT = re.compile(rb"[!-~]{1,255}")
 _NAMELESS_TOMBSTONE = Obstacle(Code.TOMBSTONE, "a tombstone came, and its key is not one id")
+
+_DERIVED = object()  # Stands for the EventId of an imported snapshot that has no envelope.
 
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -110,23 +113,18 @@ class Reader:
             present = {name for name, member in body.items() if member is not None}
             if present & self.bare_names:
                 guess: AggregateType = "User" if present & self.user_names else "Tenant"
-                return self._wrap_in_envelope(record, record.aggregate_type or guess, document)
+                return {
+                    "eventid": _DERIVED,
+                    "eventtype": f"{record.aggregate_type or guess}UpsertedEvent",
+                    "occurredat": _as_time(record.timestamp),
+                    "payload": document,
+                }
         return parts
 
     def _configured_parts(self, record: Record, document: dict[str, Any], body: Parts) -> Parts:
         """Return the parts for which the ENVELOPE setting names a place."""
         return {
             part: _value_at(place, record, document, body) for part, place in self.places.items()
-        }
-
-    def _wrap_in_envelope(self, record: Record, kind: AggregateType, snapshot: object) -> Parts:
-        """Build an envelope for a bare imported snapshot. The same snapshot always gets the same EventId."""
-        aggregate_id, version = self._id_and_version(kind, snapshot)
-        return {
-            "eventid": str(spelling.derived_id(f"{kind}/{aggregate_id}/{version}")),
-            "eventtype": f"{kind}UpsertedEvent",
-            "occurredat": _time_of(record),
-            "payload": snapshot,
         }
 
     def _read_event(self, record: Record, parts: Parts) -> Event:
@@ -145,9 +143,11 @@ class Reader:
         by_key = keys.ids_in(record.key) if not own_id and kind in ("Blocked", "Deleted") else []
         if not (own_id or by_key):
             raise Flawed("Id is missing")
-        snapshot = Snapshot(payload, self.enums)
+        snapshot, version = Snapshot(payload, self.enums), spelling.version(payload.get("version"))
         # A flaw in these three fields makes a dead letter, but must not keep a block from applying.
-        event_id = snapshot.read(spelling.event_id, parts.get("eventid"), "EventId")
+        event_id = _derived_id(parts, aggregate_type, own_id, version) or snapshot.read(
+            spelling.event_id, parts.get("eventid"), "EventId"
+        )
         occurred_at = snapshot.read(spelling.time, parts.get("occurredat"), "OccurredAt")
         correlation_id = snapshot.read(
             spelling.text_or_digits, parts.get("correlationid"), "CorrelationId"
@@ -158,7 +158,7 @@ class Reader:
             aggregate_type=aggregate_type,
             aggregate_id=own_id or by_key[0],
             id=event_id or NIL,
-            version=spelling.version(payload.get("version")),
+            version=version,
             occurred_at=occurred_at,
             status=snapshot.status() if upserted else STATUS_OF[kind],
             tenant=snapshot.tenant() if upserted and aggregate_type == "Tenant" else None,
@@ -180,7 +180,8 @@ class Reader:
         by_key = keys.ids_in(record.key) if own_id == NIL else []
         event_id, occurred_at = NIL, None
         with suppress(Flawed):
-            event_id = spelling.event_id(parts.get("eventid"), "EventId")
+            derived = _derived_id(parts, aggregate_type, own_id, version)
+            event_id = derived or spelling.event_id(parts.get("eventid"), "EventId")
             occurred_at = spelling.time(parts.get("occurredat"), "OccurredAt")
         return Event(
             kind=kind,
@@ -201,6 +202,12 @@ class Reader:
             aggregate_id = spelling.identifier_or_nil(found.get("id"))
             version = spelling.version(found.get("version"))
         return aggregate_id, version
+
+
+def _derived_id(parts: Parts, kind: AggregateType, key: UUID | None, version: int) -> UUID | None:
+    """Return the EventId of a snapshot that has no envelope. The same snapshot always gets the same."""
+    is_bare = parts.get("eventid") is _DERIVED
+    return spelling.derived_id(f"{kind}/{key}/{version}") if is_bare else None
 
 
 def payload_of(parts: Parts) -> object:
@@ -259,7 +266,7 @@ def _value_at(place: str, record: Record, document: dict[str, Any], body: Parts)
     if where == "schema":
         return record.schema_name
     if where == "timestamp":
-        return _time_of(record)
+        return _as_time(record.timestamp)
     return body.get(fold(name)) if name else document
 
 
@@ -268,8 +275,9 @@ def _traceparent(record: Record) -> str | None:
     return value.decode() if value and _TRACEPARENT.fullmatch(value) else None
 
 
-def _time_of(record: Record) -> str | None:
-    if record.timestamp < 0:  # Kafka gives -1 for a record without a timestamp.
+@lru_cache(maxsize=1)  # Records that come together share a timestamp.
+def _as_time(milliseconds: int) -> str | None:
+    if milliseconds < 0:  # Kafka gives -1 for a record without a timestamp.
         return None
-    time = spelling.time_from_microseconds(record.timestamp * 1_000)
+    time = spelling.time_from_microseconds(milliseconds * 1_000)
     return time.isoformat() if isinstance(time, datetime) else None

@@ -122,6 +122,13 @@ def test_a_file_still_holds_bare_snapshots_and_canonical_envelopes_under_a_recip
         assert (event.flaw, event) == (None, read(item, imported=True))
 
 
+def test_a_bare_snapshot_has_the_event_id_that_earlier_releases_gave_it():
+    snapshot = PAYLOAD | {"Id": "a0000000-0000-4000-8000-000000000001", "Version": 3}
+    sound, unreadable = (read(snapshot | {"Version": it}, imported=True) for it in (3, "x"))
+    assert str(sound.id) == "acfe9a56-be02-51a1-9baa-4b627368defa"
+    assert str(unreadable.id) == "f6765248-f8a8-5043-b6df-7af0bdf9ee76"
+
+
 @pytest.mark.parametrize("place", ["body", "body:payload"])
 def test_kafka_connects_wrapper_around_the_payload_is_removed(place):
     body, headers, *_ = SAMPLES["Debezium's outbox router"]
