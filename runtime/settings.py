@@ -52,7 +52,9 @@ def _checked_by(reader: Callable[[str], object]) -> AfterValidator:
 
 
 def _check_region(code: str) -> str:
-    from phonenumbers import SUPPORTED_REGIONS  # It is slow to load, and few commands need it.
+    if code == "RU":  # The library is slow to load, and the default needs no check.
+        return code
+    from phonenumbers import SUPPORTED_REGIONS
 
     if code.upper() not in SUPPORTED_REGIONS:
         raise ValueError("expected a two-letter region such as RU")

@@ -61,7 +61,7 @@ def options(
 def main() -> None:
     """Run the command. Print any failure as one line on stderr, and exit with its code."""
     # By default, the collector scans the libraries many times as they load, and again at the exit.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.

@@ -2,9 +2,6 @@
 
 import re
 
-import phonenumbers
-from phonenumbers import PhoneNumber, PhoneNumberFormat, PhoneNumberType, ValidationResult
-
 from domain.wire.spelling import INVISIBLE
 
 # The library turns letters into keypad digits and drops an extension. Either could give another
@@ -29,8 +26,12 @@ def normalise(text: str, region: str) -> str | None:
     text = " ".join(INVISIBLE.sub("", text).split())
     if not _DIGITS_AND_PUNCTUATION.fullmatch(text) or _BRACKETED_EXTENSION.search(text):
         return None
-    if _DECIMAL_FRACTION.search(text):
-        return None
+    return None if _DECIMAL_FRACTION.search(text) else _parse(text, region)
+
+
+def _parse(text: str, region: str) -> str | None:
+    import phonenumbers  # It is slow to load, and a search seldom needs it.
+
     try:
         number = phonenumbers.parse(text, region)
     except phonenumbers.NumberParseException:
@@ -38,25 +39,20 @@ def normalise(text: str, region: str) -> str | None:
     # Check the length for fixed lines and mobiles only. The longer length of service numbers would
     # let a subscriber's number pass with an extension attached.
     length = phonenumbers.is_possible_number_for_type_with_reason(
-        number, PhoneNumberType.FIXED_LINE_OR_MOBILE
+        number, phonenumbers.PhoneNumberType.FIXED_LINE_OR_MOBILE
     )
-    if length != ValidationResult.IS_POSSIBLE or _prefix_hides_missing_digit(text, number, region):
+    if length != phonenumbers.ValidationResult.IS_POSSIBLE:
         return None
-    e164 = phonenumbers.format_number(number, PhoneNumberFormat.E164)
+    # `8 916 555-01-4` lacks a digit. It is long enough only if its prefix is read as part of it.
+    groups = re.findall("[0-9]+", text)
+    prefixes = (phonenumbers.ndd_prefix_for_region(region, True) or "+", str(number.country_code))
+    if groups[0] in prefixes and "".join(groups) == phonenumbers.national_significant_number(
+        number
+    ):
+        return None
+    e164 = phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
     # A range may be newer than the library. But without a plus, the country is only our guess.
     is_sure = "+" in text or _RUSSIAN_MOBILE_AS_E164.fullmatch(e164)
     if not is_sure and not phonenumbers.is_valid_number(number):
         return None
     return e164 if len(e164) <= len("+") + 15 else None
-
-
-def _prefix_hides_missing_digit(text: str, number: PhoneNumber, region: str) -> bool:
-    """Return whether the number is long enough only because its prefix was read as part of it.
-
-    For example, `8 916 555-01-4` lacks a digit, and the library takes the 8 for part of the area
-    code.
-    """
-    groups = re.findall("[0-9]+", text)
-    prefixes = (phonenumbers.ndd_prefix_for_region(region, True) or "+", str(number.country_code))
-    is_all_national = "".join(groups) == phonenumbers.national_significant_number(number)
-    return is_all_national and groups[0] in prefixes

@@ -57,4 +57,4 @@ def test_status_and_inspect_import_no_library_that_only_the_roles_need():
     program = f"import sys, {modules}; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
 
-    assert HEAVY.intersection(imported) <= {"phonenumbers", "psycopg", "pydantic", "sqlalchemy"}
+    assert HEAVY.intersection(imported) <= {"psycopg", "pydantic", "sqlalchemy"}
