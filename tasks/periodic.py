@@ -70,9 +70,7 @@ def sample() -> None:
             for (name, action), count in counters.totals(connection).items()
             if name == metrics.EVENTS.name and action != "waiting"  # It will be tried again.
         )
-        backlog = overview.backlog(connection)
-        lag = max(backlog.oldest_pending_seconds, backlog.oldest_unsent_seconds)
-        samples.add(connection, events, lag)
+        samples.add(connection, events, overview.lag_seconds(connection))
 
 
 def prune() -> None:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from db import queue
-from db.bulk import load
+from db.bulk import load, run
 from db.heartbeats import FRESH
 from db.outbox import UNSENT
 from db.tables.sync import STATUS_UNKNOWN
@@ -106,6 +106,20 @@ def backlog(connection: Connection) -> Backlog:
         ) outbox
     """
     return load(connection, Backlog, query)[0]
+
+
+def lag_seconds(connection: Connection) -> float:
+    """Return the age of the oldest pending or unsent event. Unlike `backlog`, it reads only a few rows."""
+    firsts = [
+        *(
+            f"SELECT received_at FROM sync.queue WHERE {lane} AND {queue.ABOVE_FLOOR}"
+            for lane in queue.LANES
+        ),
+        f"SELECT occurred_at FROM {UNSENT}",
+    ]
+    times = ", ".join(f"({each} ORDER BY id LIMIT 1)" for each in firsts)
+    replayed = "SELECT min(replayed_at) FROM sync.set_aside WHERE due_at IS NOT NULL AND state = 'replayed'"
+    return float(run(connection, f"SELECT {_age(f'least({times}, ({replayed}))')}").scalar_one())
 
 
 def roles(connection: Connection) -> dict[str, RoleHealth]:

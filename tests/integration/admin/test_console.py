@@ -86,6 +86,22 @@ def test_samples_give_the_last_hours_throughput_and_lag(console, sync, database)
     assert "peak 7 min" in page
 
 
+@pytest.mark.parametrize("source", ["kafka", "import", "replay"])
+def test_a_samples_lag_is_the_age_of_the_oldest_event_that_awaits_a_worker(
+    console, cli, sync, database, source
+):
+    if source == "replay":
+        sync.together(b.user(Status="Odd"))
+        cli("dlq", "replay", "--all")
+        database.run("UPDATE sync.set_aside SET replayed_at = now() - interval '9 minutes'")
+    else:
+        sync.store(b.user(), source=source)
+        stored.age(database, "open entries", by="9 minutes")
+    sync.store(b.tenant())
+    sample()
+    assert [each["lag_seconds"] // 60 for each in stored.samples(database)] in ([9], [10])
+
+
 def test_flower_is_linked_where_its_address_is_known(console, setting):
     assert "Flower" not in console.get("/").text
     setting("FLOWER_URL", "https://flower.example.com")
