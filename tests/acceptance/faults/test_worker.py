@@ -1,7 +1,7 @@
 """A worker goes on taking tasks after the faults that would stop a plain Celery one."""
 
 import time
-from threading import Thread
+from threading import Event, Thread
 
 from celery import Celery
 
@@ -16,13 +16,16 @@ def test_a_heartbeat_that_redis_does_not_take_does_not_stop_the_workers_loop(red
     celery.events.dispatcher_cls = app.events.dispatcher_cls
     dispatcher = celery.events.Dispatcher(celery.connection())
     dispatcher.send("worker-heartbeat", retry=True)
-    beat = Thread(
-        target=dispatcher.send, args=["worker-heartbeat"], kwargs={"retry": True}, daemon=True
-    )
+    returned = Event()
+
+    def beat():
+        dispatcher.send("worker-heartbeat", retry=True)
+        returned.set()
+
     redis_server.kill()
     try:
-        beat.start()
-        assert wait_for(lambda: not beat.is_alive())
+        Thread(target=beat, daemon=True).start()
+        assert returned.wait(60)
     finally:
         redis_server.start()
 

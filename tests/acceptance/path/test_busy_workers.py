@@ -4,6 +4,7 @@ import base64
 import json
 
 import pytest
+from confluent_kafka import Producer
 
 from consumer.polling import BATCH_SIZE
 from tests.support import builders as b
@@ -75,6 +76,27 @@ def test_a_backlog_is_shared_out_by_ranges_of_ids_and_each_user_gets_a_task(depl
     assert {key for each in tasks() for key in each} == users
     first_digits = [{key[0] for key in each} for each in tasks() if len(each) > 1_000]
     assert min(map(len, first_digits)) < 16
+
+
+def test_gathered_ids_get_their_tasks_when_the_rest_of_a_backlog_never_comes(deployment):
+    """The topic ends in an aborted transaction, which counts as lag but yields no record."""
+    users = {b.new_id() for _ in range(3 * BATCH_SIZE)}
+    deployment.send(*[b.user_blocked(1, key) for key in users])
+    producer = Producer(
+        {"bootstrap.servers": deployment.kafka.bootstrap_servers, "transactional.id": b.new_id()}
+    )
+    producer.init_transactions(30)
+    producer.begin_transaction()
+    for number in range(9 * BATCH_SIZE):
+        producer.produce(deployment.topics.users_topic, b"{}", str(number))
+    producer.flush(30)
+    producer.abort_transaction(30)
+    deployment.start("bridge")
+
+    def sent():
+        return {key for each in deployment.redis.lrange("sync", 0, -1) for key in ids_of(each)}
+
+    wait_for(lambda: sent() == users)
 
 
 def test_a_commit_wakes_whatever_waited_for_it_with_no_beat_and_no_retry(deployment, pin):

@@ -179,7 +179,7 @@ def test_each_event_has_one_log_line_and_a_duplicate_is_not_stale(deployment):
     assert metric(deployment, "talent_sync_stale_events_total") == stale_before + 1
 
 
-def test_lag_is_the_age_of_the_newest_event_of_each_type(deployment, pin):
+def test_the_companies_lag_is_the_age_of_their_newest_event(deployment, pin):
     key = b.new_id()
     occurred_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 1000))
     deployment.send(b.tenant(id=key, at=occurred_at))
