@@ -253,6 +253,6 @@ def _reaching(source: str) -> Iterator[None]:
     except httpx2.HTTPStatusError as error:
         raise Outage(f"{source} answers {error.response.status_code}") from None
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise Outage(f"{source} is unavailable: {error or type(error).__name__}") from None
+        raise Outage(f"{source} is unavailable: {str(error) or type(error).__name__}") from None
     except (ValueError, TypeError, RecursionError):
         raise Outage(f"{source} does not answer with a JSON object") from None
