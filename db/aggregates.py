@@ -11,7 +11,17 @@ from msgspec import Struct
 from msgspec.json import encode
 from sqlalchemy import Connection
 
-from db.bulk import BATCH_BYTES, as_array, copy, load, run, text_array, try_lock_rows, uuid_array
+from db.bulk import (
+    BATCH_BYTES,
+    as_array,
+    as_table,
+    copy,
+    load,
+    run,
+    text_array,
+    try_lock_rows,
+    uuid_array,
+)
 from domain.events import AggregateType
 from domain.status import AggregateState
 
@@ -19,20 +29,14 @@ USUAL_BYTES = 2_048  # Smaller events count as this large, so that most states n
 
 States = dict[UUID, AggregateState]
 
-_COLUMNS = {
-    **{"id": "bytea", "type": "text", "state": "bytea"},
-    **{"awaiting": "bool", "restricted": "bool", "disputed_at": "timestamptz"},
-}
-
+_FLAGS = {"awaiting": "bool", "restricted": "bool", "disputed_at": "timestamptz"}
+_COLUMNS = {"id": "bytea", "type": "text", "state": "bytea", **_FLAGS}
+_CHANGED = {"id": "uuid", "state": "text", **_FLAGS}
 # Given `= :kind`, a planner without statistics may walk every row of that type.
-_UPDATE = """
+_UPDATE = f"""
     UPDATE sync.aggregates old SET (state, awaiting, restricted, disputed_at)
         = (CAST(new.state AS json), new.awaiting, new.restricted, new.disputed_at)
-    FROM (
-        SELECT unnest(:ids), unnest(:states), unnest(CAST(:awaiting AS bool[])),
-            unnest(CAST(:restricted AS bool[])), unnest(CAST(:at AS timestamptz[]))
-    ) new (id, state, awaiting, restricted, disputed_at)
-    WHERE old.id = new.id AND old.type IS NOT DISTINCT FROM :kind
+    FROM {as_table(_CHANGED)} WHERE old.id = new.id AND old.type IS NOT DISTINCT FROM :kind
 """
 
 
@@ -92,8 +96,8 @@ def save(
         copy(connection, "sync.aggregates", _COLUMNS, new)
     if changed:
         ids, _, texts, *others = zip(*changed, strict=True)
-        values = dict(zip(("awaiting", "restricted", "at"), map(as_array, others), strict=True))
-        run(connection, _UPDATE, kind=kind, ids=uuid_array(ids), states=text_array(texts), **values)
+        values = dict(zip(_FLAGS, map(as_array, others), strict=True))
+        run(connection, _UPDATE, kind=kind, id=uuid_array(ids), state=text_array(texts), **values)
 
 
 def batch_size(states: Iterable[AggregateState]) -> int:

@@ -90,15 +90,15 @@ def unnested(
 ) -> tuple[str, dict[str, bytes]]:
     """Return SQL for a table named `new` with these column types and rows, and its parameters."""
     columns = map(as_array, zip(*rows, strict=True))
-    table = _as_table(types, (f":{name}" for name in types))
-    return table, dict(zip(types, columns, strict=True))
+    return as_table(types), dict(zip(types, columns, strict=True))
 
 
-def _as_table(types: Mapping[str, str], arrays: Iterable[str], source: str = "") -> str:
+def as_table(types: Mapping[str, str], array: str = ":{name}", source: str = "") -> str:
+    """Return SQL for a table named `new`. `array` is the SQL for a column, by its name or its number."""
     # After FROM, `unnest` would first copy each array into a store of its own.
     columns = (
-        f"unnest(CAST({array} AS {kind}[])) AS {name}"
-        for array, (name, kind) in zip(arrays, types.items(), strict=True)
+        f"unnest(CAST({array.format(name=name, number=number)} AS {kind}[])) AS {name}"
+        for number, (name, kind) in enumerate(types.items(), 1)
     )
     return f"(SELECT {', '.join(columns)} {source}) new"
 
@@ -217,8 +217,7 @@ def write_quietly(
     `{new}` in the statement stands for the rows, as a table named `new`. Return how many it wrote.
     """
     # Without the subquery, the planner would copy all the data once for each column, and parse it too.
-    arrays = (f"arrays[{n + 1}]" for n in range(len(types)))
-    new = _as_table(types, arrays, "FROM (SELECT $1 AS arrays OFFSET 0) given")
+    new = as_table(types, "arrays[{number}]", "FROM (SELECT $1 AS arrays OFFSET 0) given")
     statement = _spelled(connection, statement.format(new=new))
     columns = text_array([_array_literal(column) for column in zip(*rows, strict=True)])
     query = "SELECT * FROM sync.write_quietly(:statement, :columns)"

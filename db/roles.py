@@ -84,22 +84,16 @@ def _row(role: Role) -> tuple[object, ...]:
 
 
 def users_with_revoked_roles(
-    connection: Connection,
-    since: datetime,
-    until: datetime,
-    only: Collection[UUID],
-    after: UUID,
-    limit: int,
+    connection: Connection, since: datetime, only: Collection[UUID]
 ) -> list[UUID]:
-    """Return a page of the users from whom the sync has taken a role between those times."""
+    """Return the users from whom the sync has taken a role since that time."""
     query = f"""
         SELECT DISTINCT user_id FROM identity.role_assignments
-        WHERE sync_revoked_by = '{SYSTEM}' AND revoked_at BETWEEN :since AND :until AND user_id > :after
+        WHERE sync_revoked_by = '{SYSTEM}' AND revoked_at >= :since
             {"AND user_id = ANY(:only)" if only else ""}
-        ORDER BY user_id LIMIT :limit
+        ORDER BY user_id
     """
-    values = {"since": since, "until": until, "after": after, "limit": limit}
-    return [key for (key,) in fetch(connection, query, only=as_array(only), **values)]
+    return [key for (key,) in fetch(connection, query, since=since, only=as_array(only))]
 
 
 def assignments(connection: Connection, ids: Collection[UUID]) -> dict[UUID, list[Assignment]]:

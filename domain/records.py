@@ -72,6 +72,10 @@ class Record(Struct, frozen=True, gc=False, array_like=True, omit_defaults=True)
         """Return the record with only its key and its place, for an erasure."""
         return replace(self, value=b"", headers=(), decoded=None)
 
+    @property
+    def is_emptied(self) -> bool:
+        return self == self.emptied()
+
     def pack(self) -> bytes:
         return msgpack.encode(self)
 

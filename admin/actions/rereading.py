@@ -24,7 +24,7 @@ def read_again(connection: Connection, letters: list[Entry], body: bytes | None)
         corrected = record if body is None else replace(record, value=body, decoded=None)
         new = read(corrected, letter.origin, "correction")
         entry = replace(new.entry, first_id=letter.arrival)
-        if body is None and record == record.emptied():  # Only the letter still knows whose it is.
+        if body is None and record.is_emptied:  # Only the letter still knows whose it is.
             entry = replace(entry, event=letter.event, key=letter.key)
         arrivals.append(Arrival(new.record, entry))
     arrivals = intake.with_keys_settled(connection, arrivals)

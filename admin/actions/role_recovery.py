@@ -17,7 +17,6 @@ from db.errors import Locked
 from db.reports.mass_change import standing_of_users
 from domain.changes import row_changes
 from domain.entities import Role, RoleChange, User
-from domain.events import NIL
 from domain.role_recovery import Assignment, restoration
 from domain.status import ARCHIVED
 from tasks import republishing
@@ -43,8 +42,7 @@ class RestoreRoles(Action[Restoration]):
     def targets(self, connection: Connection) -> Sequence[UUID]:
         if unknown := set(self.ids) - USERS.existing(connection, self.ids):
             raise NotFound(f"no user has the id {min(unknown)}, so nothing was changed")
-        ever = datetime.max.replace(tzinfo=UTC)
-        return roles.users_with_revoked_roles(connection, self.since, ever, self.ids, NIL, 2**31)
+        return roles.users_with_revoked_roles(connection, self.since, self.ids)
 
     def look(self, connection: Connection, keys: Sequence[UUID], lock: bool) -> list[Step]:
         if lock and USERS.try_lock(connection, keys)[1]:

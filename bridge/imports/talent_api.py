@@ -5,9 +5,10 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 
 import httpx2
+from urllib3 import Retry
+from urllib3.exceptions import InvalidHeader
 
 from domain.events import AggregateType
 from domain.records import Record
@@ -122,9 +123,6 @@ def _get(client: httpx2.Client, endpoint: str, query: dict[str, str | int]) -> b
 
 def _retry_after(response: httpx2.Response) -> float:
     """Return how many seconds the answer asks us to wait, or 0."""
-    asked: str = response.headers.get("Retry-After", "")
-    with suppress(ValueError, OverflowError):
-        if asked.isdigit():
-            return int(asked)
-        return max(0, parsedate_to_datetime(asked).timestamp() - time.time())
+    with suppress(InvalidHeader, ValueError):
+        return Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
     return 0
