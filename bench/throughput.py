@@ -90,19 +90,15 @@ def crowding(stack: Stack) -> Figures:
         with running(stack) as system:
             system.add_companies()
             began = system.start_on(workloads.user(0, version) for version in range(1, count + 1))
-            figures[f"one_aggregate_{count}"] = (
-                system.wait_for_messages(COMPANIES + count + 1) - began
-            )
+            ended = system.wait_for_messages(COMPANIES + count + 1)
+            figures[f"one_aggregate_{count}"] = ended - began
             assert system.db.value("SELECT version FROM identity.users") == count
             namesakes = list(workloads.companies(COMPANIES + count, "Квартал"))[COMPANIES:]
             began = system.start_on(namesakes)
-            figures[f"one_name_{count}"] = (
-                system.wait_for_messages(COMPANIES + 2 * count + 1) - began
-            )
-            assert (
-                system.db.value("SELECT count(DISTINCT slug) FROM identity.companies")
-                == COMPANIES + count
-            )
+            ended = system.wait_for_messages(COMPANIES + 2 * count + 1)
+            figures[f"one_name_{count}"] = ended - began
+            slugs = system.db.value("SELECT count(DISTINCT slug) FROM identity.companies")
+            assert slugs == COMPANIES + count
     return figures
 
 

@@ -68,10 +68,8 @@ def first_records(
         ) stored
         ORDER BY id DESC
     """
-    owners, keys = (
-        as_array([each[0] for each in identities]),
-        as_array([each[1] for each in identities]),
-    )
+    owners = as_array([owner for owner, _ in identities])
+    keys = as_array([key for _, key in identities])
     rows = fetch(connection, query, owners=owners, keys=keys) if identities else ()
     return {(owner, key): FirstRecord(*first) for owner, key, *first in rows}
 
@@ -213,7 +211,7 @@ def put_off(
         ), queued AS ({moves[0]}), aside AS ({moves[1]})
         TABLE due
     """
-    rows = (
-        fetch(connection, statement, kind=kind, ids=as_array(ids), seconds=seconds) if ids else ()
-    )
+    if not ids:
+        return set()
+    rows = fetch(connection, statement, kind=kind, ids=as_array(ids), seconds=seconds)
     return {key for (key,) in rows}

@@ -34,11 +34,9 @@ class Unsent(msgspec.Struct, frozen=True, gc=False):
 
 def add(connection: Connection, messages: Sequence[Message]) -> None:
     """Add messages. Hold each entity's row lock: that is what puts one key's ids in Version order."""
-    rows = (
-        (key, *astuple(each)) for key, each in zip(new_ids(len(messages)), messages, strict=True)
-    )
+    with_ids = zip(new_ids(len(messages)), map(astuple, messages), strict=True)
     if messages:
-        copy(connection, "identity.outbox", _COLUMNS, rows)
+        copy(connection, "identity.outbox", _COLUMNS, ((key, *row) for key, row in with_ids))
 
 
 def unsent(connection: Connection, limit: int) -> list[Unsent]:

@@ -39,11 +39,8 @@ def find_repeats(entries: Iterable[Entry], seen: dict[Identity, FirstRecord]) ->
 
 def identities_of_repeat(entry: Entry, fingerprint: UUID) -> tuple[Identity, Identity]:
     """Return what a repeat may be stored under: its fingerprint, or its EventId plus its Version."""
-    event = entry.event
-    return (event.aggregate_id, fingerprint), (
-        event.aggregate_id,
-        uuid5(event.id, str(event.version)),
-    )
+    event, owner = entry.event, entry.event.aggregate_id
+    return (owner, fingerprint), (owner, uuid5(event.id, str(event.version)))
 
 
 def mark_repeat(entry: Entry, fingerprint: UUID, seen: dict[Identity, FirstRecord]) -> Entry | None:

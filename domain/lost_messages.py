@@ -67,9 +67,7 @@ def read(value: bytes, own_status: str | None) -> Published | None:
     payload, kind = envelope.payload, aggregate_type_of(envelope.event_type)
     key = payload.user_id if kind == "User" else payload.company_id
     status = BLOCK_EVENTS.get(envelope.event_type, payload.status)
-    if key in (None, NIL) or not (
-        key and status and status.isalpha() and 0 < payload.version < 2**63
-    ):
+    if not (key and key != NIL and status and status.isalpha() and 0 < payload.version < 2**63):
         return None
     names = payload.name.values() if isinstance(payload.name, dict) else [payload.name]
     is_blank = all(each is None for each in (*names, payload.phone_number, payload.email))
@@ -97,9 +95,8 @@ def status_to_impose(
         strictness = _strictness(lost.own_status)
     else:
         return None
-    return (
-        ARCHIVED if strictness == 2 else "Blocked" if lost.aggregate_type == "User" else "Suspended"
-    )
+    blocked = "Blocked" if lost.aggregate_type == "User" else "Suspended"
+    return ARCHIVED if strictness == _strictness(ARCHIVED) else blocked
 
 
 def _strictness(status: str | None) -> int:

@@ -149,10 +149,9 @@ def _describe(
         own = [replace(named[one.external_id], note=words.get(each.id)) for one in subject_of(each)]
         story = IncidentStory(**vars(each), people=own)
         if each.kind == "MASS_CHANGE" and not each.closed_at:
-            everyone = (
-                in_mass_change().read(connection, None, most_people).items if most_people else []
-            )
+            if most_people:
+                own = in_mass_change().read(connection, None, most_people).items
             began_at, counts = mass_change.began_at(connection), mass_change.counts(connection)
-            story = replace(story, people=everyone, began_at=began_at, by_effect=counts)
+            story = replace(story, people=own, began_at=began_at, by_effect=counts)
         stories.append(story)
     return stories

@@ -52,9 +52,9 @@ def _cell(value: object) -> str:
     """Return a value as text that no spreadsheet runs as a formula, even one that splits at semicolons."""
     if isinstance(value, datetime):
         return value.isoformat()
-    text = (
-        " ".join(value) if isinstance(value, list | tuple) else "" if value is None else str(value)
-    )
+    if isinstance(value, list | tuple):
+        value = " ".join(value)
+    text = "" if value is None else str(value)
     text = "".join(each if each.isprintable() else " " for each in text)
     return ";".join(
         f"'{each}" if each.lstrip(' "')[:1] in (*"=+-@",) else each for each in text.split(";")

@@ -129,7 +129,7 @@ def bring_up_to_date(
         notes += _describe_replicas(connection, pin, options)
     if options.dry_run:
         notes += [f"Would create the missing tables of the schema {part.schema}." for part in new]
-        return notes + ["Would record the new COLUMNS and STAMPS."] * is_remapped
+        return [*notes, "Would record the new COLUMNS and STAMPS."] if is_remapped else notes
 
     _lock(connection, plan.changes)
     _create(connection, new, stamp=revision is None)
@@ -159,9 +159,8 @@ def _refuse_problems(
     """Raise a Failure that lists the plan's problems, and the subscribers that its changes would stop."""
     problems = list(plan.problems)
     ours = {name for part in (*_IDENTITY, ops.metadata) for name in part.tables}
-    for name, table, listed in (
-        [] if options.subscribers_ready else catalog.publications(connection)
-    ):
+    publications = [] if options.subscribers_ready else catalog.publications(connection)
+    for name, table, listed in publications:
         needed = "".join(
             f"\n      {each.statement};"
             for each in plan.changes

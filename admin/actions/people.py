@@ -114,8 +114,12 @@ def _describe(connection: Connection, found: Sequence[Found]) -> list[Match]:
         name = value("name") or " ".join(filter(None, (value("first_name"), value("last_name"))))
         employer = employers.get(value("company_id") or NIL)
         return Match(
-            *(each.aggregate_type, each.id, each.matched_by, each.is_exact, name or None),
-            *(value("type"), value("status"), value("inn"), value("company_id")),
+            aggregate_type=each.aggregate_type,
+            id=each.id,
+            matched_by=each.matched_by,
+            exact=each.is_exact,
+            name=name or None,
+            **{field: value(field) for field in ("type", "status", "inn", "company_id")},
             company_name=employer.name if employer else None,
             code=causes.get(each.id),
         )

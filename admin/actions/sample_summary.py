@@ -52,10 +52,9 @@ class SampleSummary:
         aggregate = guesses.aggregate_type(name) or record.aggregate_type
         kind = guesses.kind(bare_name)
         self.event_types[self.shown(name)] += 1
-        self.meanings[self.shown(name)] = (
-            f"{aggregate}{kind}Event" if aggregate and kind else NO_GUESS
-        )
-        return (aggregate, kind) if aggregate and kind else None
+        meaning = (aggregate, kind) if aggregate and kind else None
+        self.meanings[self.shown(name)] = f"{aggregate}{kind}Event" if meaning else NO_GUESS
+        return meaning
 
     def _add_payload(self, meaning: Meaning, payload: object) -> None:
         aggregate, kind = meaning
@@ -66,9 +65,8 @@ class SampleSummary:
             unknown = [path for path in mismatch.unknown if _MASK not in path]
             for field in (each for each in fields if each in mismatch.absent):
                 paths = self.paths[aggregate, field]
-                paths += [
-                    p for p in guesses.paths_of(aggregate, field, unknown)[:1] if p not in paths
-                ]
+                likeliest = guesses.paths_of(aggregate, field, unknown)[:1]
+                paths += [each for each in likeliest if each not in paths]
         if kind == "Upserted":
             self.came.setdefault(aggregate, set()).update(f for f in fields if fold(f) in found)
             for field in {"Status", "Type"}.intersection(fields):
@@ -129,13 +127,8 @@ class SampleSummary:
             if value != _MASK:
                 setting = "enum_numbers" if SMALL_NUMBER.fullmatch(value) else "enum_names"
                 meant = guesses.enum_value(field, value) if setting == "enum_names" else NO_GUESS
-                guess(
-                    setting,
-                    settings[setting].setdefault(field, {}),
-                    value,
-                    meant,
-                    f"{field} {value}",
-                )
+                entries = settings[setting].setdefault(field, {})
+                guess(setting, entries, value, meant, f"{field} {value}")
         for (kind, field), paths in self.paths.items():
             if paths:
                 entries = settings["fields"].setdefault(kind, {})

@@ -85,9 +85,8 @@ def status() -> Status:
     for kind, count in sorted(open_incidents.items()):
         faults.append(Finding("incidents", f"{counted(count, f'open {kind} incident')}."))
     if count := backlog.possible_blocks:
-        text = (
-            f"{counted(count, 'dead letter')} may hide a block, so someone may still have access."
-        )
+        letters = counted(count, "dead letter")
+        text = f"{letters} may hide a block, so someone may still have access."
         faults.append(Finding("possible_blocks", text))
     return Status(
         **asdict(backlog),

@@ -1,5 +1,6 @@
 """Defines the `dlq` commands."""
 
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -50,9 +51,7 @@ def list_letters(
 
     if_none = f"No open dead letters{' of that kind' if code or possible_blocks else ''}."
     if letters := start_listing(dead_letters.listed(code, possible_blocks), as_json, if_none):
-        rows = (
-            (one.id, one.dead_at, one.aggregate_type, one.external_id, one.error) for one in letters
-        )
+        rows = map(attrgetter("id", "dead_at", "aggregate_type", "external_id", "error"), letters)
         table(("ID", "SINCE", "TYPE", "EXTERNAL ID", "ERROR"), rows)
 
 

@@ -29,10 +29,7 @@ router = operator_router()
 Given = dict[str, str]
 
 MOST_SHOWN = 200  # Of each list of people. The page counts them all, and the CSV names them all.
-MOST_AT_ONCE = (
-    500  # With more targets, the page shows the first people, and then asks for the rest.
-)
-
+MOST_AT_ONCE = 500  # With more targets, the page opens with the first people only.
 _FIELDS = ("id", "code", "all", "kind", "holder", "since", "ids")
 _TICKS = {
     Erase.name: "I understand that this cannot be undone",

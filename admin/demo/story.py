@@ -123,9 +123,8 @@ def _a_phone_conflict(stage: Stage) -> None:
         _SYNC_STATE, "sync_state=Conflict  last_error=IDENTITY_SYNC_PHONE_CONFLICT", id=NEWCOMER
     )
     stage.expect_row(_TICKET, "care_ticket=Open", id=NEWCOMER)
-    letter = str(stage.sql("SELECT id FROM sync.set_aside WHERE state = 'dead'")).removeprefix(
-        "id="
-    )
+    row = stage.sql("SELECT id FROM sync.set_aside WHERE state = 'dead'")
+    letter = str(row).removeprefix("id=")
     stage.operator_runs("conflicts", "take-number", letter, "--reason", "care called the number")
     stage.expect_row(_SYNC_STATE, "sync_state=Synced  last_error=None", id=NEWCOMER)
     stage.expect_row(_TICKET, "care_ticket=Closed", id=NEWCOMER)

@@ -1,11 +1,13 @@
 """What an operator does about a contradiction: accept Talent's last word, or refuse it."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from domain.companies import CompanyReplica
 from domain.entities import Entity, User
 from domain.entries import Entry, SetAside
-from domain.events import NO_VERSION, STATUS_EVENTS, Aggregate, Code, Event
+from domain.events import NO_VERSION, STATUS_EVENTS, Aggregate, Code, Event, TalentStatus
 from domain.safeguards.contradictions import (
     BLOCK,
     DELETION,
@@ -51,11 +53,9 @@ def accepted_entry(aggregate: Aggregate, state: AggregateState, row: Entity | No
     newest = last_word(state, BLOCK)  # Every event speaks of this matter.
     if newest is None or BLOCK in newest.excuses:
         newest = next(iter(wrong.values()))
-    status = newest.status if wrong.keys() - {FIELDS} else state.talent_status
-    if DELETION in wrong and wrong[DELETION].status in ("Deleted", None):
-        status = wrong[DELETION].status
+    status = _status(wrong, newest, state)
     snapshot = _snapshot(wrong.get(FIELDS) or wrong.get(DELETION) or newest, row, state)
-    said = snapshot or newest.event or Event("Ignored", *aggregate)
+    said = snapshot or newest.event or Event("Ignored", *aggregate)  # It lends its id and time.
     event = replace(
         snapshot or Event(STATUS_EVENTS[status or state.talent_status], *aggregate),
         id=said.id if said.id.int else state.event_id or aggregate[1],
@@ -65,6 +65,15 @@ def accepted_entry(aggregate: Aggregate, state: AggregateState, row: Entity | No
         status=status if snapshot else status or state.talent_status,
     )
     return Entry(event, authority="accepted", first_id=_last_arrival(state))
+
+
+def _status(
+    wrong: Mapping[str, Heard], newest: Heard, state: AggregateState
+) -> TalentStatus | None:
+    """Return the status to accept, or None if it is unreadable. PIN differs from the `wrong` words."""
+    if DELETION in wrong and wrong[DELETION].status in ("Deleted", None):
+        return wrong[DELETION].status
+    return state.talent_status if wrong.keys() == {FIELDS} else newest.status
 
 
 def _snapshot(word: Heard, row: Entity | None, state: AggregateState) -> Event | None:

@@ -170,19 +170,24 @@ def _with_entry(
 
     kept = []
     for old in heard:
-        old = replace(old, word_in=_less(old.word_in, word_in))
-        if is_newest and (old.origin != "import" or old.time < entry.timestamp):
-            old = replace(old, excuses=_less(old.excuses, word_in))
-        is_mark = old.origin == "kafka" and not (old.word_in or old.excuses)
-        is_outranked = word_in and old.version > new.version and old.time < new.time
-        if is_outranked and old.origin == "kafka" and not old.word_in:
-            # Its Version was wrong. An excuse keeps that, to know a repeat, but makes nothing old news.
-            old = replace(old, time=0) if old.excuses else replace(old, version=new.version)
-        still_counts = old.word_in or old.excuses or (is_mark and not _covers(new, old))
-        if still_counts and old.arrival != new.arrival:
-            kept.append(old)
+        # Kafka's newest event ends the excuses before it, and those of an import that it follows.
+        ends_excuses = is_newest and (old.origin != "import" or old.time < entry.timestamp)
+        if old.arrival != new.arrival and (left := _what_is_left(old, new, ends_excuses)):
+            kept.append(left)
     too_many = [each for each in kept if not each.word_in][:-_MOST_KEPT]
     return (*(each for each in kept if each not in too_many), new)
+
+
+def _what_is_left(old: Heard, new: Heard, ends_excuses: bool) -> Heard | None:
+    """Return an earlier entry less the matters that `new` has taken over, or None if it no longer counts."""
+    excuses = _less(old.excuses, new.word_in) if ends_excuses else old.excuses
+    old = replace(old, word_in=_less(old.word_in, new.word_in), excuses=excuses)
+    if old.word_in or old.origin != "kafka":
+        return old if old.word_in or old.excuses else None
+    if new.word_in and old.version > new.version and old.time < new.time:
+        # Its Version was wrong. An excuse keeps that, to know a repeat, but makes nothing old news.
+        old = replace(old, time=0) if old.excuses else replace(old, version=new.version)
+    return old if old.excuses or not _covers(new, old) else None
 
 
 def _says_something(outcome: Outcome, state: AggregateState) -> bool:
@@ -195,9 +200,8 @@ def _says_something(outcome: Outcome, state: AggregateState) -> bool:
         return entry.state != "skipped" and not state.contradicted
     if entry.authority == "accepted":
         return entry.is_open
-    is_redelivery = (
-        entry.repeat and not entry.reuses_id and outcome.reason in ("duplicate", "erased")
-    )
+    is_same_event = entry.repeat and not entry.reuses_id
+    is_redelivery = is_same_event and outcome.reason in ("duplicate", "erased")
     return not (is_redelivery or (entry.state, entry.authority) == ("skipped", "reread"))
 
 

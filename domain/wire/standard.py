@@ -72,6 +72,5 @@ def user_snapshot(value: bytes, region: str, traceparent: str | None) -> Event |
         )
     except (msgspec.MsgspecError, ValueError, Flawed):
         return None
-    return (
-        event if event.id.int and user.id.int and user.tenant_id.int and fields.last_name else None
-    )
+    has_ids = event.id.int and user.id.int and user.tenant_id.int
+    return event if has_ids and fields.last_name else None
