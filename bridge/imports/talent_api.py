@@ -123,6 +123,6 @@ def _get(client: httpx2.Client, endpoint: str, query: dict[str, str | int]) -> b
 
 def _retry_after(response: httpx2.Response) -> float:
     """Return how many seconds the answer asks us to wait, or 0."""
-    with suppress(InvalidHeader, ValueError):
+    with suppress(InvalidHeader, ValueError, OverflowError):
         return Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
     return 0

@@ -109,7 +109,7 @@ def backlog(connection: Connection) -> Backlog:
 
 
 def lag_seconds(connection: Connection) -> float:
-    """Return the age of the oldest pending or unsent event. Unlike `backlog`, it reads only a few rows."""
+    """Return the longest wait of an event that is first in line. Unlike `backlog`, it reads a few rows."""
     firsts = [
         *(
             f"SELECT received_at FROM sync.queue WHERE {lane} AND {queue.ABOVE_FLOOR}"

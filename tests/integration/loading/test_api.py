@@ -62,6 +62,13 @@ def test_429_5xx_and_a_timeout_are_retried_after_the_time_asked(fetch, talent, s
     assert (ran.code, "tenants 1" in ran.out) == (0, True)
 
 
+@pytest.mark.parametrize("time_asked", ["soon", f"Wed, {'9' * 400} Oct 2015 07:28:00 GMT"])
+def test_an_unreadable_retry_after_is_retried_like_none(fetch, talent, time_asked):
+    talent.serve(tenants=[(429, {"Retry-After": time_asked}), page(TENANT)])
+    ran = fetch("--dry-run")
+    assert (ran.code, "tenants 1" in ran.out) == (0, True)
+
+
 def test_retries_are_bounded_and_what_came_before_is_kept(fetch, talent, pin):
     talent.serve(tenants=[page(TENANT)], users=[(500, SOON)])
     ran = fetch()
