@@ -37,10 +37,10 @@ def unchanged_since(
 
 def live_replicas(
     connection: Connection, kind: AggregateType, only: Collection[UUID], after: UUID, limit: int
-) -> dict[UUID, int | None]:
-    """Return a page of Talent's replicas that are not Archived, each with its `replica_version`."""
+) -> dict[bytes, int | None]:
+    """Return the `replica_version` of a page of Talent's replicas, less the Archived, by their ids' bytes."""
     query = f"""
-        SELECT id, replica_version FROM {of_type(kind).name}
+        SELECT uuid_send(id), replica_version FROM {of_type(kind).name}
         WHERE id > :after AND sync_source = '{SYNC_SOURCE}' AND status <> 'Archived'
             {"AND id = ANY(:only)" if only else ""}
         ORDER BY id LIMIT :limit

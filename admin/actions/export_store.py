@@ -4,7 +4,8 @@ A million items would not fit in memory, and a temporary table would not survive
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from uuid import UUID
 
 from msgspec import Struct, json
@@ -75,12 +76,22 @@ class ExportStore:
     def pages(self, kind: AggregateType) -> Iterator[dict[UUID, list[Item]]]:
         """Yield the readable items by aggregate, in the order in which the export first names each."""
         self._file.execute("CREATE INDEX IF NOT EXISTS by_aggregate ON items (kind, id)")
-        query = """
-            SELECT '[' || group_concat(item) || ']' FROM items WHERE kind = ? AND item IS NOT NULL
-            GROUP BY id ORDER BY min(number)
+        readable = "kind = :kind AND item IS NOT NULL"
+        # Most aggregates have one item. Grouping only the others spares a sort of the whole export.
+        query = f"""
+            WITH repeated AS (
+                SELECT id, min(number) AS start FROM items WHERE {readable} AND id IN (
+                    SELECT id FROM items WHERE kind = :kind GROUP BY id HAVING count(*) > 1
+                ) GROUP BY id
+            )
+            SELECT CAST('[' || CASE WHEN start IS NULL THEN item ELSE (
+                SELECT group_concat(item) FROM items WHERE {readable} AND id = repeated.id
+            ) END || ']' AS blob)
+            FROM items NOT INDEXED LEFT JOIN repeated USING (id)
+            WHERE {readable} AND number = coalesce(start, number) ORDER BY number
         """
         page, size = {}, 0
-        for (text,) in self._file.execute(query, (kind,)):
+        for (text,) in self._file.execute(query, {"kind": kind}):
             items = _ITEMS.decode(text)
             page[items[0].event.aggregate_id], size = items, size + len(text)
             if len(page) == BATCH_SIZE or size >= BATCH_BYTES:
@@ -89,18 +100,17 @@ class ExportStore:
         if page:
             yield page
 
+    @cached_property
     def shared_numbers(self) -> set[str]:
-        """Return the phone numbers that the export gives to more than one user."""
+        """Return the phone numbers that the export gives to more than one user. Ask after the last `add`."""
         query = "SELECT phone FROM items WHERE phone IS NOT NULL GROUP BY phone HAVING min(id) < max(id)"
         return {phone for (phone,) in self._file.execute(query)}
 
-    def lacks(self, kind: AggregateType, ids: Iterable[UUID]) -> list[UUID]:
+    def lacks(self, kind: AggregateType, ids: Collection[bytes]) -> set[bytes]:
         """Return those of the aggregates that no item names, not even an unreadable one."""
-        unseen = {key.bytes: key for key in ids}
         query = "SELECT id FROM items WHERE kind = ? AND id BETWEEN ? AND ?"
-        for (seen,) in self._file.execute(query, (kind, min(unseen), max(unseen))):
-            unseen.pop(seen, None)
-        return list(unseen.values())
+        rows = self._file.execute(query, (kind, min(ids), max(ids)))
+        return set(ids) - {seen for (seen,) in rows}
 
     def add_differences(self, differences: Iterable[Difference]) -> None:
         statement = """

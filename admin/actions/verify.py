@@ -87,11 +87,9 @@ class Comparison:
 
     def differences(self) -> Iterator[Difference]:
         """Yield the differences, and record the run if it covered everyone. Call after the last `add`."""
-        shared_numbers = self._store.shared_numbers()
         for kind in AGGREGATE_TYPES:
             for page in self._pages(kind):
                 self._store.add_differences(self._compare(kind, page))
-                self._preview.forget_numbers_but(shared_numbers)
             self._add_absent(kind)
         for key, effects in self._preview.finish():
             self._waiting[key].effects = effects
@@ -169,6 +167,7 @@ class Comparison:
         if entries:
             with self._reading() as connection:
                 effects = self._preview.add(connection, kind, entries, page.rows, page.states)
+            self._preview.forget_numbers_but(self._store.shared_numbers)
         for key in entries:
             if key not in found and effects.get(key, True):
                 versions = (tried[key][-1].event.version, page.rows[key].replica_version)
@@ -198,9 +197,9 @@ class Comparison:
                 return
             absent = self._store.lacks(kind, live)
             self._store.add_differences(
-                Difference("absent", kind, it, None, live[it]) for it in absent
+                Difference("absent", kind, UUID(bytes=it), None, live[it]) for it in absent
             )
-            after = next(reversed(live))
+            after = UUID(bytes=max(live))
 
     def _record(self) -> None:
         try:

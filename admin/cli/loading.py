@@ -197,7 +197,7 @@ def _open_export(
     file: str | None, url: str | None, allow_http: bool, needs_database: bool = True
 ) -> Iterator[tuple["Export", Callable[[int], None]]]:
     """Open the file or the API. Yield the export, and a function that updates its progress bar."""
-    from bridge.imports import files, talent_api
+    from bridge.imports import files
     from bridge.imports.export import Export
 
     if (file is None) == (url is None):
@@ -206,6 +206,8 @@ def _open_export(
         bar = stack.enter_context(_progress_bar())
         task = bar.add_task("Reading", total=None)
         if url is not None:
+            from bridge.imports import talent_api
+
             name = talent_api.checked_url(url, allow_http)
             records = talent_api.records(name)
         else:
