@@ -53,7 +53,9 @@ class Publisher:
 
     def __init__(self) -> None:
         self._producer: Producer | None = None
-        self._has_checked_topics = False
+        self._topic_ids: dict[
+            str, str
+        ] = {}  # As they were when the producer first used each topic.
         self._errors = kafka.Errors()
         self._request_bytes = REQUEST_BYTES
         self._too_large: dict[str, tuple[int, float]] = {}  # By topic: a refused size, and when.
@@ -65,7 +67,7 @@ class Publisher:
         """Make the producer if there is none. Call this early: it takes half a second to get its id."""
         if self._producer is None:
             self._producer = kafka.producer(self._errors, self._request_bytes)
-            self._has_checked_topics = False
+            self._topic_ids = {}
         return self._producer
 
     def publish(
@@ -87,10 +89,9 @@ class Publisher:
         routes = {kind: topic_of(kind, topics) for kind in {row.event_type for row in rows}}
         routed = [(routes[row.event_type], row) for row in rows]
         producer = self.connect()
-        if not self._has_checked_topics:
+        if unchecked := set(routes.values()) - self._topic_ids.keys():
             # After a failure nothing is sent until all of it can be, so an outage repeats nothing.
-            _require_topics(set(routes.values()))
-            self._has_checked_topics = True
+            self._topic_ids |= _require_topics(unchecked)
         # No user is sent before Kafka has acknowledged the company.
         companies_topic = topics.pin_companies_topic
         for companies in (True, False):
@@ -145,7 +146,10 @@ class Publisher:
                 continue
             if (last := self._errors.last) and last.code() == KafkaError._AUTHENTICATION:
                 raise kafka.outage(last)  # A new producer gets the password that is set now.
-            _require_topics(topics)
+            for topic, topic_id in _require_topics(topics).items():
+                # librdkafka takes a new topic's lower leader epoch for old news, and keeps the old leader.
+                if kafka.is_another_topic(topic_id, self._topic_ids[topic]):
+                    raise Outage(f"the Kafka topic {topic} was made anew, and needs a new producer")
             if time.monotonic() - heard_at > PATIENCE_SECONDS:
                 raise Outage(
                     "Kafka answers, and acknowledges nothing: check min.insync.replicas and the quota"
@@ -189,9 +193,10 @@ class Publisher:
         )
 
 
-def _require_topics(topics: set[str]) -> None:
-    """Raise unless the topics can be reached. It uses a new client, since a quota silences the producer."""
+def _require_topics(topics: set[str]) -> dict[str, str]:
+    """Return the topics' ids, or raise an Outage. A new client asks, as a quota silences the producer."""
     errors = kafka.Errors()
     admin = kafka.admin(errors)
     for topic in sorted(topics):
         kafka.require_topic(admin, errors, topic)
+    return kafka.topic_ids(admin, topics)

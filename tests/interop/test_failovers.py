@@ -12,7 +12,7 @@ from tests.support import builders as b
 from tests.support.deployment import Deployment
 from tests.support.failovers import FAILOVERS, replicated_servers, wait_for_the_standby
 from tests.support.pin import Pin
-from tests.support.rig import BRIEF, ROLES, Rig
+from tests.support.rig import BRIEF, PATIENCE_SECONDS, ROLES, Rig
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
@@ -108,6 +108,37 @@ def test_records_that_refill_a_log_after_an_unclean_election_are_read_and_are_a_
             [gap] = Pin(each.db).incidents()
             assert gap["kind"] == "GAP"
             assert "cut back to 5 after it had been read up to 8" in gap["detail"]
+
+
+def test_the_relay_follows_a_topic_that_was_made_anew_on_another_broker(deployment):
+    """An election raises the leader epoch, and the new topic starts again below it."""
+    pin, cluster, topic = Pin(deployment.db), deployment.kafka, deployment.topics.pin_users_topic
+
+    def leader():
+        with suppress(KafkaException, KeyError):
+            found = cluster.admin().list_topics(topic, timeout=5).topics[topic]
+            return found.partitions[0].leader
+
+    def make_anew(*nodes):
+        admin = cluster.admin()
+        admin.delete_topics([topic])[topic].result()
+        admin.create_topics([NewTopic(topic, 1, replica_assignment=[list(nodes)])])[topic].result()
+        wait_for(lambda: leader() == nodes[0])
+
+    make_anew(1, 2, 3)
+    cluster.node(1).stop()
+    cluster.node(1).start()
+    deployment.start("worker", "beat", worker_concurrency=1)
+    pin.add_investor()
+    pin.set_user_status(b.INVESTOR, "Invited")
+    wait_for(pin.quiet)
+
+    make_anew(3, 1)
+    pin.set_user_status(b.INVESTOR, "Blocked")
+
+    wait_for(pin.quiet, PATIENCE_SECONDS)
+    assert json.loads(deployment.published(topic)[-1].value)["Payload"]["Status"] == "Blocked"
+    assert "acknowledges nothing" not in deployment.logs("worker")
 
 
 def test_the_operators_commands_and_flower_work_on_the_replicated_servers(deployment):
