@@ -53,9 +53,7 @@ class Publisher:
 
     def __init__(self) -> None:
         self._producer: Producer | None = None
-        self._topic_ids: dict[
-            str, str
-        ] = {}  # As they were when the producer first used each topic.
+        self._topic_ids: dict[str, str] = {}  # As the present producer first found them.
         self._errors = kafka.Errors()
         self._request_bytes = REQUEST_BYTES
         self._too_large: dict[str, tuple[int, float]] = {}  # By topic: a refused size, and when.
