@@ -1,5 +1,6 @@
 """Faults that need a deployment of their own."""
 
+import pytest
 from confluent_kafka import TopicPartition
 
 from consumer.positions import PositionTracker
@@ -11,6 +12,8 @@ from tests.support import stored
 from tests.support.injections import reset_the_offsets_to_zero
 from tests.support.rig import ROLES
 from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def outages(deployment, role):

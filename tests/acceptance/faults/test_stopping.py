@@ -10,7 +10,7 @@ from tests.support import stored
 from tests.support.rig import ROLES
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.usefixtures("new_interpreters")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("new_interpreters")]
 
 DEAF_TO_SIGNALS = """
 from confluent_kafka import Producer

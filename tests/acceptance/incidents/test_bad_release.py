@@ -5,6 +5,8 @@ import pytest
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 STANDING = """
     SELECT id::text, status, phone_number, ARRAY(
         SELECT role || ' ' || coalesce(scope_id::text, '') FROM identity.role_assignments

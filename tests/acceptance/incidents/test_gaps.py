@@ -9,6 +9,8 @@ from tests.support import broker, stored
 from tests.support import builders as b
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def new_users(count):
     return [b.user(id=b.new_id(), PhoneNumber=None) for _ in range(count)]

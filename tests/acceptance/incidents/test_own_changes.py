@@ -17,6 +17,8 @@ from tests.support.backups import back_up, restore
 from tests.support.rig import RAISED
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 # The users of the first test, each named for what happens to it after the backup.
 NAMES = (
     "pin",
@@ -156,7 +158,6 @@ def test_an_incident_is_logged_only_once_it_has_been_committed(database, capsys)
     assert json.loads(capsys.readouterr().err)["detail"] == "committed"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("keeps_running", [False, True])
 def test_a_worker_without_a_bridge_sends_none_of_a_backups_rows_that_pin_has_outdated(
     deployment, pin, keeps_running
@@ -200,7 +201,6 @@ def test_a_worker_without_a_bridge_sends_none_of_a_backups_rows_that_pin_has_out
     assert pin.incidents() == []
 
 
-@pytest.mark.slow
 def test_another_databases_messages_on_pins_topics_show_no_restore(deployment, pin):
     def pin_sets(status):
         pin.set_user_status(b.INVESTOR, status)
@@ -218,7 +218,6 @@ def test_another_databases_messages_on_pins_topics_show_no_restore(deployment, p
     assert pin.incidents() == []
 
 
-@pytest.mark.slow
 def test_a_restart_is_no_restore_though_a_relay_died_before_it_noted_what_it_had_sent(
     deployment, pin
 ):

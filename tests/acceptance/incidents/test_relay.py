@@ -12,6 +12,8 @@ from tests.support.pin import Pin
 from tests.support.processes import running
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def insert(deployment, count, size, keys=(b.INVESTOR,)):
     """Write to the outbox as other PIN code would. Each row's Version is its place among them all."""

@@ -9,6 +9,8 @@ from tests.support.backups import back_up, restore
 from tests.support.database import create_database, drop_database
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 PUBLISH = """
     WITH raised AS (UPDATE identity.users SET version = version + 1 WHERE id = :id RETURNING *)
     INSERT INTO identity.outbox (event_type, key, payload)

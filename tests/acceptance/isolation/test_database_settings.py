@@ -6,6 +6,8 @@ from tests.support import builders as b
 from tests.support import stored
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 def test_other_date_and_string_styles_change_nothing(deployment, pin):
     deployment.db.set_defaults(datestyle="German", standard_conforming_strings="off")

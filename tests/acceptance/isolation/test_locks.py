@@ -10,6 +10,8 @@ from tests.support import builders as b
 from tests.support import stored, triggers
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def locking(deployment, table, column, keys):

@@ -6,6 +6,8 @@ from tests.support import builders as b
 from tests.support import stored, triggers
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"retry_base_seconds": 0.05, "retry_attempts": 1}
 
 
